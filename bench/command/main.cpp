@@ -1,0 +1,51 @@
+#include <fmt/format.h>
+
+#include <array>
+#include <cstdio>
+#include <string_view>
+
+#include "subcommands.hpp"
+
+namespace {
+
+namespace command = torchlap::command;
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  int (*run)(const command::Arguments&);
+};
+
+constexpr std::array kSubcommands{
+    Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
+};
+
+void print_subcommands(std::FILE* to) {
+  fmt::print(to,
+             "torchlap: which way of running a model is faster, and is it still right?\n\n"
+             "Usage: torchlap COMMAND [--help] [FLAGS]\n\nCommands:\n");
+  for (const Subcommand& subcommand : kSubcommands) {
+    fmt::print(to, "  {:<10} {}\n", subcommand.name, subcommand.summary);
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const command::Arguments arguments(argv, argv + argc);
+  const std::string_view name = argc > 1 ? argv[1] : "";
+  for (const Subcommand& subcommand : kSubcommands) {
+    if (subcommand.name == name) {
+      return subcommand.run(arguments);
+    }
+  }
+  if (name == "--help" || name == "-h" || name == "help") {
+    print_subcommands(stdout);
+    return 0;
+  }
+  if (!name.empty()) {
+    fmt::print(stderr, "torchlap: there is no command '{}'\n\n", name);
+  }
+  print_subcommands(stderr);
+  return 2;
+}

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// Each takes the whole command line and returns the exit status.
+namespace torchlap::command {
+
+using Arguments = std::vector<std::string>;
+
+int backends(const Arguments& arguments);
+
+}  // namespace torchlap::command

@@ -1,0 +1,51 @@
+# How every target of this project is compiled.
+
+# Sets `out` to the C++ sources in the given folders, without their subfolders.
+function(torchlap_sources out)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${out} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The standard, the warnings and the run path.
+function(torchlap_defaults target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set(warnings -Wall -Wextra -Wpedantic -Wno-missing-field-initializers)
+  if(TORCHLAP_WERROR)
+    list(APPEND warnings -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+  set_target_properties(
+    ${target}
+    PROPERTIES CXX_EXTENSIONS OFF
+               POSITION_INDEPENDENT_CODE ON
+               VISIBILITY_INLINES_HIDDEN ON
+               INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"
+               INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
+# torchlap_internal(target [PCH header]): as above, with the library's internal headers, fmt and
+# JSON. Targets that name the same precompiled header share it, so their flags must be alike.
+function(torchlap_internal target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" PCH "")
+  torchlap_defaults(${target})
+  # An executable would get -fPIE and a library its own macro, and neither could share a header.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fPIC>)
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  target_include_directories(${target} SYSTEM BEFORE PRIVATE ${TORCHLAP_FMT_FIRST})
+  target_include_directories(${target} PRIVATE ${torchlap_SOURCE_DIR}/include
+                                               ${torchlap_SOURCE_DIR}/lib)
+  target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+  if(arg_PCH)
+    target_precompile_headers(${target} REUSE_FROM torchlap_pch_${arg_PCH})
+  endif()
+endfunction()
+
+# A precompiled header of other projects' headers, so that no change here rebuilds it.
+function(torchlap_add_pch name)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/pch_${name}.cpp)
+  file(CONFIGURE OUTPUT ${source} CONTENT "")
+  add_library(torchlap_pch_${name} OBJECT EXCLUDE_FROM_ALL ${source})
+  torchlap_internal(torchlap_pch_${name})
+  target_precompile_headers(torchlap_pch_${name} PRIVATE ${ARGN})
+endfunction()

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchlap/attention/problem.hpp"
+
+namespace torchlap::attention {
+
+/// A planned call: query, key and value in, output out.
+using Attend = std::function<at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&)>;
+
+/// One implementation of attention.
+struct Kernel {
+  std::string name{};
+  /// Does the work that depends on shapes and masks alone. It is given only problems in one of
+  /// `layouts`. Throws Unsupported, with the reason, for a problem that it cannot compute.
+  std::function<Attend(const Problem&)> plan{};
+  /// What it takes with no copy, the preferred one first.
+  std::vector<Layout> layouts{Layout::bhsd};
+};
+
+/// Plans a problem of any layout on `kernel`, packing, gathering or transposing where the kernel
+/// takes another. Throws Unsupported, or InputError for a problem that contradicts itself.
+Attend plan(const Kernel& kernel, const Problem& problem);
+
+/// The built-in kernels' names, without aliases.
+std::vector<std::string> kernel_names();
+
+/// A built-in kernel, or a loaded operator named `ns::op` with the schema of
+/// `scaled_dot_product_attention`. Nothing if the name is neither. Throws InputError for an
+/// operator with another schema.
+std::optional<Kernel> find_kernel(const std::string& name);
+
+}  // namespace torchlap::attention

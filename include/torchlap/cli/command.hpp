@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace torchlap {
+
+/// One flag of a command, and the variable that receives it.
+struct Flag {
+  /// "--steps", with aliases after commas. A name with no dashes is a positional argument.
+  std::string names{};
+  /// A bool is a switch, and a vector takes several values. The value that it holds is the default.
+  std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*,
+               std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*>
+      target{};
+  std::string help{};
+  /// Bounds on a number, both included.
+  std::optional<double> min{};
+  std::optional<double> max{};
+  bool required = false;
+  /// The only values that a string may take.
+  std::vector<std::string> choices{};
+  /// Whether "a,b" gives a vector two values.
+  bool comma_separated = false;
+};
+
+/// What a command line looks like.
+struct Usage {
+  /// The first argument, for one of an executable's several commands.
+  std::string subcommand{};
+  std::string description{};
+  /// A whole command line, shown by `--help`.
+  std::string example{};
+  std::vector<Flag> flags{};
+};
+
+/// Parses the arguments (the executable first), runs `body` and returns its exit status. Prints
+/// help, and turns an exception into one message: status 2 for InputError and 1 for the rest.
+int run_command(const std::vector<std::string>& arguments, const Usage& usage,
+                const std::function<int()>& body);
+
+}  // namespace torchlap

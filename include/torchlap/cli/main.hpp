@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "torchlap/cli/command.hpp"
+#include "torchlap/run/study.hpp"
+
+namespace torchlap {
+
+/// The common flags. Pass it to Study's constructor. `dtype` is always set.
+struct Options : StudyOptions {
+  /// From `--backends`. When given, they replace the study's own.
+  std::vector<std::string> backends{};
+  /// From `--param name=value`.
+  Params params{};
+  /// The folder that receives the reports.
+  std::filesystem::path out{};
+};
+
+/// Runs only in the process that measures. Throws InputError for bad input.
+using StudyFactory = std::function<Study(const Options&)>;
+
+/// A benchmark executable with flags or reporters of its own.
+struct Program {
+  /// Its flags are added to the common ones, and are set before the functions below are called.
+  Usage usage{};
+  StudyFactory make_study{};
+  /// More reporters, for the parent process.
+  std::function<Reporters()> reporters{};
+  /// Other names for common flags, as in {"--backends", "--attn"}.
+  std::vector<std::pair<std::string, std::string>> aliases{};
+  /// Runs in place of the study when it returns an exit status.
+  std::function<std::optional<int>()> instead{};
+};
+
+/// The whole of a benchmark executable: parses the common flags, measures in a worker process,
+/// writes the reports and returns the exit status. The worker is this executable, started again.
+int main(int argc, char** argv, StudyFactory make_study);
+int main(const std::vector<std::string>& arguments, const Program& program);
+
+/// As `main`, for a program that runs several studies: prints no tables, returns the results and
+/// throws on bad input. Started with `arguments`, this executable must reach `main` with `program`.
+Results measure(const std::vector<std::string>& arguments, const Program& program);
+
+}  // namespace torchlap

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+#include <iosfwd>
+#include <memory>
+#include <vector>
+
+#include "torchlap/report/reporter.hpp"
+
+namespace torchlap {
+
+using Reporters = std::vector<std::shared_ptr<Reporter>>;
+
+/// Tables on standard output, and progress on standard error: one updating line on a terminal,
+/// plain lines in a log.
+std::shared_ptr<Reporter> console_reporter();
+/// The same on streams that outlive the reporter. `terminal` is about `progress`.
+std::shared_ptr<Reporter> console_reporter(std::ostream& tables, std::ostream& progress,
+                                           bool terminal);
+
+/// results.json. It is whole at every moment, and is brought up to date as cells finish.
+std::shared_ptr<Reporter> json_reporter(std::filesystem::path file);
+/// One row a cell.
+std::shared_ptr<Reporter> csv_reporter(std::filesystem::path file);
+/// GitHub Markdown.
+std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path file);
+
+/// Every report that the command writes into `--out`.
+Reporters folder_reporters(const std::filesystem::path& folder);
+
+}  // namespace torchlap

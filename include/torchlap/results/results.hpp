@@ -1,0 +1,160 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchlap/core/params.hpp"
+
+namespace torchlap {
+
+enum class Status : std::uint8_t {
+  ok,
+  skipped,  ///< It cannot run here.
+  wrong,    ///< It computed something else.
+  unused,   ///< The backend, or one of its parameters, took no effect.
+  failed,   ///< It threw an exception.
+  crashed,
+  timeout,
+  pending,  ///< The run stopped before this cell was finished.
+};
+
+enum class Verdict : std::uint8_t { faster, slower, same, unresolved };
+
+/// The direction in which a metric improves.
+enum class Better : std::uint8_t { higher, lower, neither };
+
+std::string_view to_string(Status status);
+std::string_view to_string(Verdict verdict);
+std::string_view to_string(Better better);
+
+struct Metric {
+  double value = 0;
+  std::string unit{};
+  Better better = Better::neither;
+
+  bool operator==(const Metric&) const = default;
+};
+
+/// What one call of a pipeline spent in one stage.
+struct StageTime {
+  /// The path from the outermost stage, as in "denoise/step".
+  std::string name{};
+  double seconds = 0;
+  /// How often the stage was entered.
+  double count = 1;
+
+  bool operator==(const StageTime&) const = default;
+};
+
+/// One backend on one workload.
+struct CellResult {
+  std::string workload{};
+  std::string backend{};
+  Params params{};
+  Status status = Status::pending;
+  std::string reason{};
+  /// Seconds per call.
+  std::vector<double> samples_s{};
+  /// The round of each sample. Samples of one round were taken side by side.
+  std::vector<std::int64_t> rounds{};
+  /// The process launch of each sample. Empty when one process measured every backend.
+  std::vector<std::int64_t> launches{};
+  std::map<std::string, Metric> metrics{};
+  /// Medians over the samples, in the order of first entry.
+  std::vector<StageTime> stages{};
+  /// Facts in words, such as the kernel that libtorch chose.
+  std::map<std::string, std::string> notes{};
+  std::vector<std::string> warnings{};
+
+  std::optional<double> metric(const std::string& name) const;
+
+  bool operator==(const CellResult&) const = default;
+};
+
+/// Bounds on a speedup. A missing end is unbounded.
+struct Interval {
+  std::optional<double> low{};
+  std::optional<double> high{};
+
+  bool operator==(const Interval&) const = default;
+};
+
+/// One backend against the baseline, on one workload.
+struct Comparison {
+  std::string workload{};
+  std::string baseline{};
+  std::string backend{};
+  bool paired = true;
+  /// Above 1, the backend is faster than the baseline.
+  double speedup = 1;
+  Interval interval{};
+  Verdict verdict = Verdict::unresolved;
+  /// The ratio of mean times, in which a slow tail shows.
+  double total_ratio = 1;
+  /// Rounds, or launches where processes were restarted.
+  std::int64_t observations = 0;
+  std::vector<std::string> warnings{};
+
+  bool operator==(const Comparison&) const = default;
+};
+
+/// A metric that the tables of a study show beside its times.
+struct Column {
+  std::string metric{};
+  std::string title{};
+
+  bool operator==(const Column&) const = default;
+};
+
+/// All that a study found. Every report is made from this alone.
+struct Results {
+  std::string study{};
+  /// False if the run stopped early and left cells `pending`.
+  bool complete = false;
+  Params environment{};
+  /// Seconds that the pipeline took to load.
+  std::optional<double> load_s{};
+  /// False if the backends were measured apart, one process each.
+  bool paired = true;
+  /// The comparisons that share the 5% error rate, counted before timing.
+  std::int64_t planned_comparisons = 1;
+  /// When empty, tables show the rates of the pipeline's counters.
+  std::vector<Column> columns{};
+  std::vector<CellResult> cells{};
+  std::vector<Comparison> comparisons{};
+  std::vector<std::string> warnings{};
+  /// Faults outside any cell, such as a report that could not be written.
+  std::vector<std::string> errors{};
+
+  /// Throws Error if there is no such cell.
+  const CellResult& cell(std::string_view workload, std::string_view backend) const;
+  /// Throws Error if that backend was not compared on that workload.
+  const Comparison& comparison(std::string_view workload, std::string_view backend) const;
+
+  /// 0 if the study is complete, some cell is `ok` and the rest are `ok` or `skipped`; else 1.
+  int exit_status() const;
+
+  bool operator==(const Results&) const = default;
+};
+
+/// Works out each cell's time statistics and all comparisons from the samples. On each workload
+/// the first cell that is `ok` is the baseline.
+void analyse(Results& results);
+
+/// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.
+/// Throws InputError if the parts are of different studies, or two have finished one workload.
+Results merge(const std::vector<Results>& parts);
+
+/// The text of results.json.
+std::string to_json(const Results& results);
+/// Throws InputError with the file, place and cause.
+Results read_results(const std::filesystem::path& path);
+/// Replaces the file whole or not at all. Throws Error.
+void write_results(const Results& results, const std::filesystem::path& path);
+
+}  // namespace torchlap

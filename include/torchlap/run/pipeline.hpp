@@ -1,0 +1,105 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <typeindex>
+
+#include "torchlap/core/workload.hpp"
+#include "torchlap/run/backend.hpp"
+#include "torchlap/timing/lap.hpp"
+
+namespace torchlap {
+
+namespace detail {
+class BoundCell;
+class SharedState;
+std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
+                                   const std::function<std::shared_ptr<void>()>& make);
+}  // namespace detail
+
+struct LoadContext {
+  at::Device device;
+  at::ScalarType dtype;
+  std::uint64_t seed;
+  /// All that will be bound, so that a study of which nothing can run is refused early.
+  std::span<const Workload> workloads;
+};
+
+/// One backend on one workload. It outlives the Trial that is bound to it.
+struct Cell {
+  /// With the backend's parameters laid over its own.
+  Workload workload;
+  const Backend& backend;
+  at::Device device;
+  at::ScalarType dtype;
+  std::uint64_t seed;
+  detail::SharedState& shared_state;
+
+  /// The one `T` of this workload, made by the first backend that asks. Keep inputs and caches
+  /// here: the same code on separately allocated tensors can differ by 20%.
+  template <class T, class Make>
+  std::shared_ptr<T> shared(const Make& make) const {
+    return std::static_pointer_cast<T>(detail::find_or_make(
+        shared_state, typeid(T), [&] { return std::shared_ptr<T>(new T(make())); }));
+  }
+};
+
+struct CheckContext {
+  const Outputs& outputs;
+  /// From the workload's first backend that passed. For that backend, its own outputs.
+  const Outputs& baseline;
+  /// For a check that runs the model again. The backend is in force, and nothing is timed.
+  Lap& lap;
+  at::ScalarType dtype;
+  /// The two differ in their attention kernel alone, which has passed on this run's real calls.
+  bool kernel_only;
+};
+
+struct ProbeContext {
+  /// The times, stages and metrics so far, without the samples. Add metrics, notes or warnings.
+  CellResult& result;
+  /// Of an untimed run.
+  const Outputs& outputs;
+};
+
+/// Why `outputs` are not `expected`, or nothing if they are. Integers must be equal. Floats must
+/// agree to the square root of the rounding unit of `dtype`, relative to the largest value.
+std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs& expected,
+                                           at::ScalarType dtype);
+
+/// One cell's state, alive for one workload.
+class Trial {
+ public:
+  virtual ~Trial() = default;
+
+  /// The timed work. Throws Unsupported to skip the cell.
+  virtual Outputs run(Lap& lap) = 0;
+  /// Why the outputs are wrong, or nothing. The default is `compare_outputs`, unless `kernel_only`.
+  virtual std::optional<std::string> check(const CheckContext& context);
+  /// Called once, after the last sample.
+  virtual void probe(const ProbeContext& /*context*/) {}
+
+ private:
+  friend class detail::BoundCell;
+
+  /// Override this to restore state before every run, untimed. Calls are then timed one by one.
+  virtual void reset() { needs_reset_ = false; }
+
+  bool needs_reset_ = true;
+};
+
+/// The model.
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+
+  /// Called once, and reported as load time. An exception ends the study.
+  virtual void load(const LoadContext& /*context*/) {}
+  /// Called with the backend in force. Throws Unsupported to skip the cell.
+  virtual std::unique_ptr<Trial> bind(const Cell& cell) = 0;
+};
+
+}  // namespace torchlap

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "torchlap/report/reporters.hpp"
+#include "torchlap/run/detail/callable.hpp"
+#include "torchlap/run/pipeline.hpp"
+#include "torchlap/timing/timer.hpp"
+
+namespace torchlap {
+
+/// The state of the device's last-level cache when a timed call starts.
+enum class Cache : std::uint8_t { warm, cold };
+
+struct StudyOptions {
+  at::Device device = at::kCPU;
+  /// By default fp32 on the CPU and bf16 elsewhere.
+  std::optional<at::ScalarType> dtype{};
+  /// Sampling time for each workload. By default 10 s, or as long as a verdict's rounds take.
+  std::optional<Seconds> budget{};
+  std::uint64_t seed = 0;
+  /// libtorch's CPU threads while the study runs.
+  std::optional<int> threads{};
+  /// Where the work is queued and timed. By default the device's current stream.
+  std::optional<c10::Stream> stream{};
+  /// By default `host_timer` on the CPU and `event_timer` elsewhere.
+  TimerFactory timer{};
+  /// By default warm.
+  std::optional<Cache> cache{};
+  /// False times every backend without checking what it computes.
+  bool check = true;
+  /// Take exactly this many rounds, whatever the budget.
+  std::optional<std::int64_t> rounds{};
+  /// Warm each cell up for at least this long.
+  Seconds min_warm_up{0};
+  /// Idle time between workloads.
+  Seconds delay{0};
+  /// Backends for which a skip is a failure.
+  std::vector<std::string> require{};
+  /// Write the pipeline's attention calls to this case file.
+  std::filesystem::path capture_cases{};
+  /// Write a trace of one extra run of each cell into this folder.
+  std::filesystem::path trace_folder{};
+  /// Ends the study between samples, with the unfinished cells `pending`.
+  std::stop_token stop{};
+  /// False leaves out the console reporter.
+  bool console = true;
+};
+
+/// Says why `context.outputs` are wrong, or nothing.
+using Check = std::function<std::optional<std::string>(const CheckContext&)>;
+
+namespace detail {
+struct StudyParts {
+  std::string name;
+  StudyOptions options;
+  std::shared_ptr<Pipeline> pipeline{};
+  std::vector<Backend> defined{};
+  std::vector<std::string> backends{};
+  std::vector<Workload> workloads{};
+  Check check{};
+  Reporters reporters{};
+  std::vector<Column> columns{};
+  Params facts{};
+};
+}  // namespace detail
+
+/// A pipeline, the backends to compare and the workloads to compare them on.
+class Study {
+ public:
+  explicit Study(std::string name, StudyOptions options = {});
+
+  Study& pipeline(std::shared_ptr<Pipeline> pipeline);
+  /// `run(workload)` or `run(workload, lap)`. What it returns is checked against the baseline.
+  template <detail::PipelineFunction Function>
+  Study& pipeline(Function run) {
+    return pipeline(detail::pipeline_from(detail::run_function(std::move(run))));
+  }
+
+  /// Chooses the backends by name, as `parse_backend` reads them. The first is the baseline.
+  Study& backends(std::vector<std::string> names);
+  /// Defines a backend and adds it to the chosen ones.
+  Study& backend(Backend backend);
+  /// Makes a backend known by its name, without choosing it.
+  Study& define(Backend backend);
+
+  Study& workload(std::string name, std::vector<std::string> prompts = {}, Params params = {});
+  Study& add(Workload workload);
+
+  /// Replaces the check of outputs. An attention kernel is still held against the reference.
+  Study& check(Check check);
+  Study& reporter(std::shared_ptr<Reporter> reporter);
+  /// The metrics that tables show.
+  Study& columns(std::vector<Column> columns);
+  /// Records a setting, such as "model", in the environment. `--resume` requires the same ones.
+  Study& fact(std::string name, Params::Value value);
+
+  StudyOptions& options() { return parts_.options; }
+
+  /// Measures in this process, and leaves libtorch's global state as it was. A fault in one cell is
+  /// that cell's status. Throws InputError for a study that cannot run, and what `load` throws.
+  Results run() const;
+
+  /// Not API.
+  const detail::StudyParts& parts() const { return parts_; }
+
+ private:
+  detail::StudyParts parts_;
+};
+
+}  // namespace torchlap

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "torchlap/results/results.hpp"
+
+namespace torchlap {
+
+namespace detail {
+class LapLog;
+}
+
+/// What a run computed, by name.
+using Outputs = std::map<std::string, at::Tensor>;
+
+/// What a run may touch. It belongs to the thread that runs the pipeline.
+class Lap {
+ public:
+  /// Ends its stage when destroyed.
+  class [[nodiscard]] Stage {
+   public:
+    Stage(const Stage&) = delete;
+    Stage& operator=(const Stage&) = delete;
+    ~Stage();
+
+   private:
+    friend class Lap;
+    Stage(detail::LapLog& log, std::size_t span) : log_(log), span_(span) {}
+
+    detail::LapLog& log_;
+    std::size_t span_;
+  };
+
+  explicit Lap(detail::LapLog& log) : log_(log) {}
+
+  at::Device device() const;
+  /// On the device. It starts from the study's seed in every run, on every backend.
+  at::Generator& generator();
+  /// True in the untimed run whose outputs are checked, which may return more than a timed one.
+  bool checking() const;
+
+  /// Starts a stage, inside any that is open. It never waits for the device.
+  Stage stage(std::string_view name);
+  /// Adds to a counter, reported as the metrics `NAME` and `NAME_per_second`. The rate is over the
+  /// time of the innermost open stage, or of the whole run outside any stage.
+  void count(std::string_view name, double amount);
+  /// A figure of this run, reported as its median over the samples.
+  void record(const std::string& name, Metric metric);
+  /// A fact in words, for the cell's notes.
+  void note(const std::string& name, std::string text);
+
+ private:
+  detail::LapLog& log_;
+};
+
+}  // namespace torchlap

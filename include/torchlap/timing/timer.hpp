@@ -1,0 +1,56 @@
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchlap/core/seconds.hpp"
+#include "torchlap/timing/lap.hpp"
+
+namespace torchlap {
+
+/// The time of a batch of calls.
+struct Timing {
+  /// The sample: until the work was done.
+  Seconds elapsed{};
+  /// What the host spent issuing the work, where the timer can tell.
+  std::optional<Seconds> host{};
+  /// What was unusual about this measurement. Reports count the samples that carry each flag.
+  std::vector<std::string> flags{};
+};
+
+/// One call of the work. It returns the tensors that it wrote, which live until the next call.
+using Body = std::function<const Outputs&()>;
+
+/// Times one cell's calls. It owns the call, so it can block, capture, replay or retry.
+class Timer {
+ public:
+  virtual ~Timer() = default;
+
+  /// Times `calls` calls, and returns once the device has finished them.
+  virtual Timing measure(const Body& body, std::int64_t calls) = 0;
+  /// True if it replays a recording of `body`, in which stages cannot be timed.
+  virtual bool replays() const { return false; }
+};
+
+struct TimerContext {
+  /// Where the work is queued, and on which device.
+  c10::Stream stream;
+};
+
+/// Makes the timer of one cell. Throws Unsupported if it cannot time that device.
+using TimerFactory = std::function<std::unique_ptr<Timer>(const TimerContext&)>;
+
+/// The host's clock, around a wait for the whole device before and after.
+std::unique_ptr<Timer> host_timer(const TimerContext& context);
+/// Device events on the stream. The default everywhere but on the CPU, which has none.
+std::unique_ptr<Timer> event_timer(const TimerContext& context);
+/// Captures the call into a graph and times its replays, which leaves launch costs out.
+std::unique_ptr<Timer> graph_timer(const TimerContext& context);
+
+}  // namespace torchlap

@@ -1,0 +1,101 @@
+#include "core/hub.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/files.hpp"
+#include "core/process.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// The line of `hf`'s output that gives the cause.
+std::string download_failure(const std::string& output) {
+  const std::vector<Line> lines = nonblank_lines(output);
+  const auto error = std::ranges::find_if(
+      lines, [](const Line& line) { return line.text.find("Error") != std::string::npos; });
+  if (lines.empty()) {
+    return "it printed nothing";
+  }
+  return shorten((error == lines.end() ? lines.back() : *error).text, 300);
+}
+
+}  // namespace
+
+fs::path hub_cache() {
+  for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                        {"HUGGINGFACE_HUB_CACHE", ""},
+                                        {"HF_HOME", "hub"},
+                                        {"XDG_CACHE_HOME", "huggingface/hub"}}) {
+    if (const std::string folder = environment_variable(variable); !folder.empty()) {
+      return fs::path(folder) / below;
+    }
+  }
+  return fs::path(environment_variable("HOME")) / ".cache/huggingface/hub";
+}
+
+std::vector<fs::path> cached_snapshots(const std::string& repository, const std::string& kind) {
+  const fs::path root = hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
+  std::vector<fs::path> snapshots;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(root / "snapshots", absent)) {
+    snapshots.push_back(entry.path());
+  }
+  std::ranges::sort(snapshots);
+  if (fs::exists(root / "refs/main", absent)) {
+    const std::string main(trim(read_bytes(root / "refs/main")));
+    std::ranges::stable_partition(snapshots,
+                                  [&](const fs::path& path) { return path.filename() == main; });
+  }
+  return snapshots;
+}
+
+bool is_hub_name(const std::string& name) {
+  const std::vector<std::string> parts = split(name, '/');
+  return parts.size() <= 2 && std::ranges::all_of(parts, [](const std::string& part) {
+           return !part.empty() && part[0] != '.' && part[0] != '-' &&
+                  lowercase(part).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") ==
+                      std::string::npos;
+         });
+}
+
+fs::path download_snapshot(const std::string& repository, const std::vector<std::string>& include,
+                           const std::vector<std::string>& exclude) {
+  const std::string absent =
+      fmt::format("'{}' is neither a folder nor whole in the Hugging Face cache ({})", repository,
+                  hub_cache().string());
+  if (parse_bool(environment_variable("HF_HUB_OFFLINE")).value_or(false)) {
+    throw InputError(absent + ", and HF_HUB_OFFLINE is set");
+  }
+  auto hf = find_program("hf");
+  if (!hf) {
+    hf = find_program(TORCHLAP_HF_PROGRAM);  // the one that the build found
+  }
+  if (!hf) {
+    throw InputError(absent +
+                     "; to download it, install the hf command: pip install huggingface_hub");
+  }
+
+  Command command{*hf,
+                  {"hf", "download", repository},
+                  {{"NO_COLOR", "1"}, {"HF_HUB_DISABLE_PROGRESS_BARS", "1"}}};
+  for (const std::string& pattern : include) {
+    command.arguments.insert(command.arguments.end(), {"--include", pattern});
+  }
+  for (const std::string& pattern : exclude) {
+    command.arguments.insert(command.arguments.end(), {"--exclude", pattern});
+  }
+  const Finished download = run_to_end(command);
+  const std::vector<fs::path> snapshots = cached_snapshots(repository);
+  if (!download.succeeded || snapshots.empty()) {
+    throw InputError(fmt::format("{}, and hf could not download it: {}", absent,
+                                 download_failure(download.output)));
+  }
+  return snapshots.front();
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,75 @@
+#include "core/machine.hpp"
+
+#include <fmt/format.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <ctime>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <thread>
+
+#include "core/strings.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// What follows `key` on the first line of a kernel file that starts with it.
+std::string system_field(const char* path, std::string_view key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) {
+      line.erase(0, line.find_first_not_of(": \t", key.size()));
+      return line;
+    }
+  }
+  return "";
+}
+
+std::optional<std::int64_t> system_number(const char* path, std::string_view key) {
+  const std::vector<std::string> fields = words(system_field(path, key));
+  return fields.empty() ? std::nullopt : parse_integer(fields[0]);
+}
+
+std::string own_command_line() {
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> arguments;
+  for (std::string argument; std::getline(file, argument, '\0');) {
+    const bool plain =
+        !argument.empty() && argument.find_first_of(" \t\n'\"\\$&|;<>()*?#`") == std::string::npos;
+    arguments.push_back(plain ? argument : "'" + join(split(argument, '\''), "'\\''") + "'");
+  }
+  return join(arguments, " ");
+}
+
+}  // namespace
+
+std::string cpu_name() {
+  const std::string name = system_field("/proc/cpuinfo", "model name");
+  return name.empty() ? "CPU" : name;
+}
+
+std::int64_t available_host_bytes() {
+  const auto kilobytes = system_number("/proc/meminfo", "MemAvailable");
+  std::int64_t bytes = kilobytes ? *kilobytes * 1024 : std::numeric_limits<std::int64_t>::max();
+  if (const auto limit = system_number("/sys/fs/cgroup/memory.max", "")) {
+    bytes =
+        std::min(bytes, *limit - system_number("/sys/fs/cgroup/memory.stat", "anon ").value_or(0));
+  }
+  return bytes;
+}
+
+Params describe_machine() {
+  utsname system{};
+  ::uname(&system);
+  return {{"torchlap", TORCHLAP_VERSION},
+          {"compiler", TORCHLAP_COMPILER},
+          {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
+          {"cpu", cpu_name()},
+          {"cpu_cores", std::int64_t{std::thread::hardware_concurrency()}},
+          {"timestamp", std::int64_t{std::time(nullptr)}},
+          {"command", own_command_line()}};
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "torchlap/core/params.hpp"
+#include "torchlap/core/seconds.hpp"
+
+namespace torchlap::detail {
+
+/// A monotonic clock.
+inline Seconds monotonic_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+std::string cpu_name();
+/// Memory that this process could still take, within its cgroup's limit.
+std::int64_t available_host_bytes();
+/// The versions, CPU, system, time and command line of this process.
+Params describe_machine();
+
+}  // namespace torchlap::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/files.hpp"
+
+namespace torchlap::detail {
+
+struct Command {
+  std::filesystem::path program;
+  /// With the program's own name first.
+  std::vector<std::string> arguments;
+  /// Added to this process's environment.
+  std::map<std::string, std::string> environment;
+};
+
+/// A fresh executable in a process group of its own. It dies with this object, and with the thread
+/// that started it, however that ends.
+class Process {
+ public:
+  /// `descriptors` maps a number in the child to an open descriptor here. Throws InputError if the
+  /// program cannot be started.
+  Process(const Command& command, const std::map<int, int>& descriptors);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  void signal(int number) const;
+  /// Whether it has ended, without waiting.
+  bool ended() const;
+  /// Waits for the end, and returns the status as `waitpid` gives it.
+  int wait();
+
+ private:
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+struct Pipe {
+  Pipe();
+  Descriptor reader;
+  Descriptor writer;
+};
+
+/// "signal 11 (Segmentation fault)" or "exit status 3".
+std::string describe_wait_status(int status);
+
+/// The path of a program, found as a shell finds it.
+std::optional<std::filesystem::path> find_program(const std::string& name);
+
+struct Finished {
+  bool succeeded;
+  /// Standard output and standard error together.
+  std::string output;
+};
+Finished run_to_end(const Command& command);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,189 @@
+#include "results/analysis.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "results/statistics.hpp"
+
+namespace torchlap {
+namespace detail {
+namespace {
+
+using ByLaunch = std::map<std::int64_t, std::vector<double>>;
+
+/// A clock's zero reading must not become an infinite ratio.
+double log_time(double seconds) { return std::log(std::max(seconds, 1e-12)); }
+
+std::int64_t launch_of(const CellResult& cell, std::size_t sample) {
+  return cell.launches.empty() ? 0 : cell.launches[sample];
+}
+
+ByLaunch round_ratios(const CellResult& baseline, const CellResult& cell) {
+  std::unordered_map<std::int64_t, double> baseline_times;
+  for (std::size_t i = 0; i < baseline.samples_s.size(); ++i) {
+    baseline_times[baseline.rounds[i]] = baseline.samples_s[i];
+  }
+  ByLaunch ratios;
+  for (std::size_t i = 0; i < cell.samples_s.size(); ++i) {
+    if (const auto other = baseline_times.find(cell.rounds[i]); other != baseline_times.end()) {
+      ratios[launch_of(cell, i)].push_back(log_time(other->second) - log_time(cell.samples_s[i]));
+    }
+  }
+  return ratios;
+}
+
+ByLaunch launch_ratios(const CellResult& baseline, const CellResult& cell) {
+  const auto times_of = [](const CellResult& c) {
+    ByLaunch times;
+    for (std::size_t i = 0; i < c.samples_s.size(); ++i) {
+      times[launch_of(c, i)].push_back(c.samples_s[i]);
+    }
+    return times;
+  };
+  const ByLaunch baseline_times = times_of(baseline);
+  ByLaunch ratios;
+  for (const auto& [launch, times] : times_of(cell)) {
+    if (const auto other = baseline_times.find(launch); other != baseline_times.end()) {
+      ratios[launch] = {log_time(median(other->second)) - log_time(median(times))};
+    }
+  }
+  return ratios;
+}
+
+std::vector<std::string> comparison_warnings(const Comparison& comparison,
+                                             const std::vector<double>& ratios,
+                                             std::int64_t planned) {
+  std::vector<std::string> warnings;
+  if (std::abs(std::log(comparison.total_ratio / comparison.speedup)) > std::log(1.1)) {
+    warnings.push_back(
+        fmt::format("tail: total times give {:.3f}x and the median {:.3f}x, so some calls are slow "
+                    "or were disturbed",
+                    comparison.total_ratio, comparison.speedup));
+  }
+  if (const double spread = median_absolute_deviation(ratios); spread > 0.05) {
+    warnings.push_back(fmt::format(
+        "noisy: the ratio varies by {:.0f}% from one observation to the next", 100 * spread));
+  }
+  if (ratios.size() >= 2) {
+    const auto middle = ratios.begin() + std::ssize(ratios) / 2;
+    const Estimate early = estimate({ratios.begin(), middle}, planned);
+    const Estimate late = estimate({middle, ratios.end()}, planned);
+    if (early.high < late.low || late.high < early.low) {
+      warnings.push_back(
+          fmt::format("drift: the first half of the run gives {:.3f}x and the second {:.3f}x",
+                      std::exp(early.centre), std::exp(late.centre)));
+    }
+  }
+  return warnings;
+}
+
+}  // namespace
+
+const Comparison* WorkloadView::comparison_of(const CellResult& cell) const {
+  const auto found = std::ranges::find(comparisons, cell.backend, &Comparison::backend);
+  return found == comparisons.end() ? nullptr : *found;
+}
+
+std::vector<WorkloadView> by_workload(const Results& results) {
+  std::vector<WorkloadView> views;
+  std::unordered_map<std::string_view, std::size_t> index;
+  for (const CellResult& cell : results.cells) {
+    const auto [entry, is_new] = index.try_emplace(cell.workload, views.size());
+    if (is_new) {
+      views.push_back({.name = cell.workload});
+    }
+    views[entry->second].cells.push_back(&cell);
+  }
+  for (const Comparison& comparison : results.comparisons) {
+    if (const auto entry = index.find(comparison.workload); entry != index.end()) {
+      views[entry->second].comparisons.push_back(&comparison);
+    }
+  }
+  return views;
+}
+
+std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired) {
+  ByLaunch launches = paired ? round_ratios(baseline, cell) : launch_ratios(baseline, cell);
+  if (cell.launches.empty()) {
+    return launches[0];
+  }
+  std::vector<double> medians;
+  for (auto& [launch, ratios] : launches) {
+    medians.push_back(median(std::move(ratios)));
+  }
+  return medians;
+}
+
+void add_time_metrics(CellResult& cell) {
+  if (cell.samples_s.empty()) {
+    return;
+  }
+  const auto set = [&](const std::string& name, double seconds) {
+    cell.metrics[name] = {seconds, "s", Better::lower};
+  };
+  set("median_time", median(cell.samples_s));
+  set("mean_time", mean(cell.samples_s));
+  set("min_time", std::ranges::min(cell.samples_s));
+  set("max_time", std::ranges::max(cell.samples_s));
+  if (cell.samples_s.size() > 1) {
+    set("mad_time", median_absolute_deviation(cell.samples_s));
+  }
+  for (const auto& [percent, value] : supported_percentiles(cell.samples_s)) {
+    set(fmt::format("p{}_time", percent), value);
+  }
+}
+
+std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, bool paired,
+                                      std::int64_t planned_comparisons) {
+  std::vector<Comparison> comparisons;
+  const CellResult* baseline = nullptr;
+  for (const CellResult* cell : cells) {
+    if (!is_ranked(*cell)) {
+      continue;
+    }
+    if (baseline == nullptr) {
+      baseline = cell;
+      continue;
+    }
+    const std::vector<double> ratios = log_ratios(*baseline, *cell, paired);
+    if (ratios.empty()) {
+      continue;
+    }
+    const Estimate found = estimate(ratios, planned_comparisons);
+    Comparison comparison{.workload = cell->workload,
+                          .baseline = baseline->backend,
+                          .backend = cell->backend,
+                          .paired = paired,
+                          .speedup = std::exp(found.centre),
+                          .verdict = verdict_of(found),
+                          .total_ratio = std::exp(log_time(mean(baseline->samples_s)) -
+                                                  log_time(mean(cell->samples_s))),
+                          .observations = found.observations};
+    if (found.bounded()) {
+      comparison.interval = {std::exp(found.low), std::exp(found.high)};
+    }
+    comparison.warnings = comparison_warnings(comparison, ratios, planned_comparisons);
+    comparisons.push_back(std::move(comparison));
+  }
+  return comparisons;
+}
+
+}  // namespace detail
+
+void analyse(Results& results) {
+  results.comparisons.clear();
+  for (CellResult& cell : results.cells) {
+    detail::add_time_metrics(cell);
+  }
+  for (const detail::WorkloadView& workload : detail::by_workload(results)) {
+    for (Comparison& comparison :
+         detail::compare_cells(workload.cells, results.paired, results.planned_comparisons)) {
+      results.comparisons.push_back(std::move(comparison));
+    }
+  }
+}
+
+}  // namespace torchlap

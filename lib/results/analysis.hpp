@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchlap/results/results.hpp"
+
+namespace torchlap::detail {
+
+/// The cells of one workload, with their comparisons.
+struct WorkloadView {
+  std::string name;
+  std::vector<const CellResult*> cells;
+  std::vector<const Comparison*> comparisons;
+
+  /// Null for the baseline and for cells that were not ranked.
+  const Comparison* comparison_of(const CellResult& cell) const;
+};
+
+/// In the order of first appearance. The views point into `results`.
+std::vector<WorkloadView> by_workload(const Results& results);
+
+/// Whether the cell can be compared.
+inline bool is_ranked(const CellResult& cell) {
+  return cell.status == Status::ok && !cell.samples_s.empty();
+}
+
+/// Independent observations of ln(baseline time / backend time): one a round, or one a launch
+/// where processes were restarted.
+std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired);
+
+/// Sets the median, mean, spread and percentiles from the samples.
+void add_time_metrics(CellResult& cell);
+
+/// Compares every ranked cell of one workload with the first.
+std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, bool paired,
+                                      std::int64_t planned_comparisons);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,62 @@
+#include "torchlap/results/results.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "torchlap/core/error.hpp"
+
+namespace torchlap {
+namespace {
+
+template <class Row>
+const Row& row_for(const std::vector<Row>& rows, std::string_view kind, std::string_view workload,
+                   std::string_view backend) {
+  const auto row = std::ranges::find_if(
+      rows, [&](const Row& r) { return r.workload == workload && r.backend == backend; });
+  if (row == rows.end()) {
+    throw Error(fmt::format("the results have no {} for backend '{}' on workload '{}'", kind,
+                            backend, workload));
+  }
+  return *row;
+}
+
+}  // namespace
+
+std::string_view to_string(Status status) {
+  constexpr std::array names{"ok",     "skipped", "wrong",   "unused",
+                             "failed", "crashed", "timeout", "pending"};
+  return names.at(static_cast<std::size_t>(status));
+}
+
+std::string_view to_string(Verdict verdict) {
+  constexpr std::array names{"faster", "slower", "same", "unresolved"};
+  return names.at(static_cast<std::size_t>(verdict));
+}
+
+std::string_view to_string(Better better) {
+  constexpr std::array names{"higher", "lower", "neither"};
+  return names.at(static_cast<std::size_t>(better));
+}
+
+std::optional<double> CellResult::metric(const std::string& name) const {
+  const auto found = metrics.find(name);
+  return found == metrics.end() ? std::nullopt : std::optional(found->second.value);
+}
+
+const CellResult& Results::cell(std::string_view workload, std::string_view backend) const {
+  return row_for(cells, "cell", workload, backend);
+}
+
+const Comparison& Results::comparison(std::string_view workload, std::string_view backend) const {
+  return row_for(comparisons, "comparison", workload, backend);
+}
+
+int Results::exit_status() const {
+  const auto ok = std::ranges::count(cells, Status::ok, &CellResult::status);
+  const auto skipped = std::ranges::count(cells, Status::skipped, &CellResult::status);
+  return complete && errors.empty() && ok > 0 && ok + skipped == std::ssize(cells) ? 0 : 1;
+}
+
+}  // namespace torchlap

@@ -1,0 +1,224 @@
+#include "results/results_json.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/files.hpp"
+
+namespace torchlap {
+namespace detail {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+/// `last` is the enumeration's last value.
+template <class Enum>
+Enum enum_named(const std::string& name, Enum last) {
+  for (int i = 0; i <= static_cast<int>(last); ++i) {
+    if (to_string(static_cast<Enum>(i)) == name) {
+      return static_cast<Enum>(i);
+    }
+  }
+  throw InputError(fmt::format("'{}' is not a known value", name));
+}
+
+Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+std::optional<double> unless_null(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<double>());
+}
+
+Json comparison_to_json(const Comparison& c) {
+  return {{"workload", c.workload},
+          {"baseline", c.baseline},
+          {"backend", c.backend},
+          {"paired", c.paired},
+          {"speedup", c.speedup},
+          {"interval", Json::array({or_null(c.interval.low), or_null(c.interval.high)})},
+          {"verdict", to_string(c.verdict)},
+          {"total_ratio", c.total_ratio},
+          {"observations", c.observations},
+          {"warnings", c.warnings}};
+}
+
+Comparison comparison_from_json(const Json& object) {
+  const double speedup = object.at("speedup");
+  if (speedup <= 0) {
+    throw InputError("\"speedup\" must be above 0");
+  }
+  return {.workload = object.at("workload"),
+          .baseline = object.at("baseline"),
+          .backend = object.at("backend"),
+          .paired = object.value("paired", true),
+          .speedup = speedup,
+          .interval = {unless_null(object.at("interval").at(0)),
+                       unless_null(object.at("interval").at(1))},
+          .verdict = enum_named(object.at("verdict"), Verdict::unresolved),
+          .total_ratio = object.value("total_ratio", speedup),
+          .observations = object.value("observations", std::int64_t{0}),
+          .warnings = object.value("warnings", Strings())};
+}
+
+/// Reads each element of an array, and says which one is at fault.
+template <class Read>
+auto read_each(const Json& array, const std::string& place, const Read& read) {
+  if (!array.is_array()) {
+    throw InputError(place + " must be a list");
+  }
+  std::vector<decltype(read(array))> items;
+  for (const Json& element : array) {
+    try {
+      items.push_back(read(element));
+    } catch (const std::exception& error) {
+      throw InputError(fmt::format("{}[{}]: {}", place, items.size(), json_error_text(error)));
+    }
+  }
+  return items;
+}
+
+}  // namespace
+
+Json to_json(const std::map<std::string, Metric>& metrics) {
+  Json object = Json::object();
+  for (const auto& [name, metric] : metrics) {
+    if (std::isfinite(metric.value)) {
+      object[name] = {
+          {"value", metric.value}, {"unit", metric.unit}, {"better", to_string(metric.better)}};
+    }
+  }
+  return object;
+}
+
+Json to_json(const std::vector<StageTime>& stages) {
+  Json array = Json::array();
+  for (const StageTime& stage : stages) {
+    array.push_back({{"name", stage.name}, {"seconds", stage.seconds}, {"count", stage.count}});
+  }
+  return array;
+}
+
+Json to_json(const CellResult& cell) {
+  Json object = {{"workload", cell.workload},      {"backend", cell.backend},
+                 {"params", to_json(cell.params)}, {"status", to_string(cell.status)},
+                 {"reason", cell.reason},          {"metrics", to_json(cell.metrics)},
+                 {"stages", to_json(cell.stages)}, {"notes", cell.notes},
+                 {"warnings", cell.warnings},      {"samples_s", cell.samples_s},
+                 {"rounds", cell.rounds}};
+  if (!cell.launches.empty()) {
+    object["launches"] = cell.launches;
+  }
+  return object;
+}
+
+Json to_json(const Results& results) {
+  Json document = {{"format", kResultsFormat},
+                   {"study", results.study},
+                   {"complete", results.complete},
+                   {"environment", to_json(results.environment)},
+                   {"load_s", or_null(results.load_s)},
+                   {"paired", results.paired},
+                   {"planned_comparisons", results.planned_comparisons},
+                   {"warnings", results.warnings},
+                   {"errors", results.errors},
+                   {"columns", Json::array()},
+                   {"comparisons", Json::array()},
+                   {"cells", Json::array()}};
+  for (const Column& column : results.columns) {
+    document["columns"].push_back({{"metric", column.metric}, {"title", column.title}});
+  }
+  for (const Comparison& comparison : results.comparisons) {
+    document["comparisons"].push_back(comparison_to_json(comparison));
+  }
+  for (const CellResult& cell : results.cells) {
+    document["cells"].push_back(to_json(cell));
+  }
+  return document;
+}
+
+std::map<std::string, Metric> metrics_from_json(const Json& object) {
+  std::map<std::string, Metric> metrics;
+  for (const auto& [name, metric] : object.get_ref<const Json::object_t&>()) {
+    metrics[name] = {metric.at("value"), metric.value("unit", ""),
+                     enum_named(metric.value("better", "neither"), Better::neither)};
+  }
+  return metrics;
+}
+
+std::vector<StageTime> stages_from_json(const Json& array) {
+  return read_each(array, "stages", [](const Json& stage) {
+    return StageTime{stage.at("name"), stage.at("seconds"), stage.value("count", 1.0)};
+  });
+}
+
+CellResult cell_from_json(const Json& object) {
+  CellResult cell{.workload = object.at("workload"),
+                  .backend = object.at("backend"),
+                  .params = params_from_json(object.value("params", Json::object())),
+                  .status = enum_named(object.at("status"), Status::pending),
+                  .reason = object.value("reason", ""),
+                  .samples_s = object.value("samples_s", std::vector<double>()),
+                  .rounds = object.value("rounds", std::vector<std::int64_t>()),
+                  .launches = object.value("launches", std::vector<std::int64_t>()),
+                  .metrics = metrics_from_json(object.value("metrics", Json::object())),
+                  .stages = stages_from_json(object.value("stages", Json::array())),
+                  .notes = object.value("notes", std::map<std::string, std::string>()),
+                  .warnings = object.value("warnings", Strings())};
+  if (cell.rounds.size() != cell.samples_s.size() ||
+      (!cell.launches.empty() && cell.launches.size() != cell.samples_s.size())) {
+    throw InputError(R"("rounds" and "launches" must have one entry for each of "samples_s")");
+  }
+  if (std::ranges::any_of(cell.samples_s, [](double seconds) { return seconds < 0; })) {
+    throw InputError("\"samples_s\" holds a negative time");
+  }
+  return cell;
+}
+
+Results results_from_json(const Json& document, const std::string& source) {
+  require_format(document, kResultsFormat, source, "results");
+  Results results = reading_json(source, [&] {
+    Results read{
+        .study = document.at("study"),
+        .complete = document.at("complete"),
+        .environment = params_from_json(document.value("environment", Json::object())),
+        .load_s = unless_null(document.value("load_s", Json())),
+        .columns = read_each(document.value("columns", Json::array()), source + ": columns",
+                             [](const Json& c) { return Column{c.at("metric"), c.at("title")}; }),
+        .cells = read_each(document.at("cells"), source + ": cells", cell_from_json),
+        .comparisons = read_each(document.value("comparisons", Json::array()),
+                                 source + ": comparisons", comparison_from_json),
+        .warnings = document.value("warnings", Strings()),
+        .errors = document.value("errors", Strings())};
+    read.paired =
+        document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
+    read.planned_comparisons = document.value(
+        "planned_comparisons", std::max<std::int64_t>(std::ssize(read.comparisons), 1));
+    return read;
+  });
+  std::set<std::pair<std::string_view, std::string_view>> seen;
+  for (const CellResult& cell : results.cells) {
+    if (!seen.emplace(cell.workload, cell.backend).second) {
+      throw InputError(fmt::format("{}: backend '{}' appears twice on workload '{}'", source,
+                                   cell.backend, cell.workload));
+    }
+  }
+  return results;
+}
+
+}  // namespace detail
+
+std::string to_json(const Results& results) {
+  return detail::dump_json(detail::to_json(results), 1) + "\n";
+}
+
+Results read_results(const std::filesystem::path& path) {
+  return detail::results_from_json(detail::read_json(path), path.string());
+}
+
+void write_results(const Results& results, const std::filesystem::path& path) {
+  detail::write_file(path, to_json(results));
+}
+
+}  // namespace torchlap

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/json.hpp"
+#include "torchlap/results/results.hpp"
+
+// The readers throw nlohmann's exceptions; call them inside reading_json.
+namespace torchlap::detail {
+
+inline constexpr int kResultsFormat = 1;
+
+Json to_json(const std::map<std::string, Metric>& metrics);
+Json to_json(const std::vector<StageTime>& stages);
+Json to_json(const CellResult& cell);
+Json to_json(const Results& results);
+
+std::map<std::string, Metric> metrics_from_json(const Json& object);
+std::vector<StageTime> stages_from_json(const Json& array);
+CellResult cell_from_json(const Json& object);
+
+/// Throws InputError.
+Results results_from_json(const Json& document, const std::string& source);
+
+}  // namespace torchlap::detail

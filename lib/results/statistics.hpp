@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "torchlap/results/results.hpp"
+
+// The method is described in docs/timing.md.
+namespace torchlap::detail {
+
+/// The `share` quantile of sorted values, interpolated.
+double quantile(std::span<const double> sorted, double share);
+double median(std::vector<double> values);
+double mean(std::span<const double> values);
+double median_absolute_deviation(std::vector<double> values);
+
+/// The percentiles, of 90, 95 and 99, that so many values support, each with its value.
+std::vector<std::pair<int, double>> supported_percentiles(std::vector<double> values);
+
+/// How many values may be dropped from each end of `n` sorted ones so that the rest bound the
+/// median, however often one looks, with `comparisons` intervals sharing a 5% error rate.
+std::optional<std::int64_t> interval_rank(std::int64_t n, std::int64_t comparisons);
+/// The fewest observations that give an interval.
+std::int64_t observations_needed(std::int64_t comparisons);
+
+/// A median log ratio and its bounds, which are infinite when there are too few observations.
+struct Estimate {
+  double centre = 0;
+  double low = 0;
+  double high = 0;
+  std::int64_t observations = 0;
+
+  bool bounded() const;
+  double half_width() const { return (high - low) / 2; }
+};
+
+/// `log_ratios` must not be empty.
+Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons);
+Verdict verdict_of(const Estimate& estimate);
+/// Whether more observations would add little to this comparison.
+bool is_settled(const Estimate& estimate);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,80 @@
+#include "results/summary.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "results/statistics.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+OverallSpeedup overall_speedup(const std::vector<const Comparison*>& comparisons) {
+  const auto geometric_mean = [&](const auto& value_of) -> std::optional<double> {
+    double sum = 0;
+    for (const Comparison* comparison : comparisons) {
+      const std::optional<double> value = value_of(*comparison);
+      if (!value) {
+        return std::nullopt;
+      }
+      sum += std::log(*value);
+    }
+    return std::exp(sum / static_cast<double>(comparisons.size()));
+  };
+  std::vector<double> speedups(comparisons.size());
+  std::ranges::transform(comparisons, speedups.begin(), &Comparison::speedup);
+  const auto [worst, best] = std::ranges::minmax(comparisons, {}, &Comparison::speedup);
+  return {
+      .mean = mean(speedups),
+      .geometric_mean = geometric_mean([](const Comparison& c) { return c.speedup; }).value_or(1),
+      .interval = {geometric_mean([](const Comparison& c) { return c.interval.low; }),
+                   geometric_mean([](const Comparison& c) { return c.interval.high; })},
+      .median = median(speedups),
+      .best = best,
+      .worst = worst};
+}
+
+BackendSummary summarise_backend(const Results& results, const std::string& backend) {
+  BackendSummary summary{.backend = backend};
+  std::map<std::string, double> counts;
+  for (const CellResult& cell : results.cells) {
+    if (cell.backend != backend) {
+      continue;
+    }
+    if (cell.status != Status::ok) {
+      ++(cell.status == Status::skipped   ? summary.skipped
+         : cell.status == Status::pending ? summary.pending
+                                          : summary.failed);
+      continue;
+    }
+    ++summary.ok;
+    for (const auto& [name, metric] : cell.metrics) {
+      Metric& running = summary.mean_metrics.try_emplace(name, metric).first->second;
+      running.value += (metric.value - running.value) / ++counts[name];
+    }
+  }
+  std::vector<const Comparison*> comparisons;
+  for (const Comparison& comparison : results.comparisons) {
+    if (comparison.backend == backend && comparison.baseline == results.cells.front().backend) {
+      comparisons.push_back(&comparison);
+      ++summary.verdicts.at(static_cast<std::size_t>(comparison.verdict));
+    }
+  }
+  if (!comparisons.empty()) {
+    summary.speedup = overall_speedup(comparisons);
+  }
+  return summary;
+}
+
+}  // namespace
+
+std::vector<BackendSummary> summarise(const Results& results) {
+  std::vector<BackendSummary> summaries;
+  for (const CellResult& cell : results.cells) {
+    if (std::ranges::find(summaries, cell.backend, &BackendSummary::backend) == summaries.end()) {
+      summaries.push_back(summarise_backend(results, cell.backend));
+    }
+  }
+  return summaries;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,114 @@
+# shellcheck shell=bash
+# Makes and enters the toolchains of ./dev. Sets lane_prefix, lane_flags and jobs for it.
+# shellcheck disable=SC2034
+
+cache=${TORCHLAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/torchlap}
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+conda=$(type -P micromamba mamba conda | head -n 1 || true)
+
+# The old sysroot lets the GPU bundle run wherever the torch wheel does.
+conda_packages=(gxx=15 sysroot_linux-64=2.28 cmake ninja ccache pkg-config benchmark catch2 fmt
+  nlohmann_json cli11 cairo pcre2 libutf8proc python=3.13 pip huggingface_hub)
+conda_libtorch=('libtorch=2.14.*=cpu*' 'pytorch-cpu=2.14.*')
+wheel_packages=(torch==2.11.0 'cuda-toolkit[nvcc,cccl,crt,nvvm,nvml]==13.0.2' numpy)
+test_packages=(pytest pillow)
+reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil)
+lint_packages=(clang-tools=22 clangxx=22 shellcheck ruff mypy)
+
+# once STAMP COMMAND...: runs the command unless this very one has succeeded before.
+once() {
+  local stamp=$1
+  shift
+  mkdir -p "$cache"
+  (
+    flock 9
+    if [[ $(cat "$stamp" 2>/dev/null) != "$*" ]]; then
+      echo "dev: setting up ${stamp%/*} (${stamp##*.})" >&2
+      "$@" >&2
+      echo "$*" >"$stamp"
+    fi
+  ) 9>"$cache/lock"
+}
+
+make_conda_prefix() {
+  rm -rf "$1"
+  "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+}
+
+pip_install() {
+  PIP_ROOT_USER_ACTION=ignore python -m pip install --quiet "$@"
+}
+
+make_venv() {
+  if ! type -P c++ >/dev/null || ! python3 -m venv --clear "$1"; then
+    echo "dev: install micromamba, mamba or conda; or a C++20 compiler and Python's venv" \
+      "(docs/building.md lists Debian's packages)" >&2
+    return 1
+  fi
+}
+
+# NVIDIA's wheels hold a whole toolkit, but for the unversioned names that a linker looks for.
+install_wheel() {
+  pip_install "$@"
+  local toolkit library
+  toolkit=$(site_packages)/nvidia/cu13
+  ln -sfn lib "$toolkit/lib64"
+  for library in "$toolkit"/lib/*.so.*; do
+    ln -sf "${library##*/}" "${library%.so.*}.so"
+  done
+}
+
+site_packages() {
+  python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+}
+
+use_wheel() {
+  once "$lane_prefix/.wheel" install_wheel "${wheel_packages[@]}"
+  local site
+  site=$(site_packages)
+  export CUDA_HOME=$site/nvidia/cu13 TORCH_CUDA_ARCH_LIST=${TORCH_CUDA_ARCH_LIST:-9.0}
+  export CUDA_PATH=$CUDA_HOME CUDACXX=$CUDA_HOME/bin/nvcc PATH=$CUDA_HOME/bin:$PATH
+  export CMAKE_PREFIX_PATH=$site/torch:$CMAKE_PREFIX_PATH
+}
+
+# enter_lane cpu|cuda
+enter_lane() {
+  lane_flags=()
+  if [[ -n $conda ]]; then
+    lane_prefix=$cache/$1
+    local packages=("${conda_packages[@]}")
+    [[ $1 == cuda ]] || packages+=("${conda_libtorch[@]}")
+    once "$lane_prefix/.toolchain" make_conda_prefix "$lane_prefix" "${packages[@]}"
+    export CC=$lane_prefix/bin/gcc CXX=$lane_prefix/bin/g++
+    lane_flags+=(-DTORCHLAP_WERROR=ON)
+  else
+    lane_prefix=$cache/venv
+    once "$lane_prefix/.toolchain" make_venv "$lane_prefix"
+  fi
+  export PATH=$lane_prefix/bin:$PATH CMAKE_PREFIX_PATH=$lane_prefix
+  [[ -n $conda ]] || once "$lane_prefix/.tools" pip_install cmake ninja huggingface_hub
+  if [[ -z $conda || $1 == cuda ]]; then
+    use_wheel
+  fi
+  if type -P ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
+    # These let checkouts share objects, those made with a precompiled header too.
+    export CCACHE_BASEDIR=${root:?} CCACHE_NOHASHDIR=1
+    export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  fi
+}
+
+add_test_packages() {
+  local packages=("${test_packages[@]}")
+  [[ $1 == cuda ]] || packages+=("${reference_packages[@]}")
+  once "$lane_prefix/.tests-$1" pip_install "${packages[@]}"
+}
+
+add_linters() {
+  if [[ -z $conda ]]; then
+    echo "dev: the linters come from conda-forge; install micromamba, mamba or conda" >&2
+    return 1
+  fi
+  once "$cache/lint/.toolchain" make_conda_prefix "$cache/lint" "${lint_packages[@]}"
+  export TORCHLAP_LINTERS=$cache/lint/bin
+}
