@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "models/decoder/decoder.hpp"
+#include "models/tokenizer/tokenizer.hpp"
+
+namespace torchlap::models {
+
+enum class Padding : std::uint8_t { left, right };
+
+/// Sequences padded to one length. Its tensors are on the CPU.
+struct PaddedBatch {
+  at::Tensor tokens;     ///< int64 [batch, length]
+  at::Tensor positions;  ///< int64 [batch, length]
+  at::Tensor valid;      ///< bool [batch, length]; undefined when nothing is padding
+};
+
+/// Throws InputError for a token outside the vocabulary.
+PaddedBatch pad(const std::vector<Tokens>& sequences, Padding side, const DecoderConfig& config);
+
+/// The bytes of keys and values of one token, over all layers.
+std::int64_t cache_bytes_per_token(const Decoder& decoder);
+
+/// Keys and values of a padded batch: by layer, [batch, 2 * kv_heads, capacity, head_dim].
+using DenseCache = std::vector<at::Tensor>;
+/// Throws InputError if it cannot fit in memory.
+DenseCache make_dense_cache(const Decoder& decoder, std::int64_t batch, std::int64_t capacity);
+
+/// Which columns of a padded batch a step computes.
+struct DenseSpan {
+  std::int64_t batch = 1;
+  /// The columns before it, which are in the cache.
+  std::int64_t start = 0;
+  std::int64_t length = 1;
+  /// On the CPU: bool [batch, start + length], or undefined when nothing is padding.
+  at::Tensor valid{};
+};
+
+/// Plans a step's attention on this thread's kernel. With an empty cache nothing is stored.
+LayerAttention dense_attention(const Decoder& decoder, const DenseSpan& span,
+                               const DenseCache& cache);
+
+/// The last hidden state, [batch, length, width], with no cache. Padding gets finite values.
+at::Tensor last_hidden_state(const Decoder& decoder, const PaddedBatch& batch);
+
+}  // namespace torchlap::models
