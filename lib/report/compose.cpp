@@ -1,0 +1,267 @@
+#include "report/compose.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "core/quantities.hpp"
+#include "core/unicode.hpp"
+#include "report/remarks.hpp"
+#include "report/wording.hpp"
+#include "results/summary.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// The study's further columns go to a workload's second table.
+constexpr std::size_t kLeadingColumns = 3;
+constexpr std::size_t kSweepColumns = 2;
+
+void extend(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
+
+std::span<const Column> leading(const std::vector<Column>& columns, std::size_t count) {
+  return std::span(columns).first(std::min(columns.size(), count));
+}
+
+std::string spread_text(const CellResult& cell) {
+  const auto deviation = cell.metric("mad_time");
+  const double median = cell.metric("median_time").value_or(0);
+  return deviation && median > 0 ? format_quantity(100 * *deviation / median, "%") : "";
+}
+
+Table verdict_table(const WorkloadView& workload, std::span<const Column> columns) {
+  Table table{.header = {"backend", "status", "median", "spread"}};
+  for (const Column& column : columns) {
+    table.header.push_back(column.title);
+  }
+  extend(table.header, {"speedup", "95% interval", "verdict"});
+  for (const CellResult* cell : workload.cells) {
+    Row& row = table.rows.emplace_back(Row{cell->backend, std::string(to_string(cell->status))});
+    if (cell->status != Status::ok) {
+      continue;
+    }
+    extend(row, {metric_text(*cell, "median_time"), spread_text(*cell)});
+    for (const Column& column : columns) {
+      row.push_back(metric_text(*cell, column.metric));
+    }
+    if (const Comparison* comparison = workload.comparison_of(*cell)) {
+      extend(row, {speedup_text(comparison->speedup), interval_text(comparison->interval),
+                   std::string(to_string(comparison->verdict))});
+    } else if (!workload.comparisons.empty() &&
+               workload.comparisons.front()->baseline == cell->backend) {
+      extend(row, {"", "", "baseline"});
+    }
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+/// The study's further columns, then what any study may have measured.
+std::vector<Column> detail_columns(const WorkloadView& workload, const std::vector<Column>& own) {
+  std::string counted = "dispatches";
+  for (const CellResult* cell : workload.cells) {
+    if (const auto note = cell->notes.find("dispatch"); note != cell->notes.end()) {
+      counted = counted == "dispatches" || counted == note->second
+                    ? note->second
+                    : "dispatches (of different kinds)";
+    }
+  }
+  const auto further = std::span(own).subspan(leading(own, kLeadingColumns).size());
+  std::vector<Column> columns(further.begin(), further.end());
+  for (const Column& column : std::vector<Column>{{"cold_time", "cold"},
+                                                  {"p95_time", "p95"},
+                                                  {"host_time", "host time"},
+                                                  {"peak_memory_bytes", "peak memory"},
+                                                  {"dispatch_count", counted},
+                                                  {"roofline_share", "of roofline"},
+                                                  {"gpu_utilization", "GPU busy"}}) {
+    if (std::ranges::find(own, column.metric, &Column::metric) == own.end()) {
+      columns.push_back(column);
+    }
+  }
+  return columns;
+}
+
+std::string stage_text(const StageTime& stage) {
+  return stage.count > 1 ? fmt::format("{} x {}", format_quantity(stage.count, ""),
+                                       format_seconds(stage.seconds / stage.count))
+                         : format_seconds(stage.seconds);
+}
+
+Table detail_table(const WorkloadView& workload, const std::vector<Column>& columns) {
+  Table table{.header = {"backend"}, .foldable = true};
+  for (const Column& column : columns) {
+    table.header.push_back(column.title);
+  }
+  std::map<std::string, std::size_t> stage_columns;
+  for (const CellResult* cell : workload.cells) {
+    if (cell->status != Status::ok) {
+      continue;
+    }
+    Row& row = table.rows.emplace_back(Row{cell->backend});
+    for (const Column& column : columns) {
+      row.push_back(metric_text(*cell, column.metric));
+    }
+    for (const StageTime& stage : cell->stages) {
+      const auto [entry, is_new] = stage_columns.try_emplace(stage.name, table.header.size());
+      if (is_new) {
+        table.header.push_back(stage.name);
+      }
+      row.resize(table.header.size());
+      row[entry->second] = stage_text(stage);
+    }
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+Section workload_section(const WorkloadView& workload, const std::vector<Column>& columns) {
+  Section section{.title = workload.name.empty() ? "(unnamed)" : workload.name,
+                  .tables = {verdict_table(workload, leading(columns, kLeadingColumns))},
+                  .remarks = workload_remarks(workload)};
+  if (Table details = detail_table(workload, detail_columns(workload, columns));
+      details.header.size() > 1) {
+    section.tables.push_back(std::move(details));
+  }
+  return section;
+}
+
+/// One backend's part of a sweep's row: time or status, the columns, roofline and configuration.
+Row sweep_cells(const CellResult* cell, std::span<const Column> columns) {
+  Row row;
+  if (cell != nullptr && cell->status == Status::ok) {
+    row.push_back(metric_text(*cell, "median_time"));
+    for (const Column& column : columns) {
+      row.push_back(metric_text(*cell, column.metric));
+    }
+    row.push_back(metric_text(*cell, "roofline_share"));
+    const auto configuration = cell->notes.find("configuration");
+    row.push_back(configuration == cell->notes.end() ? "" : configuration->second);
+  } else if (cell != nullptr) {
+    row.emplace_back(to_string(cell->status));
+  }
+  row.resize(columns.size() + 3);
+  return row;
+}
+
+/// `backends` holds A, and B if there is one.
+Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& backends,
+                      std::span<const Column> columns) {
+  const bool alone = backends.size() == 1;
+  Table table{.header = {"workload"}};
+  for (std::size_t i = 0; i < backends.size(); ++i) {
+    const std::string side = alone ? "" : std::array{"A ", "B "}.at(i);
+    table.header.push_back(side + "time");
+    for (const Column& column : columns) {
+      table.header.push_back(side + column.title);
+    }
+    extend(table.header, {side + "roofline", side + "configuration"});
+  }
+  extend(table.header, {"B speed / A", "verdict"});
+  for (const WorkloadView& workload : workloads) {
+    Row& row = table.rows.emplace_back(Row{workload.name});
+    for (const std::string& backend : backends) {
+      extend(row, sweep_cells(cell_of(workload, backend), columns));
+    }
+    const CellResult* b = cell_of(workload, backends.back());
+    const Comparison* comparison = b == nullptr ? nullptr : workload.comparison_of(*b);
+    if (comparison != nullptr && comparison->baseline == backends.front()) {
+      extend(row, {format_quantity(100 * comparison->speedup, "%"),
+                   std::string(to_string(comparison->verdict))});
+    }
+  }
+  table.drop_empty_columns();
+  return {.title = alone ? backends.front()
+                         : fmt::format("A = {}, B = {}", backends.front(), backends.back()),
+          .tables = {std::move(table)}};
+}
+
+Row summary_row(const BackendSummary& summary, const std::string& metric) {
+  const auto unless_zero = [](std::int64_t count) {
+    return count == 0 ? "" : std::to_string(count);
+  };
+  const auto mean = summary.mean_metrics.find(metric);
+  Row row{summary.backend,
+          std::to_string(summary.ok),
+          std::to_string(summary.failed),
+          unless_zero(summary.skipped),
+          unless_zero(summary.pending),
+          mean == summary.mean_metrics.end()
+              ? ""
+              : format_quantity(mean->second.value, mean->second.unit)};
+  if (summary.speedup) {
+    extend(row, {speedup_text(summary.speedup->geometric_mean),
+                 interval_text(summary.speedup->interval)});
+  }
+  return row;
+}
+
+/// The spread of the speedups says little over a few workloads, so only a sweep has it.
+Section summary_section(const Results& results, const Column& column, std::size_t workloads) {
+  Table totals{.header = {"backend", "succeeded", "failed", "skipped", "pending",
+                          "mean " + column.title, "overall speedup", "95% interval"}};
+  Table spread{.header = {"backend", "faster", "slower", "same", "unresolved", "mean", "geomean",
+                          "median", "best", "worst"}};
+  Section section{.title = "Summary of " +
+                           format_count(static_cast<std::int64_t>(workloads), "workload")};
+  for (const BackendSummary& summary : summarise(results)) {
+    totals.rows.push_back(summary_row(summary, column.metric));
+    if (!summary.speedup || !is_sweep(results, workloads)) {
+      continue;
+    }
+    const OverallSpeedup& overall = *summary.speedup;
+    Row& row = spread.rows.emplace_back(Row{summary.backend});
+    for (const std::int64_t count : summary.verdicts) {
+      row.push_back(std::to_string(count));
+    }
+    for (const double speedup : {overall.mean, overall.geometric_mean, overall.median,
+                                 overall.best->speedup, overall.worst->speedup}) {
+      row.push_back(speedup_text(speedup));
+    }
+    for (const auto& [end, comparison] :
+         {std::pair("best", overall.best), std::pair("worst", overall.worst)}) {
+      section.remarks.push_back(fmt::format("{} is {} on {}", printable(summary.backend), end,
+                                            shorten(printable(comparison->workload), 200)));
+    }
+  }
+  totals.drop_empty_columns();
+  section.tables.push_back(std::move(totals));
+  if (!spread.rows.empty()) {
+    section.tables.push_back(std::move(spread));
+  }
+  return section;
+}
+
+}  // namespace
+
+Document compose(const Results& results) {
+  Document document{.title = results.study, .subtitle = describe_setup(results)};
+  const std::vector<WorkloadView> workloads = by_workload(results);
+  const std::vector<Column> columns = columns_of(results);
+  if (!is_sweep(results, workloads.size())) {
+    for (const WorkloadView& workload : workloads) {
+      document.sections.push_back(workload_section(workload, columns));
+    }
+  } else if (!workloads.empty()) {
+    const Row backends = backends_of(results);
+    for (std::size_t b = backends.size() > 1 ? 1 : 0; b < backends.size(); ++b) {
+      document.sections.push_back(
+          sweep_section(workloads, b == 0 ? backends : Row{backends.front(), backends[b]},
+                        leading(columns, kSweepColumns)));
+    }
+    document.sections.back().remarks = sweep_remarks(workloads);
+  }
+  if (workloads.size() > 1) {
+    document.sections.push_back(
+        summary_section(results, columns.empty() ? Column{"median_time", "time"} : columns.front(),
+                        workloads.size()));
+  }
+  if (std::vector<std::string> remarks = study_remarks(results); !remarks.empty()) {
+    document.sections.push_back({.remarks = std::move(remarks)});
+  }
+  return document;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,69 @@
+#include "report/document.hpp"
+
+#include <algorithm>
+
+#include "core/unicode.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// One very long cell must not widen every row.
+constexpr std::size_t kMostPadding = 100;
+
+bool looks_numeric(std::string_view text) {
+  const std::size_t digit = text.starts_with('+') || text.starts_with('-') ? 1 : 0;
+  return digit < text.size() && text[digit] >= '0' && text[digit] <= '9';
+}
+
+}  // namespace
+
+void Table::drop_empty_columns() {
+  for (Row& row : rows) {
+    row.resize(header.size());
+  }
+  for (auto column = std::ssize(header) - 1; column > 0; --column) {
+    if (std::ranges::all_of(rows, [&](const Row& row) { return row[column].empty(); })) {
+      header.erase(header.begin() + column);
+      for (Row& row : rows) {
+        row.erase(row.begin() + column);
+      }
+    }
+  }
+}
+
+std::vector<bool> Table::numeric_columns() const {
+  std::vector<bool> numeric(header.size());
+  for (std::size_t column = 1; column < header.size(); ++column) {
+    int lead = 0;
+    for (const Row& row : rows) {
+      if (column < row.size() && !row[column].empty()) {
+        lead += looks_numeric(row[column]) ? 1 : -1;
+      }
+    }
+    numeric[column] = lead >= 0;
+  }
+  return numeric;
+}
+
+std::vector<Row> padded_rows(const Table& table, std::string (*escape)(std::string_view)) {
+  std::vector<Row> rows{table.header};
+  rows.insert(rows.end(), table.rows.begin(), table.rows.end());
+  std::vector<std::size_t> widths(table.header.size(), 2);
+  for (Row& row : rows) {
+    row.resize(widths.size());
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      row[i] = escape(row[i]);
+      widths[i] = std::max(widths[i], std::min(display_width(row[i]), kMostPadding));
+    }
+  }
+  const std::vector<bool> numeric = table.numeric_columns();
+  for (Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::size_t missing = widths[i] - std::min(widths[i], display_width(row[i]));
+      row[i].insert(numeric[i] ? 0 : row[i].size(), missing, ' ');
+    }
+  }
+  return rows;
+}
+
+}  // namespace torchlap::detail

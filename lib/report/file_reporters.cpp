@@ -1,0 +1,82 @@
+#include <algorithm>
+
+#include "core/files.hpp"
+#include "core/machine.hpp"
+#include "report/compose.hpp"
+#include "report/csv.hpp"
+#include "torchlap/report/reporters.hpp"
+
+namespace torchlap {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Each write is of the whole file, so a large study must not write for every cell.
+class JsonReporter final : public Reporter {
+ public:
+  explicit JsonReporter(fs::path file) : file_(std::move(file)) {}
+
+  void begin(const Results& results) override { write(results); }
+  void end(const Results& results) override { write(results); }
+
+  void progress(const Progress& progress) override {
+    unwritten_ += progress.finished.size();
+    const std::size_t cells = progress.results.cells.size();
+    const bool enough = cells <= kSmallStudy || unwritten_ * kWrites >= cells;
+    if (unwritten_ > 0 && (enough || detail::monotonic_now() >= overdue_at_)) {
+      write(progress.results);
+    }
+  }
+
+ private:
+  static constexpr std::size_t kSmallStudy = 100;
+  static constexpr std::size_t kWrites = 10;
+
+  void write(const Results& results) {
+    const Seconds start = detail::monotonic_now();
+    unwritten_ = 0;
+    write_results(results, file_);
+    const Seconds now = detail::monotonic_now();
+    overdue_at_ = now + std::max(Seconds(10), 50 * (now - start));
+  }
+
+  fs::path file_;
+  std::size_t unwritten_ = 0;
+  Seconds overdue_at_{};
+};
+
+class TextFileReporter final : public Reporter {
+ public:
+  using Render = std::string (*)(const Results&);
+
+  TextFileReporter(fs::path file, Render render) : file_(std::move(file)), render_(render) {}
+
+  void end(const Results& results) override { detail::write_file(file_, render_(results)); }
+
+ private:
+  fs::path file_;
+  Render render_;
+};
+
+}  // namespace
+
+std::shared_ptr<Reporter> json_reporter(fs::path file) {
+  return std::make_shared<JsonReporter>(std::move(file));
+}
+
+std::shared_ptr<Reporter> csv_reporter(fs::path file) {
+  return std::make_shared<TextFileReporter>(std::move(file), detail::to_csv);
+}
+
+std::shared_ptr<Reporter> markdown_reporter(fs::path file) {
+  return std::make_shared<TextFileReporter>(std::move(file), [](const Results& results) {
+    return detail::to_markdown(detail::compose(results));
+  });
+}
+
+Reporters folder_reporters(const fs::path& folder) {
+  return {json_reporter(folder / "results.json"), csv_reporter(folder / "results.csv"),
+          markdown_reporter(folder / "results.md")};
+}
+
+}  // namespace torchlap

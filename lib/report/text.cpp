@@ -1,0 +1,80 @@
+#include <fmt/format.h>
+
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "report/document.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr std::size_t kPageWidth = 100;
+
+std::string terminal_cell(std::string_view text) { return shorten(printable(text), kPageWidth); }
+
+void add_text_line(std::string& text, std::string_view line) {
+  text += line.substr(0, line.find_last_not_of(' ') + 1);
+  text += '\n';
+}
+
+/// The first column, then those from `begin` to `end`.
+void add_text_block(std::string& text, const std::vector<Row>& rows, std::size_t begin,
+                    std::size_t end) {
+  for (const Row& row : rows) {
+    std::string line = "  " + row.front();
+    for (std::size_t i = begin; i < end; ++i) {
+      line += "  ";
+      line += row[i];
+    }
+    add_text_line(text, line);
+    if (&row == &rows.front()) {
+      add_text_line(text, "  " + std::string(display_width(line) - 2, '-'));
+    }
+  }
+}
+
+void add_text_table(std::string& text, const Table& table) {
+  const std::vector<Row> rows = padded_rows(table, terminal_cell);
+  const Row& header = rows.front();
+  const std::size_t lead = 2 + display_width(header.front());
+  std::size_t begin = 1;
+  std::size_t width = lead;
+  for (std::size_t i = 1; i < header.size(); ++i) {
+    const std::size_t more = 2 + display_width(header[i]);
+    if (table.foldable && i > begin && width + more > kPageWidth) {
+      add_text_block(text, rows, begin, i);
+      text += '\n';
+      begin = i;
+      width = lead;
+    }
+    width += more;
+  }
+  add_text_block(text, rows, begin, header.size());
+}
+
+}  // namespace
+
+std::string to_text(const Document& document) {
+  std::string text = printable(document.title);
+  text += document.subtitle.empty() ? "\n" : fmt::format(": {}\n", printable(document.subtitle));
+  for (const Section& section : document.sections) {
+    text += '\n';
+    if (!section.title.empty()) {
+      add_text_line(text, shorten(printable(section.title), 2 * kPageWidth));
+    }
+    for (const Table& table : section.tables) {
+      text += &table == &section.tables.front() ? "" : "\n";
+      add_text_table(text, table);
+    }
+    text += section.tables.empty() || section.remarks.empty() ? "" : "\n";
+    for (const std::string& remark : section.remarks) {
+      std::string_view indent = section.title.empty() ? "" : "  ";
+      for (const std::string& line : split(trim(remark), '\n')) {
+        add_text_line(text, fmt::format("{}{}", indent, printable(line)));
+        indent = "      ";
+      }
+    }
+  }
+  return text;
+}
+
+}  // namespace torchlap::detail

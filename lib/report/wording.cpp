@@ -1,0 +1,97 @@
+#include "report/wording.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/quantities.hpp"
+#include "core/strings.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr std::size_t kMostWorkloadTables = 8;
+
+std::string ratio_text(double ratio) {
+  return ratio >= 0.1 && ratio < 10 ? fmt::format("{:.3f}", ratio) : format_number(ratio);
+}
+
+}  // namespace
+
+bool is_sweep(const Results& results, std::size_t workloads) {
+  return results.study == "kernels" || workloads > kMostWorkloadTables;
+}
+
+std::vector<std::string> backends_of(const Results& results) {
+  std::vector<std::string> backends;
+  std::set<std::string_view> seen;
+  for (const CellResult& cell : results.cells) {
+    if (seen.insert(cell.backend).second) {
+      backends.push_back(cell.backend);
+    }
+  }
+  return backends;
+}
+
+const CellResult* cell_of(const WorkloadView& workload, const std::string& backend) {
+  const auto found = std::ranges::find(workload.cells, backend, &CellResult::backend);
+  return found == workload.cells.end() ? nullptr : *found;
+}
+
+std::vector<Column> columns_of(const Results& results) {
+  if (!results.columns.empty()) {
+    return results.columns;
+  }
+  constexpr std::string_view kSuffix = "_per_second";
+  std::set<std::string> rates;
+  for (const CellResult& cell : results.cells) {
+    for (const auto& [name, metric] : cell.metrics) {
+      if (name.ends_with(kSuffix)) {
+        rates.insert(name);
+      }
+    }
+  }
+  std::vector<Column> columns;
+  columns.reserve(rates.size());
+  for (const std::string& name : rates) {
+    std::string title = name.substr(0, name.size() - kSuffix.size());
+    std::ranges::replace(title, '_', ' ');
+    columns.push_back({name, title + "/s"});
+  }
+  return columns;
+}
+
+std::string describe_setup(const Results& results) {
+  const Params& environment = results.environment;
+  const std::string device = environment.get("device", "");
+  std::vector<std::string> facts{environment.get("model", ""), environment.get("dtype", ""),
+                                 environment.get("device_name", device)};
+  if (const auto threads = parse_integer(environment.get("threads", ""));
+      threads && device == "cpu") {
+    facts.push_back(format_count(*threads, "thread"));
+  }
+  if (results.load_s) {
+    facts.push_back("loaded in " + format_seconds(*results.load_s));
+  }
+  std::erase(facts, "");
+  return join(facts, ", ");
+}
+
+std::string metric_text(const CellResult& cell, const std::string& metric) {
+  const auto found = cell.metrics.find(metric);
+  return found == cell.metrics.end() ? ""
+                                     : format_quantity(found->second.value, found->second.unit);
+}
+
+std::string speedup_text(double speedup) { return ratio_text(speedup) + "x"; }
+
+std::string interval_text(const Interval& interval) {
+  if (!interval.low && !interval.high) {
+    return "unbounded";
+  }
+  return fmt::format("{} to {}", interval.low ? ratio_text(*interval.low) : "0",
+                     interval.high ? ratio_text(*interval.high) : "inf");
+}
+
+}  // namespace torchlap::detail

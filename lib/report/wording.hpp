@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "results/analysis.hpp"
+#include "torchlap/results/results.hpp"
+
+// How tables and charts word the same results.
+namespace torchlap::detail {
+
+/// Whether the workloads are so many, or so alike, that each gets one row and not one table.
+bool is_sweep(const Results& results, std::size_t workloads);
+/// In the order of first appearance.
+std::vector<std::string> backends_of(const Results& results);
+/// Null if the workload has no such cell.
+const CellResult* cell_of(const WorkloadView& workload, const std::string& backend);
+/// The study's own columns, or else its rates.
+std::vector<Column> columns_of(const Results& results);
+
+/// The model, dtype, device and load time.
+std::string describe_setup(const Results& results);
+/// Empty if the cell has no such metric.
+std::string metric_text(const CellResult& cell, const std::string& metric);
+std::string speedup_text(double speedup);
+/// "1.10 to 1.14".
+std::string interval_text(const Interval& interval);
+
+}  // namespace torchlap::detail
