@@ -34,6 +34,8 @@ struct Choice {
   /// Why the kernel declined a call. TorchScript turns Unsupported into another exception.
   std::optional<std::string> declined;
   std::mutex declined_mutex;
+  /// Keeps the first reason.
+  void decline(const std::string& reason);
 };
 
 }  // namespace torchlap::attention::detail

@@ -66,4 +66,8 @@ struct Problem {
   Params params{};
 };
 
+/// Floating-point operations of the query-key pairs that are really attended: padding and what a
+/// mask, causality or a window hides do not count. Throws InputError as `plan` does.
+double flops(const Problem& problem);
+
 }  // namespace torchlap::attention

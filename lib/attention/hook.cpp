@@ -1,0 +1,115 @@
+#include <ATen/ATen.h>
+#include <ATen/ops/scaled_dot_product_attention_native.h>
+#include <torch/library.h>
+
+#include "attention/choice.hpp"
+#include "attention/kernels/builtin.hpp"
+
+namespace torchlap::attention {
+namespace {
+
+/// The sizes before [heads, length, dim], which together make the batch.
+at::IntArrayRef leading_sizes(const at::Tensor& tensor) {
+  return tensor.sizes().slice(0, std::max<std::int64_t>(tensor.dim() - 3, 0));
+}
+
+/// Four dimensions, with the leading ones broadcast to `leading` and joined.
+at::Tensor with_one_batch(at::Tensor tensor, at::IntArrayRef leading) {
+  while (tensor.dim() < 4) {
+    tensor = tensor.unsqueeze(0);
+  }
+  if (leading.empty() || (leading.size() == 1 && tensor.size(0) == leading[0])) {
+    return tensor;
+  }
+  at::DimVector sizes(leading);
+  sizes.append({-1, -1, -1});
+  return tensor.expand(sizes).flatten(0, -4);
+}
+
+at::Tensor attend_on_choice(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const at::Tensor& mask, bool is_causal, std::optional<double> scale,
+                            bool enable_gqa) {
+  at::DimVector sizes = at::infer_size_dimvector(
+      at::infer_size_dimvector(leading_sizes(query), leading_sizes(key)), leading_sizes(value));
+  at::Tensor q = with_one_batch(query, sizes);
+  at::Tensor k = with_one_batch(key, sizes);
+  at::Tensor v = with_one_batch(value, sizes);
+  if (enable_gqa && k.size(1) != v.size(1)) {
+    k = k.repeat_interleave(q.size(1) / k.size(1), 1);
+    v = v.repeat_interleave(q.size(1) / v.size(1), 1);
+  } else if (!enable_gqa && (q.size(1) != k.size(1) || k.size(1) != v.size(1))) {
+    const std::int64_t heads = std::max({q.size(1), k.size(1), v.size(1)});
+    for (at::Tensor* tensor : {&q, &k, &v}) {
+      *tensor = tensor->expand({-1, heads, -1, -1});
+    }
+  }
+  const Problem problem{.device = q.device(),
+                        .dtype = q.scalar_type(),
+                        .batch = q.size(0),
+                        .heads = q.size(1),
+                        .kv_heads = k.size(1),
+                        .q_length = q.size(2),
+                        .kv_length = k.size(2),
+                        .head_dim = q.size(3),
+                        .value_dim = v.size(3),
+                        .causal = is_causal ? Causal::top_left : Causal::none,
+                        .scale = scale,
+                        .mask = mask.defined()
+                                    ? with_one_batch(mask, sizes.size() > 1 ? at::IntArrayRef(sizes)
+                                                                            : at::IntArrayRef())
+                                    : mask};
+  at::Tensor output = plan(problem)(q, k, v);
+  const std::int64_t dims = std::max({query.dim(), key.dim(), value.dim()});
+  if (dims == 4) {
+    return output;
+  }
+  if (dims > 2) {
+    sizes.push_back(problem.heads);
+  }
+  sizes.append({problem.q_length, v.size(3)});
+  return output.reshape(sizes);
+}
+
+at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                            const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                            std::optional<double> scale, bool enable_gqa) {
+  const auto original = [&] {
+    return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
+                                                    scale, enable_gqa);
+  };
+  const Selection choice = current_selection();
+  if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2) {
+    return original();
+  }
+  // libtorch chooses by the number of dimensions too, so `native` must not reshape.
+  if ((dropout != 0 || query.dim() != 4) && detail::is_native(choice->kernel)) {
+    choice->calls.fetch_add(1, std::memory_order_relaxed);
+    return original();
+  }
+  if (dropout != 0) {
+    const std::string reason =
+        "the model asks for dropout, which only native takes; is it in training mode?";
+    choice->decline(reason);
+    throw Unsupported(reason);
+  }
+  return attend_on_choice(query, key, value, mask.value_or(at::Tensor()), is_causal, scale,
+                          enable_gqa);
+}
+
+}  // namespace
+
+void install_hook() {
+  // Never destroyed: taking the hook out would race with other threads, as putting it in does.
+  [[maybe_unused]] static const auto* const library = [] {
+    auto* hook = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+    // Autograd sees the operators inside a kernel, as it does those inside the original.
+    for (const c10::DispatchKey key :
+         {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::AutogradCPU,
+          c10::DispatchKey::AutogradCUDA}) {
+      hook->impl("scaled_dot_product_attention", torch::dispatch(key, TORCH_FN(hooked_attention)));
+    }
+    return hook;
+  }();
+}
+
+}  // namespace torchlap::attention

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "attention/shapes.hpp"
+
+namespace torchlap::attention::detail {
+
+using Planner = Attend (*)(const Problem&);
+
+/// Plans with the function for the problem's device, and declines where there is none.
+std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda);
+
+Attend plan_native(const Problem& bhsd);
+bool is_native(const Kernel& kernel);
+/// While this is set, `native` adds to it the name of each kernel that libtorch chooses on this
+/// thread.
+std::set<std::string>*& native_choices();
+
+Attend plan_math(const Problem& bhsd);
+Attend plan_cpu_flash(const Problem& bhsd);
+Attend plan_cpu_flash_varlen(const Problem& varlen);
+
+// These only map arguments onto operators, whatever the device, so stand-ins can test them.
+Attend plan_cuda_flash(const Problem& problem);  ///< BHSD or varlen
+Attend plan_efficient(const Problem& bshd);
+Attend plan_cudnn(const Problem& bhsd);
+
+std::optional<Kernel> find_loaded_kernel(const std::string& name);
+
+/// Turns an operator's "not on this device" and "not on this GPU" errors into Unsupported.
+Attend declining(Attend attend);
+/// For operators that need one head size for all three tensors, a multiple of `multiple` and
+/// contiguous. Pads with zeros, which changes no score if `attend` is given the problem's scale.
+/// Strides and addresses are multiples too.
+Attend with_padded_heads(const Problem& problem, std::int64_t multiple, Attend attend);
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,71 @@
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "attention/kernels/builtin.hpp"
+#include "core/strings.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+at::Tensor fit_heads(const at::Tensor& tensor, std::int64_t dim, std::int64_t multiple) {
+  const at::Tensor fitted =
+      tensor.size(-1) < dim ? at::constant_pad_nd(tensor, {0, dim - tensor.size(-1)}) : tensor;
+  const auto aligned = [&](std::int64_t elements) { return elements % multiple == 0; };
+  const at::IntArrayRef strides = fitted.strides();
+  const bool ready = strides.back() == 1 && aligned(fitted.storage_offset()) &&
+                     std::all_of(strides.begin(), strides.end() - 1, aligned);
+  return ready ? fitted : fitted.clone(at::MemoryFormat::Contiguous);
+}
+
+}  // namespace
+
+std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda) {
+  return [=](const Problem& problem) {
+    if (problem.device.is_cuda()) {
+      return declining(cuda(problem));
+    }
+    if (problem.device.is_cpu() && cpu != nullptr) {
+      return cpu(problem);
+    }
+    throw Unsupported(cpu == nullptr ? "needs a CUDA device" : "needs the CPU or a CUDA device");
+  };
+}
+
+Attend declining(Attend attend) {
+  return [attend = std::move(attend)](const at::Tensor& q, const at::Tensor& k,
+                                      const at::Tensor& v) {
+    try {
+      return attend(q, k, v);
+    } catch (const c10::Error& error) {
+      const std::string_view line = torchlap::detail::first_line(error.what_without_backtrace());
+      const auto says = [&](std::string_view words) {
+        return line.find(words) != std::string_view::npos;
+      };
+      if (dynamic_cast<const c10::NotImplementedError*>(&error) != nullptr) {
+        // The dispatcher goes on for a page after its first sentence.
+        throw Unsupported(std::string(line.substr(0, line.find(". This could be"))));
+      }
+      if (says("only supports Ampere") || says("was not enabled for build") ||
+          says("No execution plans") || says("No valid execution plans") ||
+          says("no kernel found to launch")) {
+        throw Unsupported(std::string(line));
+      }
+      throw;
+    }
+  };
+}
+
+Attend with_padded_heads(const Problem& problem, std::int64_t multiple, Attend attend) {
+  const std::int64_t value_dim = value_dim_of(problem);
+  const std::int64_t dim =
+      (std::max(problem.head_dim, value_dim) + multiple - 1) / multiple * multiple;
+  return [=, attend = std::move(attend)](const at::Tensor& q, const at::Tensor& k,
+                                         const at::Tensor& v) {
+    const at::Tensor output = attend(fit_heads(q, dim, multiple), fit_heads(k, dim, multiple),
+                                     fit_heads(v, dim, multiple));
+    return dim == value_dim ? output : output.narrow(-1, 0, value_dim);
+  };
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,96 @@
+// A user's dispatcher operator as a kernel.
+#include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <fmt/format.h>
+
+#include <array>
+
+#include "attention/kernels/builtin.hpp"
+#include "attention/masks.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+constexpr std::array kSdpaTypes{"Tensor", "Tensor", "Tensor", "Tensor?",
+                                "float",  "bool",   "float?", "bool"};
+
+void require_sdpa_schema(const c10::FunctionSchema& schema) {
+  const auto& arguments = schema.arguments();
+  bool fits = arguments.size() >= kSdpaTypes.size() && !schema.returns().empty() &&
+              schema.returns()[0].type()->str() == "Tensor";
+  for (std::size_t i = 0; fits && i < kSdpaTypes.size(); ++i) {
+    fits = arguments[i].type()->str() == kSdpaTypes[i];
+  }
+  if (!fits) {
+    throw InputError(
+        fmt::format("the operator {} is not attention: its schema must start as (Tensor query, "
+                    "Tensor key, Tensor value, "
+                    "Tensor? attn_mask, float dropout_p, bool is_causal, float? scale, bool "
+                    "enable_gqa) and return a Tensor",
+                    c10::toString(schema)));
+  }
+}
+
+c10::IValue extra_argument(const c10::FunctionSchema& schema, const c10::Argument& argument,
+                           const Params& params) {
+  const std::string& name = argument.name();
+  if (!params.contains(name)) {
+    if (argument.default_value()) {
+      return *argument.default_value();
+    }
+    throw InputError(fmt::format("{0} needs its argument '{1}': name the backend {0}+{1}=VALUE",
+                                 schema.name(), name));
+  }
+  const std::string type = argument.type()->str();
+  const auto is = [&](const std::string& plain) { return type == plain || type == plain + "?"; };
+  if (is("int")) {
+    return params.get<std::int64_t>(name);
+  }
+  if (is("float")) {
+    return params.get<double>(name);
+  }
+  if (is("bool")) {
+    return params.get<bool>(name);
+  }
+  if (is("str")) {
+    return params.get<std::string>(name);
+  }
+  throw InputError(fmt::format(
+      "the argument '{}' of {} is a {}, and a parameter can set only an int, float, bool or str",
+      name, schema.name(), type));
+}
+
+Attend plan_operator(const c10::OperatorHandle& handle, const Problem& bhsd) {
+  const SdpaMask given = sdpa_mask(bhsd, mask_on_device(bhsd));
+  torch::jit::Stack arguments{
+      {}, {}, {}, given.mask, 0.0, given.is_causal, bhsd.scale, bhsd.heads != bhsd.kv_heads};
+  const c10::FunctionSchema& schema = handle.schema();
+  for (std::size_t i = kSdpaTypes.size(); i < schema.arguments().size(); ++i) {
+    arguments.push_back(extra_argument(schema, schema.arguments()[i], bhsd.params));
+  }
+  return declining(
+      [handle, arguments](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+        torch::jit::Stack stack = arguments;
+        stack[0] = q;
+        stack[1] = k;
+        stack[2] = v;
+        handle.callBoxed(stack);
+        return std::move(stack.front()).toTensor();
+      });
+}
+
+}  // namespace
+
+std::optional<Kernel> find_loaded_kernel(const std::string& name) {
+  const std::size_t dot = name.find('.');
+  const auto handle = c10::Dispatcher::singleton().findSchema(
+      {name.substr(0, dot), dot == std::string::npos ? "" : name.substr(dot + 1)});
+  if (!handle) {
+    return std::nullopt;
+  }
+  require_sdpa_schema(handle->schema());
+  return Kernel{
+      name, [found = *handle](const Problem& problem) { return plan_operator(found, problem); }};
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,132 @@
+// The kernels that run on the CPU. `native` and `math` run on any device.
+#include <ATen/ATen.h>
+#include <ATen/ops/scaled_dot_product_attention_native.h>
+#include <c10/core/GradMode.h>
+
+#include <array>
+
+#include "attention/kernels/builtin.hpp"
+#include "attention/masks.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+/// The name of an `at::SDPBackend`.
+std::string chosen_kernel_name(std::int64_t choice) {
+  constexpr std::array names{"math", "flash", "efficient", "cudnn"};
+  return choice >= 0 && choice < std::ssize(names) ? names[choice] : "other";
+}
+
+struct SequenceCall {
+  std::int64_t first_query;
+  std::int64_t first_key;
+  /// A batch of neighbours with equal lengths.
+  Problem dense;
+  Attend attend;
+};
+
+at::Tensor run_sequences(const SequenceCall& call, const at::Tensor& q, const at::Tensor& k,
+                         const at::Tensor& v) {
+  const Problem& dense = call.dense;
+  if (dense.kv_length == 0) {
+    return at::zeros({dense.batch * dense.q_length, dense.heads, v.size(2)}, q.options());
+  }
+  const auto bhsd = [&](const at::Tensor& tokens, std::int64_t first, std::int64_t length) {
+    return tokens.narrow(0, first, dense.batch * length)
+        .unflatten(0, {dense.batch, length})
+        .transpose(1, 2);
+  };
+  return call
+      .attend(bhsd(q, call.first_query, dense.q_length), bhsd(k, call.first_key, dense.kv_length),
+              bhsd(v, call.first_key, dense.kv_length))
+      .transpose(1, 2)
+      .flatten(0, 1);
+}
+
+}  // namespace
+
+std::set<std::string>*& native_choices() {
+  thread_local std::set<std::string>* choices = nullptr;
+  return choices;
+}
+
+Attend plan_native(const Problem& bhsd) {
+  // A mask that is where it belongs goes through unread, as it would without torchlap.
+  const bool in_place = bhsd.mask.defined() && bhsd.mask.device() == bhsd.device;
+  return [given = sdpa_mask(bhsd, in_place ? bhsd.mask : mask_on_device(bhsd)), scale = bhsd.scale,
+          grouped = bhsd.heads != bhsd.kv_heads](const at::Tensor& q, const at::Tensor& k,
+                                                 const at::Tensor& v) {
+    if (std::set<std::string>* choices = native_choices();
+        choices != nullptr && (q.is_cpu() || q.is_cuda())) {
+      choices->insert(chosen_kernel_name(
+          at::_fused_sdp_choice(q, k, v, given.mask, 0, given.is_causal, scale, grouped)));
+    }
+    return at::native::scaled_dot_product_attention(q, k, v, given.mask, 0, given.is_causal, scale,
+                                                    grouped);
+  };
+}
+
+bool is_native(const Kernel& kernel) {
+  const auto* planner = kernel.plan.target<Planner>();
+  return planner != nullptr && *planner == plan_native;
+}
+
+Attend plan_math(const Problem& bhsd) {
+  SdpaMask given = sdpa_mask(bhsd, mask_on_device(bhsd));
+  // The operator would add a bool mask as 0 and 1.
+  if (given.mask) {
+    given.mask = additive(*given.mask, bhsd.dtype);
+  }
+  return [given, scale = bhsd.scale, grouped = bhsd.heads != bhsd.kv_heads](
+             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    return std::get<0>(at::_scaled_dot_product_attention_math(
+        q, k, v, given.mask, 0, given.is_causal, std::nullopt, scale, grouped));
+  };
+}
+
+Attend plan_cpu_flash(const Problem& bhsd) {
+  // Unlike the public function, the operator takes both, and skips the blocks above the diagonal.
+  const bool causal = is_top_left(bhsd);
+  std::optional<at::Tensor> bias;
+  if (const at::Tensor own = mask_on_device(bhsd), mask = causal ? own : with_reach(bhsd, own);
+      mask.defined()) {
+    if (mask.requires_grad() && c10::GradMode::is_enabled()) {
+      throw Unsupported("flash gives no gradient for a mask");
+    }
+    const bool keeps_float = mask.scalar_type() == at::kFloat && bhsd.dtype != at::kDouble;
+    bias = additive(mask, bhsd.dtype).to(keeps_float ? at::kFloat : bhsd.dtype).contiguous();
+  }
+  return with_padded_heads(bhsd, 1,
+                           [bias, causal, scale = scale_of(bhsd)](
+                               const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+                             return std::get<0>(at::_scaled_dot_product_flash_attention_for_cpu(
+                                 q, k, v, 0, causal, bias, scale));
+                           });
+}
+
+Attend plan_cpu_flash_varlen(const Problem& varlen) {
+  std::vector<SequenceCall> calls;
+  for (std::int64_t i = 0; i < varlen.batch; ++i) {
+    Problem one = sequence_of(varlen, i);
+    if (!calls.empty() && calls.back().dense.q_length == one.q_length &&
+        calls.back().dense.kv_length == one.kv_length) {
+      ++calls.back().dense.batch;
+    } else {
+      calls.push_back({varlen.q_offsets[i], varlen.kv_offsets[i], std::move(one)});
+    }
+  }
+  std::erase_if(calls, [](const SequenceCall& call) { return call.dense.q_length == 0; });
+  for (SequenceCall& call : calls) {
+    call.attend = plan_cpu_flash(call.dense);
+  }
+  return [calls = std::move(calls)](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    std::vector<at::Tensor> outputs;
+    outputs.reserve(calls.size());
+    for (const SequenceCall& call : calls) {
+      outputs.push_back(run_sequences(call, q, k, v));
+    }
+    return outputs.size() == 1 ? outputs.front() : at::cat(outputs);
+  };
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,146 @@
+#include "attention/masks.hpp"
+
+#include <ATen/ATen.h>
+
+#include <limits>
+
+namespace torchlap::attention {
+namespace detail {
+namespace {
+
+constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
+/// Query-key pairs that are attended, summed over the batch and averaged over the heads.
+double attended_pairs(const Problem& dense) {
+  if (dense.batch == 0 || dense.q_length == 0 || dense.kv_length == 0) {
+    return 0;
+  }
+  Indices first(dense.q_length);
+  Indices last(dense.q_length);
+  double unmasked = 0;
+  for (std::int64_t row = 0; row < dense.q_length; ++row) {
+    const KeyRange reach = keys_in_reach(dense, row);
+    first[row] = reach.first;
+    last[row] = reach.last;
+    unmasked += static_cast<double>(reach.last - reach.first);
+  }
+  if (!dense.mask.defined() && !dense.query_mask.defined()) {
+    return unmasked * static_cast<double>(dense.batch);
+  }
+
+  const at::Tensor left_in =
+      dense.mask.defined() ? keys_left_in(dense.mask.cpu()) : at::ones({1, 1, 1, 1}, at::kBool);
+  // [batch, heads or 1, q, kv + 1]: how many keys are left in before each one.
+  const at::Tensor before =
+      at::constant_pad_nd(left_in.expand({-1, -1, -1, dense.kv_length}).cumsum(3, at::kInt), {1, 0})
+          .expand({dense.batch, -1, dense.q_length, -1});
+  const auto count_at = [&](const Indices& keys) {
+    return before.gather(
+        3, upload(keys, at::kCPU).view({1, 1, -1, 1}).expand({dense.batch, before.size(1), -1, 1}));
+  };
+  at::Tensor pairs = (count_at(last) - count_at(first)).to(at::kDouble).mean({1, 3});  // [batch, q]
+  if (dense.query_mask.defined()) {
+    pairs *= dense.query_mask.cpu();
+  }
+  return pairs.sum().item<double>();
+}
+
+}  // namespace
+
+at::Tensor keys_left_in(const at::Tensor& mask) {
+  if (mask.scalar_type() == at::kBool) {
+    return mask;
+  }
+  // A little above -1e9, which bf16 rounds.
+  return mask.le(mask.scalar_type() == at::kHalf ? -65504.0 : -0.99e9).logical_not();
+}
+
+bool has_effect(const at::Tensor& mask) {
+  if (!mask.defined()) {
+    return false;
+  }
+  if (mask.scalar_type() == at::kBool) {
+    return !mask.all().item<bool>();
+  }
+  return mask.requires_grad() || mask.any().item<bool>();
+}
+
+at::Tensor additive(const at::Tensor& mask, at::ScalarType dtype) {
+  if (mask.scalar_type() != at::kBool) {
+    return mask;
+  }
+  return at::full(mask.sizes(), kHiddenScore, mask.options().dtype(dtype)).masked_fill_(mask, 0);
+}
+
+bool limits_reach(const Problem& problem) {
+  return keys_in_reach(problem, 0).last < problem.kv_length ||
+         keys_in_reach(problem, problem.q_length - 1).first > 0;
+}
+
+bool is_top_left(const Problem& problem) {
+  const bool aligned =
+      problem.causal == Causal::top_left ||
+      (problem.causal == Causal::bottom_right && problem.q_length == problem.kv_length);
+  return aligned && keys_in_reach(problem, problem.q_length - 1).first == 0;
+}
+
+at::Tensor reach_mask(const Problem& problem, at::Device device) {
+  const std::int64_t diagonal =
+      problem.causal == Causal::bottom_right ? problem.kv_length - problem.q_length : 0;
+  at::Tensor reach =
+      at::ones({1, 1, problem.q_length, problem.kv_length}, at::device(device).dtype(at::kBool));
+  if (problem.causal != Causal::none) {
+    reach.tril_(diagonal);
+  }
+  if (problem.window > 0) {
+    reach.triu_(diagonal - problem.window + 1);
+  }
+  return reach;
+}
+
+at::Tensor mask_on_device(const Problem& problem) {
+  const at::Tensor& mask = problem.mask;
+  if (!mask.defined() || (mask.is_cpu() && !has_effect(mask))) {
+    return {};
+  }
+  return mask.to(problem.device, mask.scalar_type(),
+                 /*non_blocking=*/mask.is_cpu() && !mask.is_pinned());
+}
+
+at::Tensor with_reach(const Problem& problem, const at::Tensor& mask) {
+  if (!limits_reach(problem)) {
+    return mask;
+  }
+  at::Tensor reach = reach_mask(problem, problem.device);
+  if (!mask.defined()) {
+    return reach;
+  }
+  return mask.scalar_type() == at::kBool ? mask.logical_and(reach)
+                                         : at::where(reach, mask, kHiddenScore);
+}
+
+SdpaMask sdpa_mask(const Problem& problem, const at::Tensor& mask) {
+  if (!mask.defined() && is_top_left(problem)) {
+    return {.is_causal = true};
+  }
+  const at::Tensor whole = with_reach(problem, mask);
+  return whole.defined() ? SdpaMask{.mask = whole} : SdpaMask{};
+}
+
+}  // namespace detail
+
+double flops(const Problem& problem) {
+  detail::validate(problem);
+  double pairs = 0;
+  if (detail::is_dense(problem.layout)) {
+    pairs = detail::attended_pairs(problem);
+  } else {
+    for (std::int64_t i = 0; i < problem.batch; ++i) {
+      pairs += detail::attended_pairs(detail::sequence_of(problem, i));
+    }
+  }
+  return 2 * pairs *
+         static_cast<double>(problem.heads * (problem.head_dim + detail::value_dim_of(problem)));
+}
+
+}  // namespace torchlap::attention

@@ -1,0 +1,223 @@
+#include "attention/shapes.hpp"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+namespace torchlap::attention::detail {
+namespace {
+
+void require(bool holds, const Problem& problem, std::string_view rule) {
+  if (!holds) {
+    throw InputError(fmt::format("attention: {} ({})", rule, describe(problem)));
+  }
+}
+
+void validate_offsets(const Problem& problem, const Indices& offsets, std::int64_t longest) {
+  require(std::ssize(offsets) == problem.batch + 1 && offsets.front() == 0 &&
+              std::ranges::is_sorted(offsets),
+          problem, "offsets must be batch + 1 running totals from 0");
+  for (std::int64_t i = 0; i < problem.batch; ++i) {
+    require(length_at(offsets, i) <= longest, problem,
+            "q_length and kv_length must cover the longest sequence");
+  }
+}
+
+void validate_masks(const Problem& problem) {
+  if (const at::Tensor& mask = problem.mask; mask.defined()) {
+    const std::array full{problem.batch, problem.heads, problem.q_length, problem.kv_length};
+    require(mask.dim() == 4 && at::is_expandable_to(mask.sizes(), full), problem,
+            "the mask must have four dimensions that broadcast to [batch, heads, q, kv]");
+    require(mask.scalar_type() == at::kBool || mask.is_floating_point(), problem,
+            "the mask must be bool or floating-point");
+  }
+  if (const at::Tensor& rows = problem.query_mask; rows.defined()) {
+    require(rows.scalar_type() == at::kBool &&
+                rows.sizes() == at::IntArrayRef{problem.batch, problem.q_length},
+            problem, "query_mask must be bool [batch, q]");
+  }
+}
+
+at::DimVector sizes_in(const Problem& problem, std::int64_t heads, std::int64_t length,
+                       const Indices& offsets, std::int64_t dim) {
+  switch (problem.layout) {
+    case Layout::bhsd:
+      return {problem.batch, heads, length, dim};
+    case Layout::bshd:
+      return {problem.batch, length, heads, dim};
+    default:
+      return {offsets.back(), heads, dim};
+  }
+}
+
+void validate_tensor(const Problem& problem, const char* name, const at::Tensor& tensor,
+                     at::IntArrayRef sizes) {
+  if (tensor.sizes() != sizes || tensor.scalar_type() != problem.dtype) {
+    require(false, problem,
+            fmt::format("the {} is {} [{}], but the problem needs [{}]", name,
+                        c10::toString(tensor.scalar_type()), fmt::join(tensor.sizes(), ", "),
+                        fmt::join(sizes, ", ")));
+  }
+}
+
+std::string lengths_text(const Indices& offsets) {
+  constexpr std::int64_t most = 8;
+  Indices lengths;
+  for (std::int64_t i = 0; i < std::min(std::ssize(offsets) - 1, most); ++i) {
+    lengths.push_back(length_at(offsets, i));
+  }
+  return fmt::format("{}{}", fmt::join(lengths, ","), std::ssize(offsets) > most + 1 ? ",..." : "");
+}
+
+}  // namespace
+
+double scale_of(const Problem& problem) {
+  return problem.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
+}
+
+std::string layout_name(Layout layout) {
+  constexpr std::array names{"bhsd", "bshd", "varlen", "paged"};
+  return names.at(static_cast<std::size_t>(layout));
+}
+
+std::string describe(const Problem& problem) {
+  const bool dense = is_dense(problem.layout);
+  std::string text = fmt::format(
+      "{} {} batch={} heads={} kv_heads={} q={} kv={} dim={}", layout_name(problem.layout),
+      c10::toString(problem.dtype), problem.batch, problem.heads, problem.kv_heads,
+      dense ? std::to_string(problem.q_length) : lengths_text(problem.q_offsets),
+      dense ? std::to_string(problem.kv_length) : lengths_text(problem.kv_offsets),
+      problem.head_dim);
+  if (value_dim_of(problem) != problem.head_dim) {
+    text += fmt::format(" value_dim={}", value_dim_of(problem));
+  }
+  if (problem.causal != Causal::none) {
+    text += problem.causal == Causal::top_left ? " causal=top_left" : " causal=bottom_right";
+  }
+  if (problem.window != 0) {
+    text += fmt::format(" window={}", problem.window);
+  }
+  if (problem.scale) {
+    text += fmt::format(" scale={:.4g}", *problem.scale);
+  }
+  if (problem.layout == Layout::paged) {
+    text += fmt::format(" page={}", problem.block_size);
+  }
+  if (problem.mask.defined()) {
+    text += fmt::format(" mask={}[{}]", problem.mask.is_floating_point() ? "additive" : "bool",
+                        fmt::join(problem.mask.sizes(), ","));
+  }
+  return text;
+}
+
+at::DimVector query_sizes(const Problem& problem, std::int64_t dim) {
+  return sizes_in(problem, problem.heads, problem.q_length, problem.q_offsets, dim);
+}
+
+void validate(const Problem& problem) {
+  require(
+      problem.batch >= 0 && problem.q_length >= 0 && problem.kv_length >= 0 && problem.window >= 0,
+      problem, "sizes cannot be negative");
+  require(problem.head_dim > 0 && value_dim_of(problem) > 0, problem, "a head needs a size");
+  require(problem.heads > 0 && problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0,
+          problem, "kv_heads must divide heads");
+  require(problem.window == 0 || problem.causal != Causal::none, problem,
+          "a window needs a causal alignment");
+  require(at::isFloatingType(problem.dtype), problem, "the dtype must be floating-point");
+  if (is_dense(problem.layout)) {
+    validate_masks(problem);
+    return;
+  }
+  require(!problem.mask.defined() && !problem.query_mask.defined(), problem,
+          "only dense layouts take a mask");
+  validate_offsets(problem, problem.q_offsets, problem.q_length);
+  validate_offsets(problem, problem.kv_offsets, problem.kv_length);
+  if (problem.layout == Layout::paged) {
+    const at::Tensor& table = problem.block_table;
+    require(problem.block_size > 0 && table.defined() && table.dim() == 2 &&
+                table.size(0) == problem.batch,
+            problem, "a paged problem needs a block size and a table [batch, most blocks]");
+    for (std::int64_t i = 0; i < problem.batch; ++i) {
+      require(length_at(problem.kv_offsets, i) <= table.size(1) * problem.block_size, problem,
+              "a sequence has too few blocks");
+    }
+  }
+}
+
+void validate(const Problem& problem, const at::Tensor& query, const at::Tensor& key,
+              const at::Tensor& value) {
+  validate_tensor(problem, "query", query, query_sizes(problem, problem.head_dim));
+  at::DimVector sizes =
+      problem.layout == Layout::paged
+          ? at::DimVector{key.size(0), problem.block_size, problem.kv_heads, problem.head_dim}
+          : sizes_in(problem, problem.kv_heads, problem.kv_length, problem.kv_offsets,
+                     problem.head_dim);
+  validate_tensor(problem, "key", key, sizes);
+  sizes.back() = value_dim_of(problem);
+  validate_tensor(problem, "value", value, sizes);
+}
+
+Problem bare(const Problem& problem, Layout layout) {
+  return {.layout = layout,
+          .device = problem.device,
+          .dtype = problem.dtype,
+          .batch = problem.batch,
+          .heads = problem.heads,
+          .kv_heads = problem.kv_heads,
+          .q_length = problem.q_length,
+          .kv_length = problem.kv_length,
+          .head_dim = problem.head_dim,
+          .value_dim = problem.value_dim,
+          .causal = problem.causal,
+          .window = problem.window,
+          .scale = problem.scale,
+          .params = problem.params};
+}
+
+Problem sequence_of(const Problem& problem, std::int64_t sequence) {
+  Problem one = bare(problem, Layout::bhsd);
+  one.batch = 1;
+  one.q_length = length_at(problem.q_offsets, sequence);
+  one.kv_length = length_at(problem.kv_offsets, sequence);
+  return one;
+}
+
+KeyRange keys_in_reach(const Problem& dense, std::int64_t row) {
+  if (dense.causal == Causal::none) {
+    return {0, dense.kv_length};
+  }
+  const std::int64_t last =
+      row + 1 + (dense.causal == Causal::bottom_right ? dense.kv_length - dense.q_length : 0);
+  const auto within = [&](std::int64_t key) {
+    return std::clamp<std::int64_t>(key, 0, dense.kv_length);
+  };
+  return {dense.window > 0 ? within(last - dense.window) : 0, within(last)};
+}
+
+Indices key_slots(const Problem& problem) {
+  Indices slots(problem.kv_offsets.back());
+  if (problem.layout != Layout::paged) {
+    std::iota(slots.begin(), slots.end(), 0);
+    return slots;
+  }
+  const at::Tensor table = problem.block_table.to(at::kCPU, at::kLong);
+  const auto blocks = table.accessor<std::int64_t, 2>();
+  for (std::int64_t i = 0; i < problem.batch; ++i) {
+    for (std::int64_t key = 0; key < length_at(problem.kv_offsets, i); ++key) {
+      slots[problem.kv_offsets[i] + key] =
+          blocks[i][key / problem.block_size] * problem.block_size + key % problem.block_size;
+    }
+  }
+  return slots;
+}
+
+at::Tensor upload(const Indices& values, at::Device device, at::ScalarType dtype) {
+  return at::tensor(values, at::kLong).to(dtype).to(device, dtype, /*non_blocking=*/true);
+}
+
+}  // namespace torchlap::attention::detail

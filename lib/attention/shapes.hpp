@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "torchlap/attention/kernel.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::attention::detail {
+
+using Indices = std::vector<std::int64_t>;
+
+inline bool is_dense(Layout layout) { return layout == Layout::bhsd || layout == Layout::bshd; }
+inline std::int64_t value_dim_of(const Problem& problem) {
+  return problem.value_dim.value_or(problem.head_dim);
+}
+inline std::int64_t length_at(const Indices& offsets, std::int64_t sequence) {
+  return offsets[sequence + 1] - offsets[sequence];
+}
+inline at::TensorOptions options_of(const Problem& problem) {
+  return at::TensorOptions(problem.device).dtype(problem.dtype);
+}
+
+double scale_of(const Problem& problem);
+std::string layout_name(Layout layout);
+/// "bhsd Float batch=2 heads=8 ...", for messages.
+std::string describe(const Problem& problem);
+
+/// The sizes of a query or an output whose heads have `dim` elements.
+at::DimVector query_sizes(const Problem& problem, std::int64_t dim);
+
+/// Throws InputError if the problem contradicts itself.
+void validate(const Problem& problem);
+/// Throws InputError unless the tensors are those that the problem describes.
+void validate(const Problem& problem, const at::Tensor& query, const at::Tensor& key,
+              const at::Tensor& value);
+
+/// The problem in another layout, with its masks, offsets and block table left out.
+Problem bare(const Problem& problem, Layout layout);
+/// One sequence of a varlen or paged problem, as a BHSD batch of one.
+Problem sequence_of(const Problem& problem, std::int64_t sequence);
+
+/// Query `row` sees keys from `first` up to `last`, which is left out, as far as causality and the
+/// window go.
+struct KeyRange {
+  std::int64_t first;
+  std::int64_t last;
+};
+KeyRange keys_in_reach(const Problem& dense, std::int64_t row);
+
+/// Varlen and paged: where each key is among the tokens, or among all the blocks' slots.
+Indices key_slots(const Problem& problem);
+/// The values as a tensor on the device. It does not wait for the device.
+at::Tensor upload(const Indices& values, at::Device device, at::ScalarType dtype = at::kLong);
+
+}  // namespace torchlap::attention::detail
