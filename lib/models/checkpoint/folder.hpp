@@ -6,6 +6,9 @@
 
 namespace torchlap::models {
 
+/// The folder's safetensors file, or the shards that its index lists. Throws InputError.
+std::vector<std::filesystem::path> weight_files(const std::filesystem::path& folder);
+
 /// Whether the folder has a safetensors file, or an index and every shard that it lists.
 bool has_weights(const std::filesystem::path& folder);
 

@@ -49,4 +49,7 @@ struct DecoderConfig {
 /// an architecture or a setting that the decoder lacks.
 DecoderConfig read_decoder_config(const std::filesystem::path& file);
 
+/// The `eos_token_id` of a `config.json` or a `generation_config.json`. Throws InputError.
+std::vector<std::int64_t> read_end_tokens(const std::filesystem::path& file);
+
 }  // namespace torchlap::models

@@ -18,6 +18,9 @@ struct PaddedBatch {
   at::Tensor valid;      ///< bool [batch, length]; undefined when nothing is padding
 };
 
+/// Throws InputError.
+void require_in_vocabulary(const Tokens& tokens, const DecoderConfig& config);
+
 /// Throws InputError for a token outside the vocabulary.
 PaddedBatch pad(const std::vector<Tokens>& sequences, Padding side, const DecoderConfig& config);
 

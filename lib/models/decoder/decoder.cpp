@@ -1,0 +1,84 @@
+#include "models/decoder/decoder.hpp"
+
+#include <ATen/ATen.h>
+
+namespace torchlap::models {
+namespace {
+
+at::Tensor activate(Activation activation, const at::Tensor& values) {
+  switch (activation) {
+    case Activation::silu:
+      return at::silu(values);
+    case Activation::gelu:
+      return at::gelu(values);
+    case Activation::gelu_tanh:
+      return at::gelu(values, "tanh");
+    case Activation::relu:
+      break;
+  }
+  return at::relu(values);
+}
+
+}  // namespace
+
+at::Tensor Decoder::normalize(const Norm& norm, const at::Tensor& hidden) const {
+  if (norm.bias.defined()) {
+    return at::layer_norm(hidden, {config_.width}, norm.weight, norm.bias, config_.norm_epsilon);
+  }
+  return at::rms_norm(hidden, {config_.width}, norm.weight, config_.norm_epsilon);
+}
+
+Decoder::State Decoder::embed(const at::Tensor& tokens, const at::Tensor& positions) const {
+  const at::Tensor hidden = embedding_.index_select(0, tokens);
+  if (position_embedding_.defined()) {
+    return {hidden.add_(position_embedding_.index_select(0, positions)), {}, {}};
+  }
+  const at::Tensor angles = positions.view({-1, 1, 1}) * frequencies_;
+  return {hidden, angles.cos().to(hidden.scalar_type()), angles.sin().to(hidden.scalar_type())};
+}
+
+at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) const {
+  const Layer& weights = layers_[layer];
+  const std::int64_t rotated_heads = config_.heads + config_.kv_heads;
+  at::Tensor qkv = weights.qkv(normalize(weights.attention_norm, state.hidden))
+                       .view({-1, rotated_heads + config_.kv_heads, config_.head_dim});
+  if (state.cos.defined()) {
+    at::Tensor qk = qkv.narrow(1, 0, rotated_heads);
+    if (weights.qk_norm.defined()) {
+      at::mul_out(qk, at::rms_norm(qk, {config_.head_dim}, {}, config_.norm_epsilon),
+                  weights.qk_norm);
+    }
+    const at::Tensor swapped = qk.roll(config_.head_dim / 2, 2);
+    qk.mul_(state.cos).addcmul_(swapped, state.sin);
+  }
+  return qkv;
+}
+
+void Decoder::after_attention(std::int64_t layer, const State& state,
+                              const at::Tensor& attended) const {
+  const Layer& weights = layers_[layer];
+  state.hidden.add_(weights.out(attended));
+  const at::Tensor up = weights.up(normalize(weights.mlp_norm, state.hidden));
+  const std::int64_t inner = config_.mlp_width;
+  const at::Tensor active = activate(config_.activation, up.narrow(1, 0, inner));
+  if (up.size(1) > inner) {
+    active.mul_(up.narrow(1, inner, inner));
+  }
+  state.hidden.add_(weights.down(active));
+}
+
+at::Tensor Decoder::forward(const Step& step) const {
+  State state = embed(step.tokens, step.positions);
+  for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
+    at::Tensor attended = step.attend(layer, before_attention(layer, state));
+    // After the last attention, no token affects another.
+    if (layer + 1 == config_.layers && step.wanted.defined()) {
+      attended = attended.index_select(0, step.wanted);
+      state.hidden = state.hidden.index_select(0, step.wanted);
+    }
+    after_attention(layer, state, attended);
+  }
+  return final_norm(state);
+}
+
+}  // namespace torchlap::models
