@@ -1,7 +1,8 @@
 #include "models/decoder/linear.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/TensorIterator.h>
+
+#include "models/decoder/parallel.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -123,18 +124,12 @@ at::Tensor multiply_few_rows(const Linear& linear, const at::Tensor& input) {
                   output.size(1),
                   input.size(1)};
   const std::int64_t groups = p.columns / kTileColumns;
-  // at::parallel_for is a template that is serial without OpenMP flags, and those could bring in a
-  // second runtime. An iterator over each group's first output runs on libtorch's own threads.
-  const at::Tensor firsts = output.as_strided({groups}, {kTileColumns});
-  at::TensorIteratorConfig().add_output(firsts).resize_outputs(false).build().for_each(
-      [&](char** data, const std::int64_t* /*strides*/, std::int64_t count,
-          std::int64_t /*outer*/) {
-        const std::int64_t first = reinterpret_cast<float*>(data[0]) - p.output;
-        for (std::int64_t group = 0; group < count; ++group) {
-          multiply_columns<kTileColumns>(p, first + group * kTileColumns);
-        }
-      },
-      1 + kGrainWork / (kTileColumns * input.numel()));
+  parallel_ranges(groups, 1 + kGrainWork / (kTileColumns * input.numel()),
+                  [&](std::int64_t begin, std::int64_t end) {
+                    for (std::int64_t group = begin; group < end; ++group) {
+                      multiply_columns<kTileColumns>(p, group * kTileColumns);
+                    }
+                  });
   for (std::int64_t column = groups * kTileColumns; column < p.columns; ++column) {
     multiply_columns<1>(p, column);
   }

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "torchlap/core/seconds.hpp"
+#include "torchlap/models/llm.hpp"
+#include "torchlap/models/prompts.hpp"
+
+namespace torchlap::models {
+
+/// The requests that are served.
+struct Traffic {
+  /// When empty, a seeded mix of lengths. Those that do not fit the context are passed over.
+  std::vector<Prompt> prompts{};
+  /// By default 100, or all of `prompts` if they are fewer.
+  std::optional<std::int64_t> samples{};
+  /// The longest prompt of the seeded mix.
+  std::int64_t prompt_length = 128;
+  /// The longest output. By default that of a prompt's answer, or else 64.
+  std::optional<std::int64_t> max_new_tokens{};
+  /// Puts one of four shared system prompts before each prompt.
+  bool add_prefix = false;
+  /// Sequences generated from each prompt.
+  std::int64_t return_sequences = 1;
+  /// Lets the model's end token cut an output short.
+  bool stop_at_eos = false;
+  /// Mean requests a second. By default all arrive at once.
+  std::optional<double> request_rate{};
+  /// The shape of the gamma distribution of the gaps: 1 is Poisson, and less is burstier.
+  double burstiness = 1;
+};
+
+/// What a request must meet to count towards goodput.
+struct LatencyLimits {
+  std::optional<Seconds> ttft{};
+  std::optional<Seconds> tpot{};
+  std::optional<Seconds> latency{};
+};
+
+struct BatchingOptions {
+  Checkpoint checkpoint{};
+  Sampling sampling{};
+  Traffic traffic{};
+  LatencyLimits goodput{};
+};
+
+/// Serves the traffic by continuous batching over a paged KV cache. It reads the parameters
+/// `num_blocks` (enough for all requests, within 4096 and half the free memory), `block_size` (32),
+/// `max_batch_tokens` (512), `prefix_sharing` (on) and `compile` (off). With `padded_batch=N` it
+/// serves padded batches of N, one after another, instead.
+///
+/// Its `load` throws InputError for a bad checkpoint or a request larger than the whole pool.
+std::shared_ptr<Pipeline> batching_pipeline(BatchingOptions options);
+
+/// The kernel "paged", for the CPU: it decodes from fp32 blocks where they lie, with no gather.
+attention::Kernel paged_kernel();
+
+}  // namespace torchlap::models

@@ -1,0 +1,187 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "models/batching/engine.hpp"
+#include "models/llm/decoding.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::models {
+namespace {
+
+constexpr std::int64_t kMaxEngineSetting = std::int64_t{1} << 24U;
+constexpr std::int64_t kMostDefaultBlocks = 4096;
+constexpr std::int64_t kMostGraphTokens = 512;
+
+std::int64_t engine_setting(const Params& params, const char* name, std::int64_t fallback) {
+  const auto value = params.get(name, fallback);
+  if (value < 1 || value > kMaxEngineSetting) {
+    throw InputError(
+        fmt::format("{} is {}, and must be from 1 to {}", name, value, kMaxEngineSetting));
+  }
+  return value;
+}
+
+/// The caches of one workload, by their sizes. Backends that ask for the same one share it.
+struct SharedCaches {
+  std::map<std::pair<std::int64_t, std::int64_t>, PagedCache> paged;
+  std::map<std::int64_t, DenseCache> dense;
+};
+
+struct Server {
+  BatchingOptions options;
+  std::optional<LanguageModel> model{};
+  Requests requests{};
+  /// What the pool may take when its size is not given.
+  std::int64_t spare_bytes = 0;
+};
+
+SchedulerOptions scheduler_options(const Server& server, const Params& params) {
+  SchedulerOptions options;
+  options.block_size = engine_setting(params, "block_size", options.block_size);
+  options.batch_tokens = engine_setting(params, "max_batch_tokens", options.batch_tokens);
+  options.share_prefixes = params.get("prefix_sharing", options.share_prefixes);
+  std::int64_t total = 0;
+  const Request* largest = server.requests.all.data();
+  for (const Request& request : server.requests.all) {
+    total += server.requests.returns *
+             blocks_needed(std::ssize(request.prompt), request.output_tokens, options.block_size);
+    if (std::ssize(request.prompt) + request.output_tokens >
+        std::ssize(largest->prompt) + largest->output_tokens) {
+      largest = &request;
+    }
+  }
+  const std::int64_t affordable =
+      server.spare_bytes / (options.block_size * cache_bytes_per_token(server.model->decoder()));
+  const std::int64_t least =
+      blocks_needed(std::ssize(largest->prompt), largest->output_tokens, options.block_size);
+  options.blocks = engine_setting(
+      params, "num_blocks", std::max(least, std::min({total, affordable, kMostDefaultBlocks})));
+  require_fits_pool(std::ssize(largest->prompt), largest->output_tokens, options);
+  return options;
+}
+
+class ServingTrial : public Trial {
+ public:
+  ServingTrial(const Server& server, const Cell& cell)
+      : server_(server), caches_(cell.shared<SharedCaches>([] { return SharedCaches(); })) {
+    const Params& params = cell.workload.params;
+    const SchedulerOptions options = scheduler_options(server, params);
+    const bool compile = params.get("compile", false);
+    if (params.contains("padded_batch")) {
+      use_padded_batches(
+          std::min(engine_setting(params, "padded_batch", 1), server.requests.sequences()));
+    } else {
+      use_engine(options, compile && supports_graphs(cell.device));
+    }
+    if (compile) {
+      compile_note_ = graphs_ ? "decode steps are replayed from graphs"
+                              : fmt::format("does not apply {}", params.contains("padded_batch")
+                                                                     ? "to padded batches"
+                                                                     : "on " + cell.device.str());
+    }
+  }
+
+  Outputs run(Lap& lap) override { return serve(lap, {}); }
+
+  std::optional<std::string> check(const CheckContext& context) override {
+    return check_logits(context,
+                        [&](const at::Tensor& tokens) { return serve(context.lap, tokens); });
+  }
+
+  void probe(const ProbeContext& context) override {
+    CellResult& result = context.result;
+    const Requests& requests = server_.requests;
+    const double prompt_tokens = std::accumulate(
+        requests.all.begin(), requests.all.end(), 0.0, [](double sum, const Request& request) {
+          return sum + static_cast<double>(request.prompt.size());
+        });
+    result.metrics["prompt_tokens"] = {prompt_tokens};
+    result.metrics["weight_bytes"] = {static_cast<double>(server_.model->weight_bytes()), "B"};
+    result.metrics.insert(sizes_.begin(), sizes_.end());
+    if (!compile_note_.empty()) {
+      result.notes["compile"] = compile_note_;
+      if (!graphs_) {
+        result.warnings.push_back("compile " + compile_note_);
+      }
+    }
+    if (requests.passed_over > 0) {
+      result.warnings.push_back(
+          fmt::format("{} prompts were passed over, being empty or past the context length",
+                      requests.passed_over));
+    }
+  }
+
+ private:
+  void use_padded_batches(std::int64_t rows) {
+    DenseCache& cache = caches_->dense[rows];
+    if (cache.empty()) {
+      cache =
+          make_dense_cache(server_.model->decoder(), rows,
+                           server_.requests.longest_prompt() + server_.requests.longest_output());
+    }
+    engine_ = [&cache](Service& service) { serve_padded(service, cache); };
+  }
+
+  void use_engine(const SchedulerOptions& options, bool with_graphs) {
+    const Decoder& decoder = server_.model->decoder();
+    const PagedCache& cache = caches_->paged
+                                  .try_emplace({options.blocks, options.block_size}, decoder,
+                                               options.blocks, options.block_size)
+                                  .first->second;
+    if (with_graphs) {
+      graphs_ = std::make_unique<DecodeGraphs>(
+          decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMostGraphTokens}),
+          capture_graph);
+    }
+    sizes_["num_blocks"] = {static_cast<double>(options.blocks)};
+    engine_ = [this, options, &cache](Service& service) {
+      serve_continuously(service, options, cache, graphs_.get());
+    };
+  }
+
+  Outputs serve(Lap& lap, const at::Tensor& forced) const {
+    Service service(*server_.model, server_.options, server_.requests, lap, forced);
+    engine_(service);
+    return service.finish();
+  }
+
+  const Server& server_;
+  std::shared_ptr<SharedCaches> caches_;
+  std::unique_ptr<DecodeGraphs> graphs_;
+  std::function<void(Service&)> engine_;
+  std::map<std::string, Metric> sizes_;
+  std::string compile_note_;
+};
+
+class BatchingPipeline : public Pipeline {
+ public:
+  explicit BatchingPipeline(BatchingOptions options) : server_{std::move(options)} {}
+
+  void load(const LoadContext& context) override {
+    require_valid(server_.options.sampling);
+    LanguageModel& model = server_.model.emplace(server_.options.checkpoint);
+    server_.requests = make_requests(server_.options.traffic, model, context.seed);
+    model.load_weights(context.device, context.dtype, context.seed);
+    server_.spare_bytes = available_memory(context.device) / 2;
+    for (const Workload& workload : context.workloads) {
+      scheduler_options(server_, workload.params);
+    }
+  }
+
+  std::unique_ptr<Trial> bind(const Cell& cell) override {
+    return std::make_unique<ServingTrial>(server_, cell);
+  }
+
+ private:
+  Server server_;
+};
+
+}  // namespace
+
+std::shared_ptr<Pipeline> batching_pipeline(BatchingOptions options) {
+  return std::make_shared<BatchingPipeline>(std::move(options));
+}
+
+}  // namespace torchlap::models
