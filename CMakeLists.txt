@@ -8,7 +8,7 @@ project(
 option(TORCHLAP_MODELS "Build torchlap::models and the torchlap command" ${PROJECT_IS_TOP_LEVEL})
 option(TORCHLAP_GBENCH "Build torchlap::gbench" ${PROJECT_IS_TOP_LEVEL})
 option(TORCHLAP_CATCH2 "Provide torchlap::catch2" ${PROJECT_IS_TOP_LEVEL})
-option(TORCHLAP_CHARTS "Draw charts, if Cairo is found" ON)
+option(TORCHLAP_CHARTS "Draw charts as PNG too, if Cairo is found" ON)
 option(TORCHLAP_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TORCHLAP_INSTALL "Add install and CPack rules" ${PROJECT_IS_TOP_LEVEL})
 option(TORCHLAP_WERROR "Treat compiler warnings as errors" OFF)

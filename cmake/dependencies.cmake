@@ -63,7 +63,7 @@ if(TORCHLAP_CHARTS)
   torchlap_find_c_library(cairo cairo.h cairo)
 endif()
 if(NOT TARGET torchlap_cairo)
-  message(STATUS "torchlap: building without Cairo, so without charts")
+  message(STATUS "torchlap: building without Cairo, so charts are SVG only")
 endif()
 find_program(TORCHLAP_HF_PROGRAM hf)
 

@@ -4,6 +4,7 @@
 #include "core/machine.hpp"
 #include "report/compose.hpp"
 #include "report/csv.hpp"
+#include "report/html.hpp"
 #include "torchlap/report/reporters.hpp"
 
 namespace torchlap {
@@ -58,6 +59,24 @@ class TextFileReporter final : public Reporter {
   Render render_;
 };
 
+class ChartReporter final : public Reporter {
+ public:
+  explicit ChartReporter(fs::path folder) : folder_(std::move(folder)) {}
+
+  void end(const Results& results) override {
+    // A chart of an earlier study in this folder would pass for one of this study.
+    for (const char* name : {"times", "stages", "ratios"}) {
+      detail::remove_chart(folder_, name);
+    }
+    for (const auto& [name, drawing] : detail::charts_of(results)) {
+      detail::save_chart(drawing, folder_, name);
+    }
+  }
+
+ private:
+  fs::path folder_;
+};
+
 }  // namespace
 
 std::shared_ptr<Reporter> json_reporter(fs::path file) {
@@ -74,9 +93,18 @@ std::shared_ptr<Reporter> markdown_reporter(fs::path file) {
   });
 }
 
+std::shared_ptr<Reporter> html_reporter(fs::path file) {
+  return std::make_shared<TextFileReporter>(std::move(file), detail::to_html);
+}
+
+std::shared_ptr<Reporter> chart_reporter(fs::path folder) {
+  return std::make_shared<ChartReporter>(std::move(folder));
+}
+
 Reporters folder_reporters(const fs::path& folder) {
   return {json_reporter(folder / "results.json"), csv_reporter(folder / "results.csv"),
-          markdown_reporter(folder / "results.md")};
+          markdown_reporter(folder / "results.md"), html_reporter(folder / "report.html"),
+          chart_reporter(folder)};
 }
 
 }  // namespace torchlap

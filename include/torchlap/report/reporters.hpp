@@ -24,6 +24,11 @@ std::shared_ptr<Reporter> json_reporter(std::filesystem::path file);
 std::shared_ptr<Reporter> csv_reporter(std::filesystem::path file);
 /// GitHub Markdown.
 std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path file);
+/// One self-contained page: verdicts, charts, samples and the environment.
+std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
+/// The charts `times` and `stages`, or for a sweep `times` and `ratios`, as SVG and, in a build
+/// with Cairo, as PNG.
+std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
 /// Every report that the command writes into `--out`.
 Reporters folder_reporters(const std::filesystem::path& folder);

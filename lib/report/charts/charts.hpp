@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "report/charts/drawing.hpp"
+#include "results/analysis.hpp"
+
+namespace torchlap::detail {
+
+using Workloads = std::vector<WorkloadView>;
+
+// A panel a workload, and a row a backend.
+
+Drawing time_bars(const Results& results, const Workloads& workloads);
+/// Nothing if no cell has stages.
+std::optional<Drawing> stage_bars(const Results& results, const Workloads& workloads);
+/// Nothing if no cell has samples.
+std::optional<Drawing> sample_strips(const Results& results, const Workloads& workloads);
+
+// For a sweep: a named row a case while they are few, and then a column a case.
+
+/// Each backend's speed as a percentage of the first's. Nothing if none was compared.
+std::optional<Drawing> sweep_ratios(const Results& results, const Workloads& workloads);
+Drawing sweep_times(const Results& results, const Workloads& workloads);
+
+}  // namespace torchlap::detail

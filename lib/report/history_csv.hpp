@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/json.hpp"
+
+namespace torchlap::detail {
+
+/// The history's CSV with the `runs` that it lacks, which are all of them if `existing` is blank.
+/// Its rows, columns and separator stay as they are, and it gains a column for each key that is
+/// new. Throws InputError if `existing` is not such a file.
+std::string extend_history_csv(std::string_view existing, const std::string& source,
+                               const Json& runs);
+
+}  // namespace torchlap::detail

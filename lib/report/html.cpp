@@ -1,0 +1,216 @@
+#include "report/html.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/quantities.hpp"
+#include "core/strings.hpp"
+#include "report/charts/charts.hpp"
+#include "report/compose.hpp"
+#include "report/wording.hpp"
+#include "report/xml.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr std::string_view kHtmlHead = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1200px;
+       margin: 0 auto; padding: 24px; overflow-wrap: anywhere }
+h1 { margin: 0 }
+h2 { margin: 36px 0 8px; border-bottom: 1px solid #d1d9e0 }
+h3 { margin: 20px 0 6px; font-size: 16px }
+p, ul { color: #59636e; margin: 6px 0 }
+ul { font-size: 14px; padding-left: 20px }
+summary { cursor: pointer; margin: 6px 0 }
+svg { display: block; max-width: 100%; height: auto; margin: 12px 0 }
+.table { overflow: auto; max-height: 620px; margin: 6px 0 14px }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: 4px 10px; text-align: left; border-bottom: 1px solid #e4e7eb; white-space: nowrap }
+th { position: sticky; top: 0; background: #f6f8fa }
+.long { white-space: normal; min-width: 300px }
+.number { text-align: right }
+.good { color: #00704f; font-weight: 600 }
+.bad { color: #c62828; font-weight: 600 }
+.quiet { color: #59636e }
+</style>
+)";
+
+/// Of a sweep, whose other workloads get no panel of samples.
+constexpr std::size_t kMostSamplePanels = 8;
+
+std::string_view style_of(std::string_view text, bool numeric) {
+  const auto among = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::find(words, text) != words.end();
+  };
+  if (text == "faster") {
+    return "good";
+  }
+  if (among({"slower", "wrong", "unused", "failed", "crashed", "timeout"})) {
+    return numeric ? "bad number" : "bad";
+  }
+  if (among({"baseline", "skipped", "pending", "unresolved"})) {
+    return numeric ? "quiet number" : "quiet";
+  }
+  return text.size() > 36 ? "long" : numeric ? "number" : "";
+}
+
+std::string html_of(const Table& table) {
+  const std::vector<bool> numeric = table.numeric_columns();
+  std::string html = "<div class=\"table\"><table>\n<tr>";
+  for (std::size_t i = 0; i < numeric.size(); ++i) {
+    html += fmt::format("<th{}>{}</th>", numeric[i] ? " class=\"number\"" : "",
+                        xml_text(table.header[i]));
+  }
+  for (const Row& row : table.rows) {
+    html += "</tr>\n<tr>";
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string_view style = style_of(row[i], numeric[i]);
+      html += style.empty() ? "<td>" : fmt::format("<td class=\"{}\">", style);
+      html += fmt::format("{}</td>", xml_text(row[i]));
+    }
+  }
+  return html + "</tr>\n</table></div>\n";
+}
+
+std::string html_of(const Section& section) {
+  std::string html =
+      section.title.empty() ? "" : fmt::format("<h3>{}</h3>\n", xml_text(section.title));
+  for (const Table& table : section.tables) {
+    html += html_of(table);
+  }
+  std::string items;
+  for (const std::string& remark : section.remarks) {
+    std::vector<std::string> lines = split(trim(remark), '\n');
+    std::ranges::transform(lines, lines.begin(), xml_text);
+    items += fmt::format("<li>{}</li>\n", join(lines, "<br>"));
+  }
+  return items.empty() ? html : fmt::format("{}<ul>\n{}</ul>\n", html, items);
+}
+
+/// What holds for the whole run comes first, and a sweep's summary before its cases.
+std::string verdicts_html(Document document, bool sweep) {
+  std::ranges::stable_sort(document.sections, {}, [&](const Section& section) {
+    return section.title.empty() ? 0 : sweep && section.title.starts_with("Summary") ? 1 : 2;
+  });
+  std::string html;
+  for (const Section& section : document.sections) {
+    html += html_of(section);
+  }
+  return html;
+}
+
+/// Those on which the backends differ most.
+Workloads most_telling(Workloads workloads) {
+  std::ranges::stable_sort(workloads, std::greater(), [](const WorkloadView& workload) {
+    double most =
+        std::ranges::any_of(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); })
+            ? 0
+            : -1;
+    for (const Comparison* comparison : workload.comparisons) {
+      most = std::max(most, std::abs(std::log(comparison->speedup)));
+    }
+    return most;
+  });
+  workloads.resize(kMostSamplePanels);
+  return workloads;
+}
+
+Table metrics_table(const WorkloadView& workload) {
+  Table table{.header = {"metric"}};
+  std::set<std::string> names;
+  for (const CellResult* cell : workload.cells) {
+    table.header.push_back(cell->backend);
+    for (const auto& [name, metric] : cell->metrics) {
+      names.insert(name);
+    }
+  }
+  for (const std::string& name : names) {
+    Row& row = table.rows.emplace_back(Row{name});
+    for (const CellResult* cell : workload.cells) {
+      row.push_back(cell->status == Status::ok ? metric_text(*cell, name) : "");
+    }
+  }
+  table.drop_empty_columns();
+  return table;
+}
+
+std::string samples_html(const Results& results, const Workloads& all) {
+  const Workloads shown = all.size() > kMostSamplePanels ? most_telling(all) : all;
+  const std::optional<Drawing> strips = sample_strips(results, shown);
+  if (!strips) {
+    return "<p>No cell has samples.</p>\n";
+  }
+  std::string html = shown.size() == all.size()
+                         ? ""
+                         : fmt::format(
+                               "<p>The {} workloads on which the backends differ most. "
+                               "results.json has the samples of all {}.</p>\n",
+                               shown.size(), all.size());
+  html += to_svg(*strips);
+  for (const WorkloadView& workload : shown) {
+    html += fmt::format("<details><summary>Every metric of {}</summary>\n{}</details>\n",
+                        xml_text(workload.name), html_of(metrics_table(workload)));
+  }
+  return html;
+}
+
+std::string environment_html(const Params& environment) {
+  std::string html = "<table>\n";
+  for (const auto& [name, value] : environment.items()) {
+    html += fmt::format("<tr><td class=\"quiet\">{}</td><td class=\"long\">{}</td></tr>\n",
+                        xml_text(name), xml_text(Params::to_string(value)));
+  }
+  return html + "</table>\n";
+}
+
+}  // namespace
+
+std::vector<NamedChart> charts_of(const Results& results) {
+  const Workloads workloads = by_workload(results);
+  std::vector<NamedChart> charts;
+  const auto add = [&](const char* name, std::optional<Drawing> drawing) {
+    if (drawing) {
+      charts.push_back({name, std::move(*drawing)});
+    }
+  };
+  if (is_sweep(results, workloads.size())) {
+    add("ratios", sweep_ratios(results, workloads));
+    add("times", sweep_times(results, workloads));
+  } else {
+    add("times", time_bars(results, workloads));
+    add("stages", stage_bars(results, workloads));
+  }
+  return charts;
+}
+
+std::string to_html(const Results& results) {
+  const Workloads workloads = by_workload(results);
+  std::string html = fmt::format(
+      "{0}<title>{1}: torchlap report</title>\n</head>\n<body>\n<h1>{1}</h1>\n<p>{2}</p>\n",
+      kHtmlHead, xml_text(results.study), xml_text(describe_setup(results)));
+  html +=
+      "<h2>Verdicts</h2>\n" + verdicts_html(compose(results), is_sweep(results, workloads.size()));
+  html += "<h2>Charts</h2>\n";
+  if (!can_draw_png()) {
+    html +=
+        "<p>This torchlap was built without Cairo, so it writes charts as SVG and not as "
+        "PNG.</p>\n";
+  }
+  for (const NamedChart& chart : charts_of(results)) {
+    html += to_svg(chart.drawing);
+  }
+  html += "<h2>Samples</h2>\n" + samples_html(results, workloads);
+  html += "<h2>Environment</h2>\n" + environment_html(results.environment);
+  return html + "</body>\n</html>\n";
+}
+
+}  // namespace torchlap::detail

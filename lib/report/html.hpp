@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/charts/drawing.hpp"
+#include "torchlap/results/results.hpp"
+
+namespace torchlap::detail {
+
+struct NamedChart {
+  /// Of its files.
+  std::string name;
+  Drawing drawing;
+};
+
+/// The charts that suit these results.
+std::vector<NamedChart> charts_of(const Results& results);
+
+/// One page with no script and no link: verdicts, charts, samples, metrics and environment.
+std::string to_html(const Results& results);
+
+}  // namespace torchlap::detail
