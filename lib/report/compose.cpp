@@ -44,7 +44,7 @@ Table verdict_table(const WorkloadView& workload, std::span<const Column> column
     }
     extend(row, {metric_text(*cell, "median_time"), spread_text(*cell)});
     for (const Column& column : columns) {
-      row.push_back(metric_text(*cell, column.metric));
+      row.push_back(column_text(cell->metrics, column));
     }
     if (const Comparison* comparison = workload.comparison_of(*cell)) {
       extend(row, {speedup_text(comparison->speedup), interval_text(comparison->interval),
@@ -102,7 +102,7 @@ Table detail_table(const WorkloadView& workload, const std::vector<Column>& colu
     }
     Row& row = table.rows.emplace_back(Row{cell->backend});
     for (const Column& column : columns) {
-      row.push_back(metric_text(*cell, column.metric));
+      row.push_back(column_text(cell->metrics, column));
     }
     for (const StageTime& stage : cell->stages) {
       const auto [entry, is_new] = stage_columns.try_emplace(stage.name, table.header.size());
@@ -134,7 +134,7 @@ Row sweep_cells(const CellResult* cell, std::span<const Column> columns) {
   if (cell != nullptr && cell->status == Status::ok) {
     row.push_back(metric_text(*cell, "median_time"));
     for (const Column& column : columns) {
-      row.push_back(metric_text(*cell, column.metric));
+      row.push_back(column_text(cell->metrics, column));
     }
     row.push_back(metric_text(*cell, "roofline_share"));
     const auto configuration = cell->notes.find("configuration");
@@ -146,11 +146,18 @@ Row sweep_cells(const CellResult* cell, std::span<const Column> columns) {
   return row;
 }
 
+std::string percent_interval(const Interval& interval) {
+  return interval.low && interval.high
+             ? fmt::format("{:.1f} to {:.1f}%", 100 * *interval.low, 100 * *interval.high)
+             : "";
+}
+
 /// `backends` holds A, and B if there is one.
 Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& backends,
                       std::span<const Column> columns) {
   const bool alone = backends.size() == 1;
-  Table table{.header = {"workload"}};
+  // The verdict comes early, as the end of a wide row may be out of sight.
+  Table table{.header = {"workload", "verdict", "B speed / A", "95% interval"}};
   for (std::size_t i = 0; i < backends.size(); ++i) {
     const std::string side = alone ? "" : std::array{"A ", "B "}.at(i);
     table.header.push_back(side + "time");
@@ -159,17 +166,20 @@ Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& bac
     }
     extend(table.header, {side + "roofline", side + "configuration"});
   }
-  extend(table.header, {"B speed / A", "verdict"});
+
   for (const WorkloadView& workload : workloads) {
     Row& row = table.rows.emplace_back(Row{workload.name});
-    for (const std::string& backend : backends) {
-      extend(row, sweep_cells(cell_of(workload, backend), columns));
-    }
+
     const CellResult* b = cell_of(workload, backends.back());
     const Comparison* comparison = b == nullptr ? nullptr : workload.comparison_of(*b);
     if (comparison != nullptr && comparison->baseline == backends.front()) {
-      extend(row, {format_quantity(100 * comparison->speedup, "%"),
-                   std::string(to_string(comparison->verdict))});
+      extend(row, {std::string(to_string(comparison->verdict)),
+                   format_quantity(100 * comparison->speedup, "%"),
+                   percent_interval(comparison->interval)});
+    }
+    row.resize(4);
+    for (const std::string& backend : backends) {
+      extend(row, sweep_cells(cell_of(workload, backend), columns));
     }
   }
   table.drop_empty_columns();
@@ -178,19 +188,17 @@ Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& bac
           .tables = {std::move(table)}};
 }
 
-Row summary_row(const BackendSummary& summary, const std::string& metric) {
+Row summary_row(const BackendSummary& summary, const Column& column) {
   const auto unless_zero = [](std::int64_t count) {
     return count == 0 ? "" : std::to_string(count);
   };
-  const auto mean = summary.mean_metrics.find(metric);
+
   Row row{summary.backend,
           std::to_string(summary.ok),
           std::to_string(summary.failed),
           unless_zero(summary.skipped),
           unless_zero(summary.pending),
-          mean == summary.mean_metrics.end()
-              ? ""
-              : format_quantity(mean->second.value, mean->second.unit)};
+          column_text(summary.mean_metrics, column)};
   if (summary.speedup) {
     extend(row, {speedup_text(summary.speedup->geometric_mean),
                  interval_text(summary.speedup->interval)});
@@ -207,7 +215,7 @@ Section summary_section(const Results& results, const Column& column, std::size_
   Section section{.title = "Summary of " +
                            format_count(static_cast<std::int64_t>(workloads), "workload")};
   for (const BackendSummary& summary : summarise(results)) {
-    totals.rows.push_back(summary_row(summary, column.metric));
+    totals.rows.push_back(summary_row(summary, column));
     if (!summary.speedup || !is_sweep(results, workloads)) {
       continue;
     }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <exception>
 
 #include "core/files.hpp"
 #include "core/machine.hpp"
@@ -105,6 +106,20 @@ Reporters folder_reporters(const fs::path& folder) {
   return {json_reporter(folder / "results.json"), csv_reporter(folder / "results.csv"),
           markdown_reporter(folder / "results.md"), html_reporter(folder / "report.html"),
           chart_reporter(folder)};
+}
+
+void report_results(const Results& results, const Reporters& reporters) {
+  std::exception_ptr first;
+  for (const auto& reporter : reporters) {
+    try {
+      reporter->end(results);
+    } catch (...) {
+      first = first ? first : std::current_exception();
+    }
+  }
+  if (first) {
+    std::rethrow_exception(first);
+  }
 }
 
 }  // namespace torchlap

@@ -23,7 +23,7 @@ constexpr std::string_view kHtmlHead = R"(<!DOCTYPE html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1200px;
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1400px;
        margin: 0 auto; padding: 24px; overflow-wrap: anywhere }
 h1 { margin: 0 }
 h2 { margin: 36px 0 8px; border-bottom: 1px solid #d1d9e0 }
@@ -35,7 +35,7 @@ svg { display: block; max-width: 100%; height: auto; margin: 12px 0 }
 .table { overflow: auto; max-height: 620px; margin: 6px 0 14px }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: 4px 10px; text-align: left; border-bottom: 1px solid #e4e7eb; white-space: nowrap }
-th { position: sticky; top: 0; background: #f6f8fa }
+th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflow-wrap: normal }
 .long { white-space: normal; min-width: 300px }
 .number { text-align: right }
 .good { color: #00704f; font-weight: 600 }

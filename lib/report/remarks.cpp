@@ -163,10 +163,10 @@ std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workload
 std::vector<std::string> study_remarks(const Results& results) {
   std::vector<std::string> remarks;
   if (!results.complete) {
-    remarks.push_back(fmt::format(
-        "The run is not complete: {} pending.",
-        format_count(std::ranges::count(results.cells, Status::pending, &CellResult::status),
-                     "cell")));
+    const auto pending = std::ranges::count(results.cells, Status::pending, &CellResult::status);
+    remarks.push_back(pending == 0 ? "The run is not complete."
+                                   : fmt::format("The run is not complete: {} pending.",
+                                                 format_count(pending, "cell")));
   }
   if (!results.paired) {
     remarks.emplace_back(

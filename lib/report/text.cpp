@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "report/document.hpp"
@@ -35,7 +37,8 @@ void add_text_block(std::string& text, const std::vector<Row>& rows, std::size_t
 void add_text_table(std::string& text, const Table& table) {
   const std::vector<Row> rows = padded_rows(table, terminal_cell);
   const Row& header = rows.front();
-  const std::size_t lead = 2 + display_width(header.front());
+  // Long names must not leave room for only one column a block.
+  const std::size_t lead = std::min(2 + display_width(header.front()), kPageWidth / 4);
   std::size_t begin = 1;
   std::size_t width = lead;
   for (std::size_t i = 1; i < header.size(); ++i) {

@@ -20,7 +20,8 @@ std::string ratio_text(double ratio) {
 }  // namespace
 
 bool is_sweep(const Results& results, std::size_t workloads) {
-  return results.study == "kernels" || workloads > kMostWorkloadTables;
+  return results.study == "kernels" || results.study == "compare" ||
+         workloads > kMostWorkloadTables;
 }
 
 std::vector<std::string> backends_of(const Results& results) {
@@ -79,9 +80,17 @@ std::string describe_setup(const Results& results) {
 }
 
 std::string metric_text(const CellResult& cell, const std::string& metric) {
-  const auto found = cell.metrics.find(metric);
-  return found == cell.metrics.end() ? ""
-                                     : format_quantity(found->second.value, found->second.unit);
+  return column_text(cell.metrics, {.metric = metric});
+}
+
+std::string column_text(const std::map<std::string, Metric>& metrics, const Column& column) {
+  const auto found = metrics.find(column.metric);
+  if (found == metrics.end()) {
+    return "";
+  }
+  const auto& [value, unit, better] = found->second;
+  const bool titled = unit.ends_with("/s") && unit != "bytes/s" && column.title.ends_with(unit);
+  return titled ? format_number(value) : format_quantity(value, unit);
 }
 
 std::string speedup_text(double speedup) { return ratio_text(speedup) + "x"; }

@@ -22,6 +22,8 @@ std::vector<Column> columns_of(const Results& results);
 std::string describe_setup(const Results& results);
 /// Empty if the cell has no such metric.
 std::string metric_text(const CellResult& cell, const std::string& metric);
+/// Without the unit if the column's title ends with it.
+std::string column_text(const std::map<std::string, Metric>& metrics, const Column& column);
 std::string speedup_text(double speedup);
 /// "1.10 to 1.14".
 std::string interval_text(const Interval& interval);

@@ -30,7 +30,11 @@ std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
 /// with Cairo, as PNG.
 std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
-/// Every report that the command writes into `--out`.
+/// Every report that the command writes into `--out`, results.json first.
 Reporters folder_reporters(const std::filesystem::path& folder);
+
+/// Gives finished results to each reporter. If any throws, the rest still run, and then the first
+/// exception is thrown again.
+void report_results(const Results& results, const Reporters& reporters);
 
 }  // namespace torchlap

@@ -17,7 +17,11 @@ double plottable(double value) { return value > 1e-12 ? std::min(value, 1e18) : 
 std::vector<double> even_ticks(const Axis& axis, double least_step) {
   const double decade = std::pow(10, std::floor(std::log10(least_step)));
   const double share = least_step / decade;
-  const double step = decade * (share <= 1 ? 1 : share <= 2 ? 2 : share <= 5 ? 5 : 10);
+  const double step = decade * (share <= 1     ? 1
+                                : share <= 2   ? 2
+                                : share <= 2.5 ? 2.5
+                                : share <= 5   ? 5
+                                               : 10);
   std::vector<double> ticks;
   for (auto i = static_cast<std::int64_t>(std::ceil(axis.low / step));
        static_cast<double>(i) * step <= axis.high; ++i) {

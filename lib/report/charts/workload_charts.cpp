@@ -87,8 +87,8 @@ void add_time_bar(Page& page, const WorkloadView& workload, const Axis& axis,
   if (comparison != nullptr) {
     page.add(Label{
         .at = {x, y},
-        .text =
-            fmt::format("{} {}", speedup_text(comparison->speedup), to_string(comparison->verdict)),
+        .text = fmt::format("{}: {}", to_string(comparison->verdict),
+                            speedup_text(comparison->speedup)),
         .bold = comparison->verdict == Verdict::faster || comparison->verdict == Verdict::slower});
     page.add(Label{.at = {page.right(), y},
                    .text = interval_text(comparison->interval),

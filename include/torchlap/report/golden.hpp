@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "torchlap/results/golden.hpp"
+
+namespace torchlap {
+
+/// For a terminal: a current-against-golden table each for time, dispatch count, size and memory,
+/// and then the failures.
+std::string to_text(const GoldenReport& report);
+
+/// Writes the same as job_summary.md, and a test case a check as junit.xml. Also appends the
+/// summary to the file that $GITHUB_STEP_SUMMARY names, if it is set. Throws Error.
+void write_golden_reports(const GoldenReport& report, const std::filesystem::path& folder);
+
+}  // namespace torchlap

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torchlap/results/results.hpp"
+
+namespace torchlap {
+
+struct GoldenOptions {
+  /// A time may be so many times its golden, where its entry has no tolerance of its own.
+  /// `update_golden` stores a value other than the default in such entries.
+  double tolerance = 1.1;
+  /// Whether `update_golden` makes the entries hold the mean time, and not the median.
+  bool mean = false;
+};
+
+/// One value held against its golden, or one fault that fails the gate by itself.
+struct GoldenCheck {
+  std::string workload{};
+  std::string backend{};
+  /// "median_time", "mean_time", "dispatch_count", "code_bytes", "weight_bytes" or
+  /// "peak_memory_bytes"; for a fault, "status".
+  std::string metric{};
+  /// In seconds, calls or bytes.
+  std::optional<double> current{};
+  std::optional<double> golden{};
+  std::optional<double> limit{};
+  bool passed = false;
+  /// Why it failed.
+  std::string message{};
+};
+
+struct GoldenReport {
+  std::string study{};
+  std::string device{};
+  std::vector<GoldenCheck> checks{};
+  /// What the gate did not check, and what its counts count.
+  std::vector<std::string> notes{};
+
+  /// True if something was checked and nothing failed.
+  bool passed() const;
+  /// A line for each failed check.
+  std::vector<std::string> failures() const;
+};
+
+/// Evaluates every check that the file holds for the results' device. A golden with no result, a
+/// cell that failed or is pending, and a file with nothing for the device are failed checks.
+/// Throws InputError if the file cannot be read or is not a golden file.
+GoldenReport check_golden(const Results& results, const std::filesystem::path& file,
+                          const GoldenOptions& options = {});
+
+/// Stores the values of every cell that is `ok` as the goldens of the results' device. Other
+/// devices, other entries, tolerances and notes stay. Throws InputError for a damaged file, and
+/// Error if the run did not succeed; the file is then unchanged.
+void update_golden(const Results& results, const std::filesystem::path& file,
+                   const GoldenOptions& options = {});
+
+}  // namespace torchlap

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "torchlap/results/results.hpp"
+
+namespace torchlap {
+
+/// Compares two stored runs, each a results.json or the JSON of Google Benchmark. Each of their
+/// cells or benchmarks becomes a workload with the backends "old" and "new"; the side that lacks it
+/// is `skipped`. The comparisons are unpaired, and two runs give estimates but no verdicts. The
+/// warnings name what differs in the environments.
+/// Throws InputError if a file is neither, or the two have nothing in common.
+Results compare_stored(const std::filesystem::path& old_file,
+                       const std::filesystem::path& new_file);
+
+}  // namespace torchlap

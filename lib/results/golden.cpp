@@ -1,0 +1,273 @@
+#include "torchlap/results/golden.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "core/files.hpp"
+#include "core/quantities.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "results/analysis.hpp"
+#include "results/golden_file.hpp"
+#include "results/statistics.hpp"
+
+namespace torchlap {
+namespace detail {
+namespace {
+
+/// Workload and backend.
+using CellKey = std::pair<std::string, std::string>;
+
+CellKey key_of(const Json& entry) {
+  return {entry["workload"].get<std::string>(), entry["backend"].get<std::string>()};
+}
+
+std::string golden_device(const Results& results) {
+  std::string device =
+      results.environment.get("device_name", results.environment.get("device", ""));
+  if (device.empty()) {
+    throw InputError(
+        "the results do not name their device, so no goldens can be matched with them");
+  }
+  return valid_utf8(device);
+}
+
+/// A file holds valid text only, so names are matched in that form.
+CellKey key_of(const CellResult& cell) {
+  return {valid_utf8(cell.workload), valid_utf8(cell.backend)};
+}
+
+std::optional<double> golden_time(const CellResult& cell, bool use_mean) {
+  if (cell.samples_s.empty()) {
+    return cell.metric(use_mean ? "mean_time" : "median_time");
+  }
+  return use_mean ? mean(cell.samples_s) : median(cell.samples_s);
+}
+
+std::string status_fault(const CellResult& cell) {
+  return fmt::format("its status is {}{}{}", to_string(cell.status),
+                     cell.reason.empty() ? "" : ": ", first_line(cell.reason));
+}
+
+std::string excess_message(const GoldenCheck& check) {
+  if (!check.metric.ends_with("_time")) {
+    return fmt::format("{:.0f} is over the limit of {:.0f} by {:.0f}", *check.current, *check.limit,
+                       std::ceil(*check.current - *check.limit));
+  }
+  return fmt::format("{} is over the limit of {} (golden {})", format_seconds(*check.current),
+                     format_seconds(*check.limit), format_seconds(*check.golden));
+}
+
+/// `cell` is null if the results lack it.
+GoldenCheck evaluate(const CellKey& key, const CellResult* cell, const std::string& metric,
+                     double golden, double tolerance) {
+  GoldenCheck check{.workload = key.first,
+                    .backend = key.second,
+                    .metric = metric,
+                    .golden = golden,
+                    .limit = golden * tolerance};
+  if (cell == nullptr || cell->status != Status::ok) {
+    check.message =
+        "no result: " + (cell == nullptr ? "the results have no such cell" : status_fault(*cell));
+    return check;
+  }
+  const bool is_time = metric.ends_with("_time");
+  check.current = is_time ? golden_time(*cell, metric == "mean_time") : cell->metric(metric);
+  // A time has been through milliseconds and back.
+  check.passed = check.current && *check.current <= *check.limit * (is_time ? 1 + 1e-12 : 1);
+  if (!check.passed) {
+    check.message = check.current ? excess_message(check) : "no result: it was not measured";
+  }
+  return check;
+}
+
+std::vector<GoldenCheck> evaluate_entry(const Json& entry, const CellResult* cell,
+                                        const GoldenOptions& options) {
+  std::vector<GoldenCheck> checks;
+  const CellKey key = key_of(entry);
+  if (const Json time = entry.value("time_ms", Json()); !time.is_null()) {
+    checks.push_back(evaluate(key, cell, entry.value("statistic", "median") + "_time",
+                              time.get<double>() / 1000,
+                              entry.value("time_tolerance", options.tolerance)));
+  }
+  for (const std::string metric : kGoldenCounts) {
+    if (const Json count = entry.value(metric, Json()); !count.is_null()) {
+      checks.push_back(
+          evaluate(key, cell, metric, count.get<double>(),
+                   metric == "peak_memory_bytes" ? entry.value("memory_tolerance", 1.0) : 1));
+    }
+  }
+  return checks;
+}
+
+std::string nothing_for_device(const Json& devices, const std::string& device,
+                               const fs::path& file) {
+  std::vector<std::string> others;
+  for (const auto& [name, entries] : devices.get_ref<const Json::object_t&>()) {
+    if (name != device) {
+      others.push_back(fmt::format("'{}'", name));
+    }
+  }
+  return fmt::format("{} has no goldens for the device '{}'{}{}; write them with --update",
+                     file.string(), device, others.empty() ? "" : ", only for ",
+                     join(others, ", "));
+}
+
+/// The cells that no check has covered, and faults outside any cell.
+void add_unchecked(GoldenReport& report, const Results& results, const std::set<CellKey>& checked) {
+  std::vector<std::string> without_golden;
+  for (const CellResult& cell : results.cells) {
+    if (checked.contains(key_of(cell)) || cell.status == Status::skipped) {
+      continue;
+    }
+    if (cell.status == Status::ok) {
+      without_golden.push_back(fmt::format("{} on {}", cell.backend, cell.workload));
+    } else {
+      report.checks.push_back({.workload = cell.workload,
+                               .backend = cell.backend,
+                               .metric = "status",
+                               .message = status_fault(cell)});
+    }
+  }
+  if (!without_golden.empty()) {
+    report.notes.push_back(fmt::format("No golden, so not checked ({}): {}",
+                                       format_count(std::ssize(without_golden), "cell"),
+                                       shorten(printable(join(without_golden, ", ")), 400)));
+  }
+  for (const std::string& error : results.errors) {
+    report.checks.push_back({.metric = "status", .message = "the run had an error: " + error});
+  }
+  if (!results.complete) {
+    report.checks.push_back({.metric = "status", .message = "the run is not complete"});
+  }
+}
+
+/// A null stays, since it is how an entry turns one check off.
+void store_golden(Json& entry, const char* key, const Json& value) {
+  if (entry.contains(key) && entry[key].is_null()) {
+    return;
+  }
+  if (value.is_null()) {
+    entry.erase(key);
+  } else {
+    entry[key] = value;
+  }
+}
+
+void store_cell(Json& entry, const CellResult& cell) {
+  const auto time = golden_time(cell, entry.value("statistic", "median") == "mean");
+  store_golden(entry, "time_ms", time ? Json(*time * 1000) : Json());
+  for (const char* metric : kGoldenCounts) {
+    const double count = std::ceil(cell.metric(metric).value_or(-1));
+    store_golden(entry, metric,
+                 count >= 0 && count < 1e18 ? Json(static_cast<std::int64_t>(count)) : Json());
+  }
+}
+
+void require_tolerance(const GoldenOptions& options) {
+  if (!std::isfinite(options.tolerance) || options.tolerance < 1) {
+    throw InputError(
+        fmt::format("the tolerance is {}, but must be a multiplier of at least 1, such as 1.1",
+                    options.tolerance));
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+bool GoldenReport::passed() const {
+  return !checks.empty() && std::ranges::all_of(checks, &GoldenCheck::passed);
+}
+
+std::vector<std::string> GoldenReport::failures() const {
+  std::vector<std::string> lines;
+  for (const GoldenCheck& check : checks) {
+    if (!check.passed) {
+      lines.push_back(
+          detail::printable(check.workload.empty() && check.backend.empty()
+                                ? check.message
+                                : fmt::format("{} on {}: {}: {}", check.backend, check.workload,
+                                              check.metric, check.message)));
+    }
+  }
+  return lines;
+}
+
+GoldenReport check_golden(const Results& results, const std::filesystem::path& file,
+                          const GoldenOptions& options) {
+  using namespace detail;
+  require_tolerance(options);
+  const Json devices = read_golden_file(file)["devices"];
+  GoldenReport report{.study = results.study, .device = golden_device(results)};
+  std::map<CellKey, const CellResult*> cells;
+  std::set<std::string> counted;
+  for (const CellResult& cell : results.cells) {
+    cells[key_of(cell)] = &cell;
+    if (const auto note = cell.notes.find("dispatch"); note != cell.notes.end()) {
+      counted.insert(note->second);
+    }
+  }
+  std::set<CellKey> checked;
+  for (const Json& entry : devices.value(report.device, Json::array())) {
+    const auto cell = cells.find(key_of(entry));
+    for (GoldenCheck& check :
+         evaluate_entry(entry, cell == cells.end() ? nullptr : cell->second, options)) {
+      checked.insert(key_of(entry));
+      report.checks.push_back(std::move(check));
+    }
+  }
+  if (report.checks.empty()) {
+    report.checks.push_back(
+        {.metric = "status", .message = nothing_for_device(devices, report.device, file)});
+  }
+  add_unchecked(report, results, checked);
+  if (!counted.empty()) {
+    report.notes.push_back(
+        fmt::format("Dispatches are {}.", join({counted.begin(), counted.end()}, ", or ")));
+  }
+  return report;
+}
+
+void update_golden(const Results& results, const std::filesystem::path& file,
+                   const GoldenOptions& options) {
+  using namespace detail;
+  require_tolerance(options);
+  Json document = fs::exists(file) ? read_golden_file(file)
+                                   : Json{{"format", kGoldenFormat}, {"devices", Json::object()}};
+  if (results.exit_status() != 0) {
+    GoldenReport faults;
+    add_unchecked(faults, results, {});
+    throw Error(fmt::format("{} was not updated, because the run did not succeed: {}",
+                            file.string(),
+                            faults.checks.empty() ? "no cell is ok" : faults.failures().front()));
+  }
+  Json& entries = document["devices"][golden_device(results)];
+  std::map<CellKey, std::size_t> places;
+  for (const Json& entry : entries) {
+    places.emplace(key_of(entry), places.size());
+  }
+  for (const CellResult& cell : results.cells) {
+    if (cell.status != Status::ok) {
+      continue;
+    }
+    const auto [place, is_new] = places.try_emplace(key_of(cell), entries.size());
+    if (is_new) {
+      entries.push_back({{"workload", place->first.first}, {"backend", place->first.second}});
+    }
+    Json& entry = entries[place->second];
+    if (options.mean) {
+      entry["statistic"] = "mean";
+    }
+    if (options.tolerance != GoldenOptions().tolerance && !entry.contains("time_tolerance")) {
+      entry["time_tolerance"] = options.tolerance;
+    }
+    store_cell(entry, cell);
+  }
+  write_file(file, dump_json(document, 2) + '\n');
+}
+
+}  // namespace torchlap

@@ -1,0 +1,128 @@
+#include "torchlap/results/stored.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "core/files.hpp"
+#include "core/unicode.hpp"
+#include "results/foreign_json.hpp"
+#include "results/gbench_json.hpp"
+#include "results/results_json.hpp"
+
+namespace torchlap {
+namespace detail {
+namespace {
+
+Results read_stored_run(const fs::path& path) {
+  const Json document = parse_foreign_json(read_text(path), path.string());
+  if (document.contains("benchmarks")) {
+    return results_from_gbench(document, path.string());
+  }
+  if (!document.contains("format")) {
+    throw InputError(path.string() +
+                     " is neither a results.json of torchlap nor the JSON of Google Benchmark");
+  }
+  return results_from_json(document, path.string());
+}
+
+std::string stored_name(const CellResult& cell) {
+  return cell.backend.empty() ? cell.workload : fmt::format("{}/{}", cell.workload, cell.backend);
+}
+
+/// All of a stored run is one observation, however many processes it used: what changed on the
+/// machine between the two runs is in every sample.
+CellResult as_side(const CellResult* stored, const std::string& name, const char* side) {
+  if (stored == nullptr) {
+    return {.workload = name,
+            .backend = side,
+            .status = Status::skipped,
+            .reason = fmt::format("it is not in the {} file", side)};
+  }
+  CellResult cell = *stored;
+  cell.workload = name;
+  cell.backend = side;
+  cell.launches.clear();
+  cell.rounds.resize(cell.samples_s.size());
+  std::iota(cell.rounds.begin(), cell.rounds.end(), 0);
+  return cell;
+}
+
+std::vector<std::string> environment_differences(const Params& before, const Params& after) {
+  // These differ between any two runs.
+  constexpr std::array<std::string_view, 4> kPassing{"timestamp", "run_id", "date", "load_avg"};
+  const auto text = [](const Params& side, const std::string& name) {
+    return side.contains(name) ? fmt::format("'{}'", shorten(printable(side.get(name, "")), 200))
+                               : "not recorded";
+  };
+  std::vector<std::string> differences;
+  for (const auto& [name, value] : Params(before).update(after).items()) {
+    if (std::ranges::find(kPassing, name) == kPassing.end() &&
+        before.get(name, "") != after.get(name, "")) {
+      differences.push_back(fmt::format("the environments differ in {}: old {}, new {}", name,
+                                        text(before, name), text(after, name)));
+    }
+  }
+  return differences;
+}
+
+Params shared_environment(const Params& before, const Params& after) {
+  Params shared;
+  for (const auto& [name, value] : after.items()) {
+    if (before.contains(name) && before.get(name, "") == after.get(name, "")) {
+      shared.set(name, value);
+    }
+  }
+  return shared;
+}
+
+}  // namespace
+}  // namespace detail
+
+Results compare_stored(const std::filesystem::path& old_file,
+                       const std::filesystem::path& new_file) {
+  const std::array runs{detail::read_stored_run(old_file), detail::read_stored_run(new_file)};
+  const auto& [before, after] = runs;
+  std::map<std::string, std::array<const CellResult*, 2>> sides;
+  std::vector<std::string> names;
+  for (std::size_t side = 0; side < runs.size(); ++side) {
+    for (const CellResult& cell : runs.at(side).cells) {
+      const auto [entry, is_new] = sides.try_emplace(detail::stored_name(cell));
+      if (is_new) {
+        names.push_back(entry->first);
+      }
+      if (std::exchange(entry->second.at(side), &cell) != nullptr) {
+        throw InputError(fmt::format("{}: two cells have the name '{}'",
+                                     (side == 0 ? old_file : new_file).string(), entry->first));
+      }
+    }
+  }
+  if (names.size() == before.cells.size() + after.cells.size()) {
+    throw InputError(
+        fmt::format("{} and {} have no benchmark in common", old_file.string(), new_file.string()));
+  }
+  Results results{
+      .study = "compare",
+      .complete = before.complete && after.complete,
+      .environment = detail::shared_environment(before.environment, after.environment),
+      .paired = false,
+      .columns = after.columns,
+      .warnings = detail::environment_differences(before.environment, after.environment)};
+  if (before.study != after.study) {
+    results.warnings.push_back(
+        fmt::format("the studies differ: old '{}', new '{}'", before.study, after.study));
+  }
+  results.cells.reserve(2 * names.size());
+  for (const std::string& name : names) {
+    results.cells.push_back(detail::as_side(sides[name][0], name, "old"));
+    results.cells.push_back(detail::as_side(sides[name][1], name, "new"));
+  }
+  analyse(results);
+  return results;
+}
+
+}  // namespace torchlap
