@@ -138,6 +138,8 @@ Json to_json(const Results& results) {
   return document;
 }
 
+Status status_named(const std::string& name) { return enum_named(name, Status::pending); }
+
 std::map<std::string, Metric> metrics_from_json(const Json& object) {
   std::map<std::string, Metric> metrics;
   for (const auto& [name, metric] : object.get_ref<const Json::object_t&>()) {
@@ -157,7 +159,7 @@ CellResult cell_from_json(const Json& object) {
   CellResult cell{.workload = object.at("workload"),
                   .backend = object.at("backend"),
                   .params = params_from_json(object.value("params", Json::object())),
-                  .status = enum_named(object.at("status"), Status::pending),
+                  .status = status_named(object.at("status")),
                   .reason = object.value("reason", ""),
                   .samples_s = object.value("samples_s", std::vector<double>()),
                   .rounds = object.value("rounds", std::vector<std::int64_t>()),

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "torchlap/core/error.hpp"
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/timing/lap.hpp"
 
@@ -41,6 +42,15 @@ class Timer {
 struct TimerContext {
   /// Where the work is queued, and on which device.
   c10::Stream stream;
+  /// The calls are so short that gaps between launches would hide the device's time. It is the same
+  /// for every backend of a workload.
+  bool short_calls = false;
+};
+
+/// A timer found that the work it timed does not compute the result. The cell is `wrong`.
+class WrongResult : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Makes the timer of one cell. Throws Unsupported if it cannot time that device.
@@ -48,7 +58,8 @@ using TimerFactory = std::function<std::unique_ptr<Timer>(const TimerContext&)>;
 
 /// The host's clock, around a wait for the whole device before and after.
 std::unique_ptr<Timer> host_timer(const TimerContext& context);
-/// Device events on the stream. The default everywhere but on the CPU, which has none.
+/// Device events on the stream. The default everywhere but on the CPU, which has none. It holds the
+/// stream while short calls are queued, and follows work on other streams to its end.
 std::unique_ptr<Timer> event_timer(const TimerContext& context);
 /// Captures the call into a graph and times its replays, which leaves launch costs out.
 std::unique_ptr<Timer> graph_timer(const TimerContext& context);

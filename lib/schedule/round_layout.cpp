@@ -1,0 +1,100 @@
+#include "schedule/round_layout.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "results/statistics.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr double kMinSampleSeconds = 0.002;
+constexpr double kLeadInSeconds = 0.005;
+constexpr double kLongCallSeconds = 0.1;
+/// Carry-over is judged on this many observations of each backend, and ignored below this size.
+constexpr std::size_t kCarryOverObservations = 6;
+constexpr double kCarryOverLimit = 0.01;
+
+std::int64_t calls_to_fill(double seconds, double call_seconds) {
+  return static_cast<std::int64_t>(std::ceil(seconds / std::max(call_seconds, 1e-9)));
+}
+
+}  // namespace
+
+RoundLayout::RoundLayout(std::vector<Entrant> entrants) : entrants_(std::move(entrants)) {
+  const auto [fastest, slowest] = std::ranges::minmax(entrants_, {}, &Entrant::call_seconds);
+  short_calls_ = fastest.call_seconds < kMinSampleSeconds;
+  if (std::ranges::all_of(entrants_, &Entrant::batchable)) {
+    // One count serves all, but must not make a far slower backend's sample take minutes.
+    calls_ = std::min(calls_to_fill(kMinSampleSeconds, fastest.call_seconds),
+                      calls_to_fill(kLongCallSeconds, slowest.call_seconds));
+  }
+  lead_ins_ = entrants_.size() > 1;
+}
+
+std::int64_t RoundLayout::lead_in_calls(const Entrant& entrant) const {
+  if (!lead_ins_ || !entrant.wants_lead_in || entrant.call_seconds > kLongCallSeconds) {
+    return 0;
+  }
+  return std::max(calls_, calls_to_fill(kLeadInSeconds, entrant.call_seconds));
+}
+
+std::vector<Slot> RoundLayout::next(std::mt19937_64& random) const {
+  std::vector<Entrant> order = entrants_;
+  std::ranges::shuffle(order, random);
+  std::vector<Slot> slots;
+  for (const Entrant& entrant : order) {
+    // A lead-in opens with a batch just like the sample, which shows what it would have cost there.
+    const std::int64_t lead_in = lead_in_calls(entrant);
+    if (lead_in > 0) {
+      slots.push_back({entrant.backend, calls_, false, short_calls_});
+    }
+    if (lead_in > calls_) {
+      slots.push_back({entrant.backend, lead_in - calls_, false, short_calls_});
+    }
+    slots.push_back({entrant.backend, calls_, true, short_calls_});
+  }
+  return slots;
+}
+
+void RoundLayout::observe(std::span<const Slot> slots, std::span<const Sample> samples) {
+  if (!lead_ins_) {
+    return;
+  }
+  for (std::size_t first = 0, i = 0; i < slots.size(); ++i) {
+    if (!slots[i].kept) {
+      continue;
+    }
+    if (i > first && slots[i].backend != last_backend_ && samples[i].seconds > 0 &&
+        samples[first].seconds > 0) {
+      carry_over_[slots[i].backend].push_back(
+          std::log(samples[first].seconds / samples[i].seconds));
+    }
+    last_backend_ = slots[i].backend;
+    first = i + 1;
+  }
+  // Looking at ever longer gaps keeps the cost linear, and gives luck few chances to end lead-ins.
+  ++rounds_;
+  if (rounds_ % 8 != 0 || (rounds_ > 32 && (rounds_ & (rounds_ - 1)) != 0)) {
+    return;
+  }
+  lead_ins_ = std::ranges::any_of(entrants_, [&](const Entrant& entrant) {
+    const std::vector<double>& seen = carry_over_[entrant.backend];
+    return lead_in_calls(entrant) > 0 &&
+           (seen.size() < kCarryOverObservations || std::abs(median(seen)) > kCarryOverLimit);
+  });
+}
+
+void RoundLayout::remove(const std::string& backend) {
+  std::erase_if(entrants_, [&](const Entrant& entrant) { return entrant.backend == backend; });
+}
+
+Seconds RoundLayout::expected_duration() const {
+  double seconds = 0;
+  for (const Entrant& entrant : entrants_) {
+    seconds += static_cast<double>(calls_ + lead_in_calls(entrant)) * entrant.call_seconds;
+  }
+  return Seconds(seconds);
+}
+
+}  // namespace torchlap::detail

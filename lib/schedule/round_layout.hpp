@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "schedule/runner.hpp"
+
+namespace torchlap::detail {
+
+/// Decides what each round holds: the order of backends, the calls in a sample, and the untimed
+/// lead-in that keeps one backend's leftovers out of the next one's time.
+class RoundLayout {
+ public:
+  struct Entrant {
+    std::string backend;
+    double call_seconds = 0;
+    bool batchable = true;
+    bool wants_lead_in = true;
+  };
+
+  explicit RoundLayout(std::vector<Entrant> entrants);
+
+  std::vector<Slot> next(std::mt19937_64& random) const;
+  /// Learns from a finished round whether lead-ins are still needed.
+  void observe(std::span<const Slot> slots, std::span<const Sample> samples);
+  void remove(const std::string& backend);
+
+  std::int64_t calls() const { return calls_; }
+  /// From the warm-up's times.
+  Seconds expected_duration() const;
+
+ private:
+  std::int64_t lead_in_calls(const Entrant& entrant) const;
+
+  std::vector<Entrant> entrants_;
+  std::int64_t calls_ = 1;
+  bool short_calls_ = false;
+  bool lead_ins_ = false;
+  std::int64_t rounds_ = 0;
+  /// ln(time straight after another backend / time after itself).
+  std::map<std::string, std::vector<double>> carry_over_;
+  std::string last_backend_;
+};
+
+}  // namespace torchlap::detail

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchlap/core/error.hpp"
+#include "torchlap/core/seconds.hpp"
+#include "torchlap/results/results.hpp"
+
+namespace torchlap::detail {
+
+/// The part of StudyOptions that the scheduler acts on.
+struct Settings {
+  std::optional<Seconds> budget;
+  std::optional<std::int64_t> rounds;
+  Seconds min_warm_up{0};
+  Seconds delay{0};
+  std::uint64_t seed = 0;
+  std::vector<std::string> require;
+};
+
+struct BackendPlan {
+  std::string name;
+  Params params;
+  std::map<std::string, std::string> environment;
+};
+
+struct WorkloadPlan {
+  std::string name;
+  Params params;
+};
+
+/// A study, as far as it can be known without loading its pipeline.
+struct Plan {
+  std::string study;
+  std::vector<BackendPlan> backends;
+  std::vector<WorkloadPlan> workloads;
+  std::vector<Column> columns;
+  Settings settings;
+  /// What must be the same for two runs to be one study.
+  Params identity;
+  bool has_reporters = false;
+};
+
+struct Loaded {
+  double seconds = 0;
+  Params environment;
+  /// Whether `profile` has anything to add.
+  bool profiles = false;
+};
+
+struct Prepared {
+  /// `ok` if it is right and can be timed.
+  CellResult cell;
+  /// False when a reset or a cache flush comes before every call.
+  bool batchable = true;
+  /// False when caches are flushed on purpose.
+  bool wants_lead_in = true;
+};
+
+/// One batch of calls in a round.
+struct Slot {
+  std::string backend;
+  std::int64_t calls = 1;
+  /// False for warm-up and lead-ins, of which only the time is wanted.
+  bool kept = false;
+  /// The workload's calls are short enough for launch gaps to matter.
+  bool short_calls = false;
+};
+
+struct Sample {
+  /// Per call.
+  double seconds = 0;
+  std::map<std::string, Metric> metrics;
+  std::vector<StageTime> stages;
+  std::vector<std::string> flags;
+  /// Why the device was slowed down, if it was.
+  std::string throttled;
+  /// Anything but `ok` ends the cell.
+  Status status = Status::ok;
+  std::string reason;
+};
+
+/// The process that held the pipeline is gone. The runner starts another on the next call.
+class ProcessLost : public Error {
+ public:
+  ProcessLost(Status how, const std::string& reason, std::string culprit = "")
+      : Error(reason), status(how), backend(std::move(culprit)) {}
+
+  Status status;
+  /// The one that was running, if any was.
+  std::string backend;
+};
+
+/// The user asked the study to stop.
+class Stopped : public Error {
+ public:
+  Stopped() : Error("the study was stopped") {}
+};
+
+/// Runs cells for the scheduler: in this process, in a worker, or on every rank.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  virtual Plan describe() = 0;
+  virtual Loaded load() = 0;
+  /// Binds a cell, takes its cold time and checks it. Separate processes share the baseline's
+  /// outputs through `baseline_file`: the first cell that passes writes it.
+  virtual Prepared prepare(const std::string& workload, const std::string& backend,
+                           const std::string& baseline_file) = 0;
+  /// One sample a slot, in order.
+  virtual std::vector<Sample> sample(const std::string& workload, std::span<const Slot> slots) = 0;
+  /// Adds what untimed runs show to a cell that has its times.
+  virtual CellResult probe(CellResult cell) = 0;
+  /// Drops the current workload's cells.
+  virtual void release() = 0;
+  /// Binds the cell anew and runs it under the profiler, which slows all later work.
+  virtual CellResult profile(CellResult cell) = 0;
+  /// Gives the results to the reporters that the study holds.
+  virtual void report(const Results& results) = 0;
+};
+
+}  // namespace torchlap::detail

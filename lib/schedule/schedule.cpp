@@ -1,0 +1,243 @@
+#include "schedule/schedule.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "core/strings.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+class StudyRun {
+ public:
+  StudyRun(const Plan& plan, Placement& placement, const Schedule& schedule)
+      : plan_(plan),
+        placement_(placement),
+        schedule_(schedule),
+        width_(std::ssize(plan.backends)),
+        random_(plan.settings.seed) {
+    results_ = {
+        .study = plan.study,
+        .paired = placement.paired(),
+        .planned_comparisons = std::max<std::int64_t>(1, (width_ - 1) * std::ssize(plan.workloads)),
+        .columns = plan.columns};
+    lay_out_cells();
+  }
+
+  Results run() {
+    const bool profiles = load();
+    to_reporters([&](Reporter& reporter) { reporter.begin(results_); });
+    try {
+      for (started_ = schedule_.now(); done_ < workloads(); ++done_) {
+        measure(cells_of(done_));
+      }
+      if (profiles) {
+        profile();
+      }
+    } catch (const Stopped&) {
+      results_.warnings.emplace_back("the study was stopped before its end");
+    } catch (const std::exception& error) {
+      results_.errors.emplace_back(error.what());
+    }
+    results_.complete =
+        std::ranges::count(results_.cells, Status::pending, &CellResult::status) == 0;
+    analyse(results_);
+    warn_of_lost_baseline();
+    to_reporters([&](Reporter& reporter) { reporter.end(results_); });
+    return std::move(results_);
+  }
+
+ private:
+  std::int64_t workloads() const { return std::ssize(results_.cells) / width_; }
+  std::span<CellResult> cells_of(std::int64_t workload) {
+    return std::span(results_.cells).subspan(workload * width_, width_);
+  }
+
+  void lay_out_cells() {
+    std::map<std::pair<std::string_view, std::string_view>, const CellResult*> resumed;
+    for (const CellResult& cell : schedule_.resumed) {
+      resumed[{cell.workload, cell.backend}] = &cell;
+    }
+    for (std::int64_t i = schedule_.shard.index; i < std::ssize(plan_.workloads);
+         i += schedule_.shard.count) {
+      const WorkloadPlan& workload = plan_.workloads[i];
+      for (const BackendPlan& backend : plan_.backends) {
+        const auto earlier = resumed.find({workload.name, backend.name});
+        results_.cells.push_back(
+            earlier != resumed.end()
+                ? *earlier->second
+                : CellResult{.workload = workload.name,
+                             .backend = backend.name,
+                             .params = Params(workload.params).update(backend.params)});
+      }
+    }
+    if (results_.cells.empty()) {
+      results_.warnings.emplace_back(
+          "this shard has no workload: there are more shards than workloads");
+    }
+  }
+
+  bool load() {
+    tell({.phase = Phase::load});
+    Loaded loaded;
+    try {
+      loaded = placement_.load();
+      results_.load_s = loaded.seconds;
+    } catch (const ProcessLost& lost) {
+      for (CellResult& cell : results_.cells) {
+        if (cell.status == Status::pending) {
+          cell.status = lost.status;
+          cell.reason = lost.what();
+        }
+      }
+    }
+    results_.environment = describe_machine().update(loaded.environment);
+    std::random_device entropy;
+    results_.environment.set("run_id", fmt::format("{:08x}{:08x}", entropy(), entropy()))
+        .update(schedule_.environment);
+    if (schedule_.shard.count > 1) {
+      results_.environment.set("shard",
+                               fmt::format("{}/{}", schedule_.shard.index, schedule_.shard.count));
+    }
+    return loaded.profiles;
+  }
+
+  template <class Call>
+  void to_reporters(const Call& call) {
+    for (const std::shared_ptr<Reporter>& reporter : schedule_.reporters) {
+      try {
+        call(*reporter);
+      } catch (const std::exception& error) {
+        if (std::ranges::find(results_.errors, error.what()) == results_.errors.end()) {
+          results_.errors.emplace_back(error.what());
+        }
+      }
+    }
+  }
+
+  void tell(const Step& step, std::span<const CellResult> finished = {}) {
+    Progress progress{.results = results_,
+                      .phase = step.phase,
+                      .backend = step.backend,
+                      .workloads_done = done_,
+                      .workloads = workloads(),
+                      .rounds = step.rounds,
+                      .notice = step.notice,
+                      .finished = finished};
+    if (step.phase != Phase::load && done_ < workloads()) {
+      progress.workload = cells_of(done_).front().workload;
+    }
+    if (step.time_left) {
+      const Seconds each =
+          (schedule_.now() - started_ + *step.time_left) / static_cast<double>(measured_ + 1);
+      progress.time_left = *step.time_left + static_cast<double>(workloads() - done_ - 1) * each;
+    }
+    to_reporters([&](Reporter& reporter) { reporter.progress(progress); });
+  }
+
+  void stop_if_asked() const {
+    if (schedule_.stop_requested()) {
+      throw Stopped();
+    }
+  }
+
+  /// Makes cells final, in one step, so that a journal holds all of a comparison or none.
+  void publish(std::vector<CellResult> finished) {
+    if (finished.empty()) {
+      return;
+    }
+    for (CellResult& cell : finished) {
+      if (cell.status == Status::skipped &&
+          std::ranges::count(plan_.settings.require, cell.backend) > 0) {
+        cell.status = Status::failed;
+        cell.reason = "required, but skipped: " + cell.reason;
+      }
+      const auto cells = cells_of(done_);
+      *std::ranges::find(cells, cell.backend, &CellResult::backend) = cell;
+    }
+    tell({.phase = Phase::finished}, finished);
+  }
+
+  void idle(Seconds duration) const {
+    for (const Seconds end = monotonic_now() + duration; monotonic_now() < end;) {
+      stop_if_asked();
+      std::this_thread::sleep_for(std::min(Seconds(0.05), end - monotonic_now()));
+    }
+  }
+
+  void measure(std::span<const CellResult> published) {
+    if (std::ranges::count(published, Status::pending, &CellResult::status) == 0) {
+      return;
+    }
+    if (measured_ > 0) {
+      idle(plan_.settings.delay);
+    }
+    std::vector<CellResult> cells(published.begin(), published.end());
+    placement_.measure(cells, {.settings = plan_.settings,
+                               .planned_comparisons = results_.planned_comparisons,
+                               .random = random_,
+                               .now = schedule_.now,
+                               .tell =
+                                   [&](const Step& step) {
+                                     stop_if_asked();
+                                     tell(step);
+                                   },
+                               .ended = [&](const CellResult& cell) { publish({cell}); }});
+    std::erase_if(cells, [&](const CellResult& cell) {
+      return std::ranges::find(published, cell.backend, &CellResult::backend)->status !=
+             Status::pending;
+    });
+    publish(std::move(cells));
+    ++measured_;
+  }
+
+  /// After all timing, since the profiler slows whatever follows it.
+  void profile() {
+    for (done_ = 0; done_ < workloads(); ++done_) {
+      for (CellResult cell : cells_of(done_)) {
+        if (cell.status != Status::ok) {
+          continue;
+        }
+        stop_if_asked();
+        tell({.phase = Phase::probe, .backend = cell.backend});
+        try {
+          placement_.profile(cell);
+        } catch (const ProcessLost& lost) {
+          cell.warnings.push_back(fmt::format("not profiled: {}", lost.what()));
+        }
+        *std::ranges::find(cells_of(done_), cell.backend, &CellResult::backend) = std::move(cell);
+      }
+    }
+  }
+
+  void warn_of_lost_baseline() {
+    const std::string& first = plan_.backends.front().name;
+    const auto other = std::ranges::find_if(
+        results_.comparisons, [&](const Comparison& c) { return c.baseline != first; });
+    if (other != results_.comparisons.end()) {
+      results_.warnings.push_back(fmt::format(
+          "where '{}' has no time, the next backend that has one is the baseline ('{}' on '{}')",
+          first, other->baseline, other->workload));
+    }
+  }
+
+  const Plan& plan_;
+  Placement& placement_;
+  const Schedule& schedule_;
+  std::int64_t width_;
+  std::mt19937_64 random_;
+  Results results_;
+  Seconds started_{};
+  std::int64_t done_ = 0;
+  std::int64_t measured_ = 0;
+};
+
+}  // namespace
+
+Results run_schedule(const Plan& plan, Placement& placement, const Schedule& schedule) {
+  return StudyRun(plan, placement, schedule).run();
+}
+
+}  // namespace torchlap::detail

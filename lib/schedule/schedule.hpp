@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "schedule/rounds.hpp"
+
+namespace torchlap::detail {
+
+/// Which runner serves which cell. The isolation modes differ in this alone.
+class Placement {
+ public:
+  virtual ~Placement() = default;
+
+  virtual Loaded load() = 0;
+  /// Ends every pending cell of one workload.
+  virtual void measure(std::span<CellResult> cells, const RoundsContext& context) = 0;
+  virtual void profile(CellResult& cell) = 0;
+  virtual bool paired() const { return true; }
+};
+
+/// One runner holds every backend, and interleaves them.
+class Together : public Placement {
+ public:
+  explicit Together(Runner& runner) : runner_(runner) {}
+
+  Loaded load() override { return runner_.load(); }
+  void measure(std::span<CellResult> cells, const RoundsContext& context) override {
+    measure_cells(runner_, cells, context);
+  }
+  void profile(CellResult& cell) override { amend(cell, runner_, &Runner::profile); }
+
+ private:
+  Runner& runner_;
+};
+
+struct Shard {
+  std::int64_t index = 0;
+  std::int64_t count = 1;
+};
+
+struct Schedule {
+  std::vector<std::shared_ptr<Reporter>> reporters;
+  std::function<bool()> stop_requested = [] { return false; };
+  std::function<Seconds()> now = monotonic_now;
+  /// Laid over the runner's.
+  Params environment;
+  /// Cells that an interrupted run finished.
+  std::vector<CellResult> resumed;
+  Shard shard;
+};
+
+/// Measures a study and reports it. Throws what loading the pipeline throws; any later fault is in
+/// the results.
+Results run_schedule(const Plan& plan, Placement& placement, const Schedule& schedule);
+
+}  // namespace torchlap::detail

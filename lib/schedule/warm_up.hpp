@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "torchlap/core/seconds.hpp"
+
+namespace torchlap::detail {
+
+struct WarmUp {
+  /// The best window's time per call.
+  double call_seconds = 0;
+  /// It ended at the cap, while times were still falling.
+  bool capped = false;
+};
+
+/// Runs windows of calls until their time stops falling. `time_calls(n)` gives seconds per call.
+/// `now` sizes the windows, since resets and flushes take time that no sample shows.
+WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
+               const std::function<Seconds()>& now, Seconds at_least);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "core/files.hpp"
+
+namespace torchlap::detail {
+
+/// Where the output of a run's workers goes. A full disk or a flood loses output, and nothing else.
+class WorkerLog {
+ public:
+  /// With no file, output is dropped.
+  WorkerLog(fs::path file, bool show, bool append)
+      : file_(std::move(file)), show_(show), append_(append) {}
+
+  /// `stream` is the descriptor that the worker wrote to.
+  void write(int stream, std::string_view bytes);
+  /// From now on, output passes through to this process's own.
+  void show() { show_ = true; }
+
+ private:
+  fs::path file_;
+  bool show_;
+  bool append_;
+  Descriptor open_;
+  std::size_t written_ = 0;
+};
+
+}  // namespace torchlap::detail

@@ -1,0 +1,79 @@
+#include "torchlap/timing/device.hpp"
+
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <fmt/format.h>
+
+#include <array>
+
+#include "core/strings.hpp"
+#include "timing/device_ops.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap {
+namespace {
+
+struct DtypeNames {
+  c10::ScalarType dtype;
+  std::array<std::string_view, 4> names;
+};
+
+constexpr std::array<DtypeNames, 4> kDtypeNames{
+    {{c10::kFloat, {"fp32", "f32", "float32", "float"}},
+     {c10::kHalf, {"fp16", "f16", "float16", "half"}},
+     {c10::kBFloat16, {"bf16", "bfloat16", "bf16", "bf16"}},
+     {c10::kDouble, {"fp64", "f64", "float64", "double"}}}};
+
+}  // namespace
+
+c10::Device parse_device(const std::string& name) {
+  const std::string lower = detail::lowercase(name);
+  if (lower == "auto") {
+    return detail::resolve_device(detail::cuda_absence().empty() ? c10::kCUDA : c10::kCPU);
+  }
+  try {
+    return detail::resolve_device(c10::Device(lower));
+  } catch (const c10::Error&) {
+    throw InputError(fmt::format("'{}' is not a device; use auto, cpu, cuda or cuda:N", name));
+  }
+}
+
+c10::ScalarType parse_dtype(const std::string& name) {
+  for (const DtypeNames& known : kDtypeNames) {
+    if (std::ranges::count(known.names, detail::lowercase(name)) > 0) {
+      return known.dtype;
+    }
+  }
+  throw InputError(fmt::format("'{}' is not a dtype; use fp32, fp16, bf16 or fp64", name));
+}
+
+std::string dtype_name(c10::ScalarType dtype) {
+  const auto known = std::ranges::find(kDtypeNames, dtype, &DtypeNames::dtype);
+  return std::string(known == kDtypeNames.end() ? c10::toString(dtype) : known->names[0]);
+}
+
+c10::ScalarType default_dtype(c10::Device device) {
+  return device.is_cpu() ? c10::kFloat : c10::kBFloat16;
+}
+
+std::string device_name(c10::Device device) {
+  return detail::ops_for(device).name(detail::resolve_device(device));
+}
+
+std::int64_t available_memory(c10::Device device) {
+  return detail::ops_for(device).available_memory(detail::resolve_device(device));
+}
+
+void synchronize(c10::Device device) {
+  if (!device.is_cpu()) {
+    const c10::impl::VirtualGuardImpl impl(device.type());
+    impl.synchronizeDevice(device.has_index() ? device.index() : impl.getDevice().index());
+  }
+}
+
+bool supports_graphs(c10::Device device) { return detail::ops_for(device).supports_graphs(); }
+
+std::unique_ptr<Graph> capture_graph(c10::Device device, const std::function<void()>& work) {
+  return detail::ops_for(device).capture(detail::resolve_device(device), work);
+}
+
+}  // namespace torchlap

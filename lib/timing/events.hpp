@@ -1,0 +1,19 @@
+#pragma once
+
+#include <c10/core/Event.h>
+
+#include "torchlap/core/seconds.hpp"
+
+namespace torchlap::detail {
+
+/// The default flag gives an event that cannot be timed.
+inline c10::Event timing_event(c10::DeviceType type) {
+  return c10::Event(type, c10::EventFlag::BACKEND_DEFAULT);
+}
+
+/// Both events must have been reached.
+inline Seconds time_between(const c10::Event& start, const c10::Event& stop) {
+  return std::chrono::duration<double, std::milli>(start.elapsedTime(stop));
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <c10/core/Event.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "schedule/runner.hpp"
+#include "timing/device_ops.hpp"
+#include "torchlap/timing/lap.hpp"
+
+namespace at {
+struct RecordFunction;
+}
+
+namespace torchlap::detail {
+
+/// What the runs of one sample told their Lap. After the first run it allocates nothing.
+class LapLog {
+ public:
+  enum class Stages : std::uint8_t {
+    timed,
+    /// In a graph, where events cannot be timed.
+    untimed,
+    /// Timed, and shown to the profiler.
+    traced,
+  };
+
+  LapLog(c10::Stream stream, std::uint64_t seed);
+  ~LapLog();
+
+  /// Forgets the runs so far.
+  void clear(Stages stages = Stages::timed);
+  void begin_run(bool checking = false) {
+    ++runs_;
+    checking_ = checking;
+    seeded_ = false;
+  }
+  std::int64_t runs() const { return runs_; }
+  /// Whether the device has passed every stage's end. It never waits.
+  bool ready() const;
+  /// Adds the stages, counters and records, per run. `sample.seconds` is set, and the log is ready.
+  void fill(Sample& sample);
+  const std::map<std::string, std::string>& notes() const { return notes_; }
+
+  /// Starts a stage, and returns what `leave` takes.
+  std::size_t enter(std::string_view name);
+  void leave(std::size_t depth) noexcept;
+
+ private:
+  friend class torchlap::Lap;
+
+  /// A stage, under one parent. Node 0 is the run itself.
+  struct Node {
+    std::string name;
+    std::size_t parent = 0;
+    std::vector<std::size_t> children;
+    double seconds = 0;
+    double entries = 0;
+    std::vector<std::pair<std::string, double>> counters;
+  };
+  struct OpenStage {
+    std::size_t node = 0;
+    Seconds start{};
+    std::size_t start_event = 0;
+    std::shared_ptr<at::RecordFunction> trace;
+  };
+  struct QueuedStage {
+    std::size_t node;
+    std::size_t start_event;
+    std::size_t stop_event;
+  };
+
+  std::size_t open_node() const { return open_.empty() ? 0 : open_.back().node; }
+  std::size_t child(std::string_view name);
+  std::size_t record_event();
+  std::string path_of(std::size_t node) const;
+  void fill_counters(Sample& sample) const;
+
+  c10::Stream stream_;
+  DeviceOps& ops_;
+  std::uint64_t seed_;
+  std::optional<at::Generator> generator_;
+  bool seeded_ = false;
+  bool checking_ = false;
+  Stages stages_ = Stages::timed;
+  std::int64_t runs_ = 0;
+
+  std::vector<Node> nodes_;
+  std::vector<OpenStage> open_;
+  std::vector<QueuedStage> queued_;
+  std::deque<c10::Event> events_;
+  std::size_t events_used_ = 0;
+  std::map<std::string, Metric> records_;
+  std::map<std::string, std::string> notes_;
+};
+
+}  // namespace torchlap::detail

@@ -1,0 +1,117 @@
+#include "timing/roofline.hpp"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "timing/device_ops.hpp"
+#include "torchlap/timing/timer.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+double best_seconds(c10::Stream stream, const std::function<void()>& work) {
+  const std::unique_ptr<Timer> timer =
+      (stream.device().is_cpu() ? host_timer : event_timer)({stream});
+  const Outputs none;
+  double best = std::numeric_limits<double>::infinity();
+  for (int i = 0; i < 5; ++i) {
+    best = std::min(best, timer
+                              ->measure(
+                                  [&]() -> const Outputs& {
+                                    work();
+                                    return none;
+                                  },
+                                  1)
+                              .elapsed.count());
+  }
+  return best;
+}
+
+/// Not constant, since zeros and ones can run faster than real data.
+at::Tensor varied(at::IntArrayRef shape, const at::TensorOptions& options) {
+  return at::arange(c10::multiply_integers(shape), options.dtype(at::kFloat))
+      .sin_()
+      .to(options)
+      .view(shape);
+}
+
+double product_rate(c10::Stream stream, c10::ScalarType dtype) {
+  const auto options = at::TensorOptions(stream.device()).dtype(dtype);
+  double best = 0;
+  for (std::int64_t n = 128; n <= 8192; n *= 2) {
+    const at::Tensor matrix = varied({n, n}, options);
+    // The same product as a convolution, which goes to another library and can be the faster.
+    const at::Tensor image = matrix.view({1, n / 16, 16, n}).permute({0, 3, 1, 2});
+    const double seconds =
+        std::min(best_seconds(stream, [&] { at::mm(matrix, matrix); }),
+                 best_seconds(stream, [&] { at::conv2d(image, matrix.view({n, n, 1, 1})); }));
+    best = std::max(best, 2.0 * static_cast<double>(n * n * n) / seconds);
+    if (seconds > 0.005) {
+      break;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+double Ceilings::bandwidth() {
+  if (!bandwidth_) {
+    const c10::Device device = stream_.device();
+    const std::int64_t bytes =
+        std::min(std::max<std::int64_t>(4 * ops_for(device).cache_bytes(device), 256 << 20),
+                 available_memory(device) / 4);
+    const at::Tensor from = at::ones({bytes / 4}, at::TensorOptions(device).dtype(at::kFloat));
+    const at::Tensor to = at::empty_like(from);
+    // Reading alone can beat a copy, and decoding only reads.
+    bandwidth_ =
+        static_cast<double>(bytes) * std::max(2 / best_seconds(stream_, [&] { to.copy_(from); }),
+                                              1 / best_seconds(stream_, [&] { from.sum(); }));
+  }
+  return *bandwidth_;
+}
+
+double Ceilings::matrix_rate(c10::ScalarType dtype) {
+  if (!matrix_rates_.contains(dtype)) {
+    // A CPU kernel may widen half precision, and so beat the half-precision product.
+    const bool widens = stream_.device().is_cpu() && c10::elementSize(dtype) < 4;
+    matrix_rates_[dtype] =
+        std::max(product_rate(stream_, dtype), widens ? matrix_rate(at::kFloat) : 0);
+  }
+  return matrix_rates_[dtype];
+}
+
+void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
+                  double cached_bytes) {
+  // The ceilings are measured too, with noise of their own.
+  constexpr double kImplausiblePercent = 110;
+  double share = 0;
+  const auto against = [&](double rate, double ceiling, const char* name) {
+    cell.metrics[fmt::format("{}_ceiling", name)] = {
+        ceiling, std::string_view(name) == "memory" ? "bytes/s" : "1/s"};
+    if (100 * rate / ceiling > share) {
+      share = 100 * rate / ceiling;
+      cell.metrics["roofline_share"] = {share, "%", Better::higher};
+      cell.notes["nearest_ceiling"] = name;
+    }
+  };
+  if (const auto rate = cell.metric("flops_per_second")) {
+    against(*rate, ceilings.matrix_rate(dtype), "compute");
+  }
+  for (const auto& [rate, size] :
+       {std::pair{"bytes_per_second", "bytes"}, {"decode_bytes_per_second", "weight_bytes"}}) {
+    if (cell.metric(rate) && cell.metric(size).value_or(cached_bytes + 1) > cached_bytes) {
+      against(*cell.metric(rate), ceilings.bandwidth(), "memory");
+    }
+  }
+  if (share > kImplausiblePercent) {
+    cell.warnings.push_back(fmt::format(
+        "{:.0f}% of this device's measured {} ceiling: some work may be skipped, cached or untimed",
+        share, cell.notes["nearest_ceiling"]));
+  }
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <c10/core/ScalarType.h>
+#include <c10/core/Stream.h>
+
+#include <map>
+#include <optional>
+
+#include "torchlap/results/results.hpp"
+
+namespace torchlap::detail {
+
+/// What this device was measured to do at best. Each figure is measured when first asked for.
+class Ceilings {
+ public:
+  explicit Ceilings(c10::Stream stream) : stream_(stream) {}
+  virtual ~Ceilings() = default;
+
+  /// Bytes a second, read and written, to memory beyond the caches.
+  virtual double bandwidth();
+  /// Floating-point operations a second, in large matrix products.
+  virtual double matrix_rate(c10::ScalarType dtype);
+
+ private:
+  c10::Stream stream_;
+  std::optional<double> bandwidth_;
+  std::map<c10::ScalarType, double> matrix_rates_;
+};
+
+/// For a cell that counts "flops" or "bytes", or records "decode_bytes_per_second": adds its share
+/// of the nearer ceiling, and a warning if it is above it. Data of at most `cached_bytes` may never
+/// leave the cache, so that memory is no ceiling for it.
+void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype, double cached_bytes);
+
+}  // namespace torchlap::detail
