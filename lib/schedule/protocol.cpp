@@ -257,7 +257,7 @@ CellResult RemoteRunner::profile(CellResult cell) {
 }
 
 void RemoteRunner::report(const Results& results) {
-  ask({{"op", "report"}, {"results", to_json(results)}}, [](const Json&) {});
+  ask({{"op", "report"}, {"results", detail::to_json(results)}}, [](const Json&) {});
 }
 
 }  // namespace torchlap::detail

@@ -36,7 +36,7 @@ std::int64_t RoundLayout::lead_in_calls(const Entrant& entrant) const {
   if (!lead_ins_ || !entrant.wants_lead_in || entrant.call_seconds > kLongCallSeconds) {
     return 0;
   }
-  return std::max(calls_, calls_to_fill(kLeadInSeconds, entrant.call_seconds));
+  return std::max(calls_, calls_to_fill(kLeadInSeconds, entrant.cost_seconds));
 }
 
 std::vector<Slot> RoundLayout::next(std::mt19937_64& random) const {
@@ -92,7 +92,7 @@ void RoundLayout::remove(const std::string& backend) {
 Seconds RoundLayout::expected_duration() const {
   double seconds = 0;
   for (const Entrant& entrant : entrants_) {
-    seconds += static_cast<double>(calls_ + lead_in_calls(entrant)) * entrant.call_seconds;
+    seconds += static_cast<double>(calls_ + lead_in_calls(entrant)) * entrant.cost_seconds;
   }
   return Seconds(seconds);
 }

@@ -17,6 +17,8 @@ class RoundLayout {
   struct Entrant {
     std::string backend;
     double call_seconds = 0;
+    /// With its reset or flush.
+    double cost_seconds = 0;
     bool batchable = true;
     bool wants_lead_in = true;
   };

@@ -57,7 +57,9 @@ class Attempt {
     Prepared prepared = runner_.prepare(cell.workload, cell.backend, context_.baseline_file);
     live_.push_back({.destination = &cell,
                      .cell = std::move(prepared.cell),
-                     .entrant = {cell.backend, 0, prepared.batchable, prepared.wants_lead_in}});
+                     .entrant = {.backend = cell.backend,
+                                 .batchable = prepared.batchable,
+                                 .wants_lead_in = prepared.wants_lead_in}});
     drop_ended();
   }
 
@@ -97,6 +99,7 @@ class Attempt {
     try {
       const WarmUp found = warm_up(time_calls, context_.now, context_.settings.min_warm_up);
       live.entrant.call_seconds = found.call_seconds;
+      live.entrant.cost_seconds = live.entrant.batchable ? found.call_seconds : found.cost_seconds;
       if (found.capped) {
         live.cell.warnings.emplace_back("warm-up reached its cap while times were still falling");
       }
@@ -263,7 +266,9 @@ void measure_cells(Runner& runner, std::span<CellResult> cells, const RoundsCont
   while (std::ranges::count(cells, Status::pending, &CellResult::status) > 0) {
     try {
       Attempt(runner, context).run(cells);
-      runner.release();
+      if (context.release) {
+        runner.release();
+      }
     } catch (const ProcessLost& lost) {
       // With no culprit to leave out, another attempt would end the same way.
       const bool has_culprit = std::ranges::any_of(cells, [&](const CellResult& cell) {

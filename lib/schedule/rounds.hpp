@@ -29,10 +29,11 @@ struct RoundsContext {
   /// Called at once for a cell that ends before the others.
   std::function<void(const CellResult&)> ended = [](const CellResult&) {};
 
-  // For one launch of several.
+  // For one launch of several, or a search within a workload.
   std::optional<std::int64_t> max_rounds;
   std::string baseline_file;
   bool probe = true;
+  bool release = true;
 };
 
 /// Takes the `pending` cells of one workload through check, warm-up, paired rounds and probe. When

@@ -13,8 +13,9 @@ namespace torchlap::detail {
 /// One cell's samples, gathered for their medians.
 class SampleLog {
  public:
+  SampleLog() = default;
   /// With a capacity, only the newest samples are kept.
-  explicit SampleLog(std::size_t capacity = 0) : capacity_(capacity) {}
+  explicit SampleLog(std::size_t capacity) : capacity_(capacity) {}
 
   void add(const Sample& sample, std::int64_t round);
   std::int64_t added() const { return added_; }
@@ -40,7 +41,7 @@ class SampleLog {
 
   void push(Series& series, double value) const;
 
-  std::size_t capacity_;
+  std::size_t capacity_ = 0;
   std::int64_t added_ = 0;
   Series seconds_;
   Series rounds_;

@@ -35,7 +35,7 @@ WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
     const Seconds spent = now() - start;
     if (spent >= at_least &&
         (without_gain >= 2 || (spent >= kCap && windows >= kMinWindowsAtCap))) {
-      return {best, without_gain < 2};
+      return {best, took.count() / size, without_gain < 2};
     }
   }
 }

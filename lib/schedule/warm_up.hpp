@@ -10,6 +10,8 @@ namespace torchlap::detail {
 struct WarmUp {
   /// The best window's time per call.
   double call_seconds = 0;
+  /// The last window's, with all that is untimed.
+  double cost_seconds = 0;
   /// It ended at the cap, while times were still falling.
   bool capped = false;
 };

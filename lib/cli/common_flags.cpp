@@ -1,0 +1,257 @@
+#include "cli/common_flags.hpp"
+
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <fmt/format.h>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "schedule/ranks.hpp"
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// Under a launcher each rank takes its own GPU, unless the flag names one.
+at::Device device_for_this_rank(const std::string& name) {
+  const at::Device device = parse_device(name);
+  const std::optional<RankInfo> rank = rank_from_environment();
+  if (!rank || !device.is_cuda() || name.find(':') != std::string::npos) {
+    return device;
+  }
+  return {at::kCUDA, static_cast<c10::DeviceIndex>(rank->local_rank %
+                                                   at::detail::getCUDAHooks().deviceCount())};
+}
+
+void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& options) {
+  if (flags.device) {
+    options.device = device_for_this_rank(*flags.device);
+  }
+  if (flags.dtype) {
+    options.dtype = parse_dtype(*flags.dtype);
+  }
+  if (flags.threads) {
+    options.threads = static_cast<int>(*flags.threads);
+  }
+  if (flags.seed) {
+    options.seed = *flags.seed;
+  }
+  if (flags.budget) {
+    options.budget = Seconds(*flags.budget);
+  }
+  if (flags.budget || flags.rounds) {
+    options.rounds = flags.rounds;
+  }
+  if (flags.min_warm_up) {
+    options.min_warm_up = Seconds(*flags.min_warm_up);
+  }
+  if (flags.timer) {
+    options.timer = *flags.timer == "host"    ? host_timer
+                    : *flags.timer == "event" ? event_timer
+                                              : graph_timer;
+  }
+  if (flags.cache) {
+    options.cache = *flags.cache == "cold" ? Cache::cold : Cache::warm;
+  }
+  if (flags.no_verify) {
+    options.check = false;
+  }
+  if (!flags.require.empty()) {
+    options.require = flags.require;
+  }
+  if (!flags.capture_cases.empty()) {
+    options.capture_cases = flags.capture_cases;
+  }
+  if (flags.trace) {
+    options.trace_folder = out / "traces";
+  }
+}
+
+Params params_from_flags(const std::vector<std::string>& settings) {
+  Params params;
+  for (const std::string& setting : settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      throw InputError(fmt::format("--param is '{}', but must be name=value", setting));
+    }
+    params.set(setting.substr(0, equals), setting.substr(equals + 1));
+  }
+  return params;
+}
+
+}  // namespace
+
+Usage CommonFlags::usage_for(const Program& program) {
+  constexpr double kYear = 3.2e7;
+  std::vector<Flag> common = {
+      {.names = "--backends",
+       .target = &backends,
+       .help = "What to compare; the first is the baseline. math+kv_cache=off composes",
+       .comma_separated = true},
+      {.names = "--device", .target = &device, .help = "auto (the default), cpu, cuda or cuda:N"},
+      {.names = "--dtype",
+       .target = &dtype,
+       .help = "fp32, fp16 or bf16. Default: fp32 on the CPU, bf16 on a GPU"},
+      {.names = "--threads",
+       .target = &threads,
+       .help = "libtorch's CPU threads",
+       .min = 1,
+       .max = 4096},
+      {.names = "--seed",
+       .target = &seed,
+       .help = "Seeds weights, inputs, sampling and the order of rounds. Default: 0",
+       .min = 0},
+      {.names = "--budget",
+       .target = &budget,
+       .help = "Seconds of sampling for each workload. Default: 10, or what a verdict needs",
+       .min = 0,
+       .max = kYear},
+      {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1},
+      {.names = "--min-warm-up",
+       .target = &min_warm_up,
+       .help = "Seconds to warm each cell up, at least",
+       .min = 0,
+       .max = kYear},
+      {.names = "--timer",
+       .target = &timer,
+       .help = "Default: host on the CPU, event on a GPU",
+       .choices = {"host", "event", "graph"}},
+      {.names = "--cache",
+       .target = &cache,
+       .help = "cold flushes the last-level cache before each call",
+       .choices = {"cold", "warm"}},
+      {.names = "--no-verify",
+       .target = &no_verify,
+       .help = "Time backends without checking what they compute"},
+      {.names = "--load",
+       .target = &load,
+       .help = "Shared libraries that register operators",
+       .comma_separated = true},
+      {.names = "--require",
+       .target = &require,
+       .help = "Backends for which a skip is a failure",
+       .comma_separated = true},
+      {.names = "--param",
+       .target = &params,
+       .help = "name=value settings for the study's factory"},
+      {.names = "--out",
+       .target = &out,
+       .help = "The folder for reports. Default: torchlap-results/COMMAND"},
+      {.names = "--capture-cases",
+       .target = &capture_cases,
+       .help = "Write the attention calls to this case file"},
+      {.names = "--trace",
+       .target = &trace,
+       .help = "Trace one extra run of each cell, for Perfetto"},
+      {.names = "--isolate",
+       .target = &isolate,
+       .help = "One worker process, one for each backend, or none",
+       .choices = {"worker", "backend", "none"}},
+      {.names = "--restarts",
+       .target = &restarts,
+       .help = "With --isolate backend: the most launches of each. A verdict needs 7 or more",
+       .min = 1,
+       .max = 1000},
+      {.names = "--timeout",
+       .target = &timeout,
+       .help = "Seconds that one call, or the load, may take in a worker",
+       .min = 0.001,
+       .max = kYear},
+      {.names = "--show-output",
+       .target = &show_output,
+       .help = "Pass what the pipeline prints through, besides logging it"},
+      {.names = "--resume",
+       .target = &resume,
+       .help = "Keep the cells that an interrupted run finished in --out"},
+      {.names = "--shard",
+       .target = &shard,
+       .help =
+           "I/N: measure every Nth workload, from the Ith (from 0). Default: a Slurm array's task"},
+  };
+  for (const auto& [name, alias] : program.aliases) {
+    const auto flag = std::ranges::find_if(
+        common, [&wanted = name](const Flag& f) { return split(f.names, ',').front() == wanted; });
+    if (flag == common.end()) {
+      throw Error(fmt::format("there is no common flag {} for {} to stand for", name, alias));
+    }
+    flag->names += "," + alias;
+  }
+  Usage usage = program.usage;
+  usage.flags.insert(usage.flags.end(), common.begin(), common.end());
+  return usage;
+}
+
+Shard CommonFlags::chosen_shard() const {
+  if (shard.empty()) {
+    const auto slurm = [](const char* name) { return parse_integer(environment_variable(name)); };
+    const auto task = slurm("SLURM_ARRAY_TASK_ID");
+    const auto count = slurm("SLURM_ARRAY_TASK_COUNT");
+    if (!task || !count) {
+      return {};
+    }
+    const std::int64_t first = slurm("SLURM_ARRAY_TASK_MIN").value_or(0);
+    const std::int64_t step = std::max<std::int64_t>(1, slurm("SLURM_ARRAY_TASK_STEP").value_or(1));
+    const std::int64_t index = (*task - first) / step;
+    if (index < 0 || index >= *count ||
+        slurm("SLURM_ARRAY_TASK_MAX").value_or(0) > first + (*count - 1) * step) {
+      throw InputError("this Slurm array's task numbers have gaps; give --shard I/N");
+    }
+    return {index, *count};
+  }
+  const std::vector<std::string> parts = split(shard, '/');
+  const auto index = parse_integer(parts.front());
+  const auto count = parse_integer(parts.back());
+  if (parts.size() != 2 || !index || !count || *index < 0 || *index >= *count ||
+      *count > 1'000'000) {
+    throw InputError(fmt::format(
+        "--shard is '{}', but must be I/N with I from 0 to N-1, and N at most a million", shard));
+  }
+  return {*index, *count};
+}
+
+fs::path CommonFlags::out_folder(const std::vector<std::string>& arguments,
+                                 const Program& program) const {
+  const std::string& subcommand = program.usage.subcommand;
+  const fs::path folder =
+      !out.empty() ? fs::path(out)
+                   : "torchlap-results" / (subcommand.empty() ? fs::path(arguments.at(0)).filename()
+                                                              : fs::path(subcommand));
+  // The tasks of an array share one command line, and must not share a folder.
+  const Shard part = chosen_shard();
+  return part.count > 1 && (out.empty() || shard.empty())
+             ? folder / fmt::format("shard-{}", part.index)
+             : folder;
+}
+
+Study CommonFlags::make_study(const std::vector<std::string>& arguments,
+                              const Program& program) const {
+  for (const std::string& library : load) {
+    load_library(library);
+  }
+  Options options;
+  options.device = device_for_this_rank(device.value_or("auto"));
+  options.backends = backends;
+  options.params = params_from_flags(params);
+  options.out = out_folder(arguments, program);
+  apply_given(*this, options.out, options);
+  options.dtype = options.dtype.value_or(default_dtype(options.device));
+
+  Study study = program.make_study(options);
+  for (const std::string& name : options.params.unread()) {
+    // The factory may have handed it on to a workload, to be read later.
+    if (std::ranges::none_of(study.parts().workloads, [&](const Workload& workload) {
+          return workload.params.contains(name);
+        })) {
+      throw InputError(fmt::format("--param {}: nothing reads a parameter of that name", name));
+    }
+  }
+  apply_given(*this, options.out, study.options());
+  if (!backends.empty()) {
+    study.backends(backends);
+  }
+  for (const auto& [name, value] : options.params.items()) {
+    study.fact("param." + name, value);
+  }
+  return study;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "torchlap/cli/command.hpp"
+
+namespace torchlap::detail {
+
+/// Sets the flags' variables. Returns the help text instead, if that was asked for. Throws
+/// InputError.
+std::optional<std::string> parse_flags(const std::vector<std::string>& arguments,
+                                       const Usage& usage);
+
+/// The executable's file name, with the subcommand.
+std::string command_name(const std::vector<std::string>& arguments, const Usage& usage);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,70 @@
+#include "torchlap/results/slowdown.hpp"
+
+#include <fmt/format.h>
+
+#include "results/analysis.hpp"
+
+namespace torchlap {
+namespace {
+
+std::string change_in_time(std::optional<double> speedup) {
+  return speedup ? fmt::format("{:+.1f}%", 100 * (1 / *speedup - 1)) : "unbounded";
+}
+
+std::optional<std::string> slowdown_failure(const detail::WorkloadView& workload,
+                                            const SlowdownOptions& options) {
+  const CellResult& before = *workload.cells.front();
+  const CellResult& after = *workload.cells.back();
+  // What the old build could not run is new, or cannot run here. Neither is a regression.
+  if (before.status == Status::skipped &&
+      (after.status == Status::ok || after.status == Status::skipped)) {
+    return std::nullopt;
+  }
+  for (const CellResult* cell : {&after, &before}) {
+    if (cell->status != Status::ok) {
+      return fmt::format("'{}' is {}: {}", cell->backend, to_string(cell->status), cell->reason);
+    }
+  }
+  const Comparison* comparison = workload.comparison_of(after);
+  if (comparison == nullptr) {
+    return "there is nothing to compare it with";
+  }
+  const std::string found = fmt::format(
+      "time {} (from {} to {})", change_in_time(comparison->speedup),
+      change_in_time(comparison->interval.high), change_in_time(comparison->interval.low));
+  const Slowdown slowdown = judge_slowdown(*comparison, options.threshold);
+  if (slowdown == Slowdown::shown) {
+    return fmt::format("slower by more than {:g}%: {}", 100 * options.threshold, found);
+  }
+  if (slowdown == Slowdown::unresolved && !options.allow_unresolved) {
+    return fmt::format("unresolved: {} neither rules out nor shows a slowdown of {:g}%", found,
+                       100 * options.threshold);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Slowdown judge_slowdown(const Comparison& comparison, double threshold) {
+  const double limit = 1 / (1 + threshold);
+  if (comparison.interval.low && *comparison.interval.low >= limit) {
+    return Slowdown::ruled_out;
+  }
+  return comparison.interval.high && *comparison.interval.high < limit ? Slowdown::shown
+                                                                       : Slowdown::unresolved;
+}
+
+std::vector<std::string> gate_slowdown(const Results& results, const SlowdownOptions& options) {
+  std::vector<std::string> failures = results.errors;
+  for (const detail::WorkloadView& workload : detail::by_workload(results)) {
+    if (const auto failure = slowdown_failure(workload, options)) {
+      failures.push_back(fmt::format("{}: {}", workload.name, *failure));
+    }
+  }
+  if (failures.empty() && results.comparisons.empty()) {
+    failures.emplace_back("nothing was compared");
+  }
+  return failures;
+}
+
+}  // namespace torchlap

@@ -1,0 +1,159 @@
+#include "run/bound_cell.hpp"
+
+#include <algorithm>
+
+#include "timing/memory_meter.hpp"
+
+namespace torchlap::detail {
+
+std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
+                                   const std::function<std::shared_ptr<void>()>& make) {
+  if (!state.entries.contains(type)) {
+    SharedState::Entry entry;
+    entry.bytes = measure_memory(state.device, [&] { entry.value = make(); }).held;
+    state.entries[type] = std::move(entry);
+  }
+  state.asked_for[type] = state.entries[type].bytes;
+  return state.entries[type].value;
+}
+
+attention::Selection select_kernel(attention::Kernel kernel) {
+  const attention::Scope scope(std::move(kernel));
+  return attention::current_selection();
+}
+
+BoundCell::InForce::InForce(const BoundCell& cell) {
+  if (!cell.cell_.device.is_cpu()) {
+    stream_.reset_stream(cell.bench_.stream);
+  }
+  try {
+    for (const Override& apply : cell.backend_.overrides) {
+      overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
+    }
+  } catch (...) {
+    undo_overrides();
+    throw;
+  }
+  if (cell.selection_) {
+    attention_.emplace(cell.selection_);
+  }
+}
+
+BoundCell::InForce::~InForce() {
+  attention_.reset();
+  undo_overrides();
+}
+
+void BoundCell::InForce::undo_overrides() {
+  // Last first, which a vector's destructor does not promise.
+  while (!overrides_.empty()) {
+    overrides_.pop_back();
+  }
+}
+
+BoundCell::BoundCell(const Bench& bench, Backend backend, const Workload& workload,
+                     SharedState& shared)
+    : bench_(bench),
+      backend_(std::move(backend)),
+      cell_{workload, backend_, bench.device(), bench.dtype, bench.seed, shared},
+      log_(bench.stream, bench.seed),
+      lap_(log_) {
+  cell_.workload.params.update(backend_.params);
+  if (backend_.attention) {
+    selection_ = select_kernel(*backend_.attention);
+    selection_->params = cell_.workload.params;
+  }
+}
+
+BoundCell::~BoundCell() = default;
+
+void BoundCell::bind(Pipeline& pipeline) {
+  bench_.beat();
+  const InForce in_force(*this);
+  timers_[0] = bench_.timer({bench_.stream});
+  cell_.shared_state.asked_for.clear();
+  held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
+  for (const auto& [type, bytes] : cell_.shared_state.asked_for) {
+    held_bytes_ += bytes;
+  }
+  if (!trial_) {
+    throw Error("Pipeline::bind returned no trial");
+  }
+}
+
+Outputs BoundCell::run_untimed(const std::function<void(const std::function<void()>&)>& around,
+                               bool checking, LapLog::Stages stages) {
+  bench_.beat();
+  trial_->reset();
+  replaying_ = false;
+  log_.clear(stages);
+  log_.begin_run(checking);
+  Outputs outputs;
+  const auto run = [&] { outputs = trial_->run(lap_); };
+  if (around) {
+    around(run);
+  } else {
+    run();
+  }
+  synchronize(cell_.device);
+  return outputs;
+}
+
+Seconds BoundCell::run_cold() {
+  const InForce in_force(*this);
+  Seconds elapsed{};
+  run_untimed([&](const auto& run) {
+    elapsed = host_timer({bench_.stream})
+                  ->measure(
+                      [&]() -> const Outputs& {
+                        run();
+                        return outputs_;
+                      },
+                      1)
+                  .elapsed;
+  });
+  return elapsed;
+}
+
+Sample BoundCell::sample(const Slot& slot) {
+  const InForce in_force(*this);
+  std::unique_ptr<Timer>& timer = timers_.at(slot.short_calls && !cell_.device.is_cpu() ? 1 : 0);
+  if (!timer) {
+    timer = bench_.timer({bench_.stream, true});
+  }
+  // A replay does not run the trial, so its counters are those of the capture.
+  if (!std::exchange(replaying_, timer->replays())) {
+    log_.clear(replaying_ ? LapLog::Stages::untimed : LapLog::Stages::timed);
+  }
+  const Body body = [this]() -> const Outputs& {
+    log_.begin_run();
+    return outputs_ = trial_->run(lap_);
+  };
+
+  Sample sample;
+  std::optional<Seconds> host;
+  const std::int64_t batch = batchable() ? slot.calls : 1;
+  for (std::int64_t done = 0; done < slot.calls; done += batch) {
+    bench_.beat();
+    trial_->reset();
+    if (bench_.flush) {
+      bench_.flush();
+    }
+    const Timing timing = timer->measure(body, batch);
+    outputs_.clear();
+    sample.seconds += timing.elapsed.count() / static_cast<double>(slot.calls);
+    if (timing.host) {
+      host = host.value_or(Seconds(0)) + *timing.host / static_cast<double>(slot.calls);
+    }
+    sample.flags = timing.flags;
+  }
+  if (slot.kept) {
+    log_.fill(sample);
+    if (host) {
+      sample.metrics["host_time"] = {host->count(), "s", Better::lower};
+    }
+  }
+  return sample;
+}
+
+}  // namespace torchlap::detail

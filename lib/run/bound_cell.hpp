@@ -1,0 +1,107 @@
+#pragma once
+
+#include <c10/core/StreamGuard.h>
+
+#include <array>
+#include <map>
+#include <memory>
+#include <typeindex>
+
+#include "attention/choice.hpp"
+#include "schedule/runner.hpp"
+#include "timing/lap_log.hpp"
+#include "torchlap/run/study.hpp"
+
+namespace torchlap::detail {
+
+/// What the backends of one workload share.
+class SharedState {
+ public:
+  struct Entry {
+    std::shared_ptr<void> value;
+    std::int64_t bytes = 0;
+  };
+
+  explicit SharedState(at::Device on) : device(on) {}
+
+  at::Device device;
+  std::map<std::type_index, Entry> entries;
+  /// What the cell that is being bound has asked for.
+  std::map<std::type_index, std::int64_t> asked_for;
+};
+
+/// How and where a study's cells run, with every default filled in.
+struct Bench {
+  c10::Stream stream;
+  at::ScalarType dtype;
+  std::uint64_t seed;
+  TimerFactory timer;
+  /// Set when the cache is to be cold.
+  std::function<void()> flush;
+  /// Called before every step that `--timeout` limits.
+  std::function<void()> beat;
+
+  at::Device device() const { return stream.device(); }
+};
+
+/// A trial with its backend, its timer and its lap.
+class BoundCell {
+ public:
+  /// While it lives, the study's stream and the cell's backend are in force on this thread.
+  class InForce {
+   public:
+    explicit InForce(const BoundCell& cell);
+    InForce(const InForce&) = delete;
+    InForce& operator=(const InForce&) = delete;
+    ~InForce();
+
+   private:
+    void undo_overrides();
+
+    c10::OptionalStreamGuard stream_;
+    std::vector<std::shared_ptr<void>> overrides_;
+    std::optional<attention::Scope> attention_;
+  };
+
+  BoundCell(const Bench& bench, Backend backend, const Workload& workload, SharedState& shared);
+  ~BoundCell();
+
+  void bind(Pipeline& pipeline);
+  /// The first call, by the host's clock.
+  Seconds run_cold();
+  Sample sample(const Slot& slot);
+
+  /// Resets the trial, then has `around` call a function that runs it once, untimed. The backend
+  /// must be in force.
+  Outputs run_untimed(const std::function<void(const std::function<void()>&)>& around = {},
+                      bool checking = false, LapLog::Stages stages = LapLog::Stages::timed);
+
+  const Cell& cell() const { return cell_; }
+  Trial& trial() { return *trial_; }
+  Lap& lap() { return lap_; }
+  const LapLog& log() const { return log_; }
+  /// Null if the backend has no attention kernel.
+  const attention::Selection& selection() const { return selection_; }
+  bool batchable() const { return !trial_->needs_reset_ && !bench_.flush; }
+  /// What binding left allocated, with the shared state that it uses.
+  std::int64_t held_bytes() const { return held_bytes_; }
+
+ private:
+  const Bench& bench_;
+  Backend backend_;
+  Cell cell_;
+  attention::Selection selection_;
+  LapLog log_;
+  Lap lap_;
+  std::unique_ptr<Trial> trial_;
+  /// For ordinary calls and for short ones.
+  std::array<std::unique_ptr<Timer>, 2> timers_;
+  Outputs outputs_;
+  std::int64_t held_bytes_ = 0;
+  bool replaying_ = false;
+};
+
+/// A choice of `kernel` that is not yet in force.
+attention::Selection select_kernel(attention::Kernel kernel);
+
+}  // namespace torchlap::detail

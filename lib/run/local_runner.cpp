@@ -1,0 +1,330 @@
+#include "run/local_runner.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <fmt/format.h>
+#include <torch/version.h>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "run/probes.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+std::string message_of(const std::exception& error) {
+  const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
+  return std::string(
+      trim(from_libtorch != nullptr ? from_libtorch->what_without_backtrace() : error.what()));
+}
+
+void require_environment(const Backend& backend) {
+  for (const auto& [name, value] : backend.environment) {
+    if (environment_variable(name.c_str()) != value) {
+      throw Unsupported(
+          fmt::format("it sets {} before libtorch starts, which needs --isolate backend", name));
+    }
+  }
+}
+
+bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
+  const auto plain = [](const Backend& backend) {
+    return backend.overrides.empty() && backend.configurations.empty();
+  };
+  // A baseline of the same name is from another build.
+  return a.name != b.name && plain(a) && plain(b) && a.params == b.params &&
+         a.environment == b.environment;
+}
+
+std::string timer_name(const TimerFactory& factory) {
+  const auto* function = factory.target<decltype(&host_timer)>();
+  if (function == nullptr) {
+    return "custom";
+  }
+  return *function == host_timer    ? "host"
+         : *function == event_timer ? "event"
+         : *function == graph_timer ? "graph"
+                                    : "custom";
+}
+
+at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
+  for (const auto& [name, tensor] : outputs) {
+    if (tensor.defined() && tensor.is_floating_point()) {
+      return tensor.scalar_type();
+    }
+  }
+  return fallback;
+}
+
+}  // namespace
+
+LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat)
+    : study_(std::move(parts)),
+      heartbeat_(std::move(heartbeat)),
+      bench_{.stream = study_.options.stream.value_or(current_stream(study_.options.device)),
+             .dtype = *study_.options.dtype,
+             .seed = study_.options.seed,
+             .timer = study_.options.timer,
+             .beat =
+                 [this] {
+                   if (heartbeat_) {
+                     heartbeat_(slot_);
+                   }
+                 }},
+      ceilings_(bench_.stream) {
+  if (!bench_.timer) {
+    bench_.timer = device().is_cpu() ? host_timer : event_timer;
+  }
+  for (const Backend& backend : study_.chosen) {
+    backends_[backend.name] = backend;
+  }
+  for (const Workload& workload : study_.workloads) {
+    workloads_[workload.name] = &workload;
+  }
+}
+
+LocalRunner::~LocalRunner() {
+  current_.reset();
+  if (threads_before_) {
+    at::set_num_threads(*threads_before_);
+  }
+}
+
+Loaded LocalRunner::load() {
+  const StudyOptions& options = study_.options;
+  if (options.threads && *options.threads != at::get_num_threads()) {
+    threads_before_ = at::get_num_threads();
+    at::set_num_threads(*options.threads);
+  }
+  const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
+                                                         : std::optional(bench_.stream));
+  DeviceOps& ops = ops_for(device());
+  try {
+    bench_.timer({bench_.stream});
+  } catch (const Unsupported& error) {
+    throw InputError(error.what());
+  }
+  const Seconds start = ops.now();
+  try {
+    study_.pipeline->load({device(), bench_.dtype, bench_.seed, study_.workloads});
+    synchronize(device());
+  } catch (const c10::Error& error) {
+    throw Error("cannot load the pipeline: " + message_of(error));
+  }
+  Loaded loaded{.seconds = (ops.now() - start).count(),
+                .profiles = device().is_cuda() || !options.trace_folder.empty()};
+
+  if (options.cache == Cache::cold) {
+    bench_.flush = ops.cache_flusher(device());
+  }
+  monitor_ = ops.monitor(device());
+  loaded.environment = {
+      {"libtorch", TORCH_VERSION},         {"device", device().str()},
+      {"device_name", ops.name(device())}, {"dtype", dtype_name(bench_.dtype)},
+      {"threads", at::get_num_threads()},  {"seed", static_cast<std::int64_t>(bench_.seed)},
+      {"timer", timer_name(bench_.timer)}, {"cache", bench_.flush ? "cold" : "warm"}};
+  loaded.environment.update(ops.versions()).update(study_.facts);
+  return loaded;
+}
+
+LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
+  if (!current_ || current_->workload.name != workload) {
+    const auto found = workloads_.find(workload);
+    if (found == workloads_.end()) {
+      throw InputError(fmt::format("the study has no workload '{}'", workload));
+    }
+    current_.reset();
+    current_.emplace(Current{.workload = *found->second, .shared = SharedState(device())});
+  }
+  return *current_;
+}
+
+const Backend& LocalRunner::backend_named(const std::string& name) const {
+  const auto found = backends_.find(name);
+  if (found == backends_.end()) {
+    throw InputError(fmt::format("the study has no backend '{}'", name));
+  }
+  return found->second;
+}
+
+void LocalRunner::release() { current_.reset(); }
+
+LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
+                                          const std::function<void()>& work) {
+  Outcome outcome;
+  try {
+    work();
+    return outcome;
+  } catch (const ProcessLost& lost) {
+    throw ProcessLost(lost.status, lost.what(), backend);
+  } catch (const Unsupported& error) {
+    outcome = {Status::skipped, error.what()};
+  } catch (const WrongResult& error) {
+    outcome = {Status::wrong, error.what()};
+  } catch (const std::exception& error) {
+    outcome = {Status::failed, message_of(error)};
+  } catch (...) {
+    outcome = {Status::failed, "an exception that is not a std::exception"};
+  }
+  if (const auto cell = current_->cells.find(backend);
+      cell != current_->cells.end() && cell->second->selection()) {
+    if (const auto& declined = cell->second->selection()->declined;
+        declined && outcome.reason.find(*declined) != std::string::npos) {
+      outcome = {Status::skipped, *declined};
+    }
+  }
+  try {
+    synchronize(device());
+  } catch (const std::exception&) {
+    throw ProcessLost(Status::crashed, "the device stopped working: " + outcome.reason, backend);
+  }
+  return outcome;
+}
+
+BoundCell& LocalRunner::bind(Backend backend, const std::string& baseline_file,
+                             CellResult& result) {
+  require_environment(backend);
+  const std::string name = backend.name;
+  if (!backend.configurations.empty() && !tune(backend, baseline_file, result)) {
+    if (result.status == Status::skipped) {
+      throw Unsupported(result.reason);
+    }
+    if (result.status == Status::wrong) {
+      throw WrongResult(result.reason);
+    }
+    throw Error(result.reason);
+  }
+  auto& cell = current_->cells[name] =
+      std::make_unique<BoundCell>(bench_, std::move(backend), current_->workload, current_->shared);
+  result.params = cell->cell().workload.params;
+  cell->bind(*study_.pipeline);
+  return *cell;
+}
+
+void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellResult& result) {
+  std::optional<Baseline>& baseline = current_->baseline;
+  if (!baseline && !baseline_file.empty() && fs::exists(baseline_file)) {
+    baseline = load_baseline(baseline_file);
+  }
+  const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
+  const bool alike = !baseline || (other != backends_.end() &&
+                                   differs_in_kernel_alone(cell.cell().backend, other->second));
+  Outputs outputs =
+      check_cell(cell, {study_.check, baseline ? &*baseline : nullptr, alike}, result);
+  if (!baseline && result.status == Status::ok) {
+    baseline = {result.backend, std::move(outputs)};
+    if (!baseline_file.empty()) {
+      save_baseline(*baseline, baseline_file);
+    }
+  }
+}
+
+Prepared LocalRunner::prepare(const std::string& workload, const std::string& backend,
+                              const std::string& baseline_file) {
+  Current& current = enter(workload);
+  const Backend& chosen = backend_named(backend);
+  if (!study_.options.capture_cases.empty() && workload == study_.workloads.front().name &&
+      backend == study_.chosen.front().name) {
+    write_file(study_.options.capture_cases, "");
+  }
+  Prepared prepared{.cell = {.workload = workload,
+                             .backend = backend,
+                             .params = Params(current.workload.params).update(chosen.params),
+                             .status = Status::ok},
+                    .wants_lead_in = !bench_.flush};
+  CellResult& result = prepared.cell;
+  const Outcome outcome = attempt(backend, [&] {
+    BoundCell& cell = bind(chosen, baseline_file, result);
+    result.metrics["cold_time"] = {cell.run_cold().count(), "s", Better::lower};
+    prepared.batchable = cell.batchable();
+    if (study_.options.check && current.workload.check) {
+      check(cell, baseline_file, result);
+    } else {
+      result.notes["check"] = "off";
+    }
+    if (const auto why = why_unused(cell); why && result.status == Status::ok) {
+      result.status = Status::unused;
+      result.reason = *why;
+    }
+    for (const auto& [name, text] : cell.log().notes()) {
+      result.notes[name] = text;
+    }
+  });
+  if (outcome.status != Status::ok && result.status != Status::unused) {
+    result.status = outcome.status;
+    result.reason = outcome.reason;
+  }
+  if (result.status != Status::ok) {
+    current.cells.erase(backend);
+  } else if (current.first.empty()) {
+    current.first = backend;
+  }
+  return prepared;
+}
+
+std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<const Slot> slots) {
+  Current& current = enter(workload);
+  std::vector<Sample> samples(slots.size());
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    slot_ = static_cast<std::int64_t>(i);
+    Sample& sample = samples[i];
+    const Outcome outcome = attempt(
+        slots[i].backend, [&] { sample = current.cells.at(slots[i].backend)->sample(slots[i]); });
+    sample.status = outcome.status;
+    sample.reason = outcome.reason;
+    if (monitor_ && slots[i].kept) {
+      sample.throttled = monitor_->throttled();
+    }
+  }
+  return samples;
+}
+
+CellResult LocalRunner::probe(CellResult result) {
+  Current& current = enter(result.workload);
+  const Outcome outcome = attempt(result.backend, [&] {
+    BoundCell& cell = *current.cells.at(result.backend);
+    const BoundCell::InForce in_force(cell);
+    if (monitor_) {
+      probe_device(cell, *monitor_, result);
+    }
+    if (result.backend == current.first) {
+      probe_attention(cell, bench_.stream, study_.options.capture_cases, result);
+    }
+    const Outputs outputs = probe_resources(cell, result);
+    cell.trial().probe({result, outputs});
+    add_roofline(result, ceilings_, float_type_of(outputs, bench_.dtype),
+                 bench_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
+    warn_if_launch_bound(result);
+  });
+  if (outcome.status != Status::ok) {
+    result.status = Status::failed;
+    result.reason = "after timing: " + outcome.reason;
+  }
+  return result;
+}
+
+CellResult LocalRunner::profile(CellResult result) {
+  Current& current = enter(result.workload);
+  const Outcome outcome = attempt(result.backend, [&] {
+    Backend backend = backend_named(result.backend);
+    backend.params.update(result.params);  // with the configuration that was chosen
+    backend.configurations.clear();
+    BoundCell& cell = bind(std::move(backend), "", result);
+    const BoundCell::InForce in_force(cell);
+    probe_profile(cell, study_.options.trace_folder, result);
+  });
+  current.cells.erase(result.backend);
+  if (outcome.status != Status::ok) {
+    result.warnings.push_back("not profiled: " + outcome.reason);
+  }
+  return result;
+}
+
+void LocalRunner::report(const Results& results) {
+  for (const std::shared_ptr<Reporter>& reporter : study_.reporters) {
+    reporter->begin(results);
+    reporter->end(results);
+  }
+}
+
+}  // namespace torchlap::detail

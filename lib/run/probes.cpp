@@ -1,0 +1,117 @@
+#include "run/probes.hpp"
+
+#include <fmt/format.h>
+
+#include "core/files.hpp"
+#include "timing/memory_meter.hpp"
+#include "timing/profiler.hpp"
+#include "torchlap/report/markdown.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+void set_dispatch_count(CellResult& result, std::int64_t count, const char* what) {
+  result.metrics["dispatch_count"] = {static_cast<double>(count), "", Better::lower};
+  result.notes["dispatch"] = what;
+}
+
+std::string operator_table(const Profile& profile) {
+  constexpr std::size_t kRows = 20;
+  double total = 0;
+  for (const OperatorTime& op : profile.operators) {
+    total += op.seconds;
+  }
+  std::vector<std::vector<std::string>> rows;
+  for (const OperatorTime& op :
+       std::span(profile.operators).first(std::min(kRows, profile.operators.size()))) {
+    rows.push_back({op.name, std::to_string(op.calls), fmt::format("{:.3f}", op.seconds * 1e3),
+                    fmt::format("{:.1f}%", 100 * op.seconds / total)});
+  }
+  return markdown_table({"Operator", "Calls", "Own time (ms)", "Share"}, rows);
+}
+
+}  // namespace
+
+Outputs probe_resources(BoundCell& cell, CellResult& result) {
+  const at::Device device = cell.cell().device;
+  MemoryUse memory;
+  std::int64_t calls = 0;
+  Outputs outputs = cell.run_untimed([&](const auto& run) {
+    memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
+  });
+  result.metrics["peak_memory_bytes"] = {static_cast<double>(cell.held_bytes() + memory.peak),
+                                         "bytes", Better::lower};
+  if (device.is_cpu()) {
+    set_dispatch_count(result, calls, "operator calls");
+  }
+  return outputs;
+}
+
+void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
+  // The sensors update about ten times a second, so only sustained work gives a true reading.
+  constexpr Seconds kSustained{1};
+  DeviceOps& ops = ops_for(cell.cell().device);
+  const bool makes_images = result.metrics.contains("images");
+  if (const double items = result.metric(makes_images ? "images" : "tokens").value_or(0);
+      items > 0) {
+    const std::optional<double> before = monitor.energy_joules();
+    double runs = 0;
+    for (const Seconds end = ops.now() + kSustained; ops.now() < end; ++runs) {
+      cell.run_untimed();
+    }
+    if (const std::optional<double> after = monitor.energy_joules(); before && after) {
+      result.metrics[makes_images ? "energy_per_image" : "energy_per_token"] = {
+          (*after - *before) / runs / items, "J", Better::lower};
+    }
+  }
+  const DeviceState state = monitor.state();
+  if (state.clock_mhz) {
+    result.metrics["gpu_clock"] = {*state.clock_mhz, "MHz"};
+  }
+  if (state.temperature_c) {
+    result.metrics["gpu_temperature"] = {*state.temperature_c, "C"};
+  }
+  if (state.utilization_percent) {
+    result.metrics["gpu_utilization"] = {*state.utilization_percent, "%"};
+  }
+  if (state.other_processes > 0) {
+    result.warnings.push_back(
+        fmt::format("other processes are using this device ({})", *state.other_processes));
+  }
+}
+
+void probe_profile(BoundCell& cell, const std::filesystem::path& trace_folder, CellResult& result) {
+  const at::Device device = cell.cell().device;
+  const std::string stem = (trace_folder / fmt::format("{}.{}", file_name_for(result.workload),
+                                                       file_name_for(result.backend)))
+                               .string();
+  const std::string trace = trace_folder.empty() ? "" : stem + ".json";
+  Profile profile;
+  cell.run_untimed();  // the first run makes what later ones reuse
+  cell.run_untimed([&](const auto& run) { profile = profile_work(device, run, trace); }, false,
+                   LapLog::Stages::traced);
+  if (profile.kernel_launches > 0) {
+    set_dispatch_count(result, profile.kernel_launches, "kernel launches");
+  } else if (device.is_cuda()) {
+    result.warnings.emplace_back(
+        "the profiler saw no kernel, so there is no dispatch count; CUPTI may be missing or in "
+        "use");
+  }
+  if (!trace.empty()) {
+    write_file(stem + ".md", operator_table(profile));
+    result.notes["trace"] = fmt::format("{} (top operators: {}.md)", trace, stem);
+  }
+}
+
+void warn_if_launch_bound(CellResult& result) {
+  const auto host = result.metric("host_time");
+  const auto device = result.metric("median_time");
+  if (host && device && *host > 0.9 * *device) {
+    result.warnings.push_back(
+        fmt::format("launch-bound: the host takes {:.0f}% of the device's time to issue the work "
+                    "or wait for it, so faster kernels may gain little",
+                    100 * *host / *device));
+  }
+}
+
+}  // namespace torchlap::detail

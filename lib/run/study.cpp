@@ -1,0 +1,82 @@
+#include "torchlap/run/study.hpp"
+
+#include "run/local_runner.hpp"
+#include "schedule/schedule.hpp"
+
+namespace torchlap {
+
+Study::Study(std::string name, StudyOptions options)
+    : parts_{std::move(name), std::move(options)} {}
+
+Study& Study::pipeline(std::shared_ptr<Pipeline> pipeline) {
+  parts_.pipeline = std::move(pipeline);
+  return *this;
+}
+
+Study& Study::backends(std::vector<std::string> names) {
+  parts_.backends = std::move(names);
+  return *this;
+}
+
+Study& Study::backend(Backend backend) {
+  parts_.backends.push_back(backend.name);
+  return define(std::move(backend));
+}
+
+Study& Study::define(Backend backend) {
+  if (backend.name.empty()) {
+    throw InputError("a backend needs a name");
+  }
+  if (std::ranges::count(parts_.defined, backend.name, &Backend::name) > 0) {
+    throw InputError("two backends are named '" + backend.name + "'");
+  }
+  parts_.defined.push_back(std::move(backend));
+  return *this;
+}
+
+Study& Study::workload(std::string name, std::vector<std::string> prompts, Params params) {
+  return add({std::move(name), std::move(prompts), std::move(params)});
+}
+
+Study& Study::add(Workload workload) {
+  parts_.workloads.push_back(std::move(workload));
+  return *this;
+}
+
+Study& Study::check(Check check) {
+  parts_.check = std::move(check);
+  return *this;
+}
+
+Study& Study::reporter(std::shared_ptr<Reporter> reporter) {
+  if (!reporter) {
+    throw InputError("a reporter must not be null");
+  }
+  parts_.reporters.push_back(std::move(reporter));
+  return *this;
+}
+
+Study& Study::columns(std::vector<Column> columns) {
+  parts_.columns = std::move(columns);
+  return *this;
+}
+
+Study& Study::fact(std::string name, Params::Value value) {
+  parts_.facts.set(std::move(name), std::move(value));
+  return *this;
+}
+
+Results Study::run() const {
+  detail::LocalRunner runner(parts_);
+  detail::Together placement(runner);
+  detail::Schedule schedule{.reporters = parts_.reporters,
+                            .stop_requested = [&] { return parts_.options.stop.stop_requested(); },
+                            .now = [&] { return detail::ops_for(runner.device()).now(); },
+                            .environment = {{"isolation", "none"}}};
+  if (parts_.options.console) {
+    schedule.reporters.push_back(console_reporter());
+  }
+  return detail::run_schedule(runner.describe(), placement, schedule);
+}
+
+}  // namespace torchlap

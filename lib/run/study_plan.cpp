@@ -1,0 +1,102 @@
+#include "run/study_plan.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "timing/device_ops.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+void require_sensible(const StudyOptions& options) {
+  if (options.budget && !(options.budget->count() >= 0)) {
+    throw InputError("the budget must not be negative");
+  }
+  if (options.rounds && *options.rounds < 1) {
+    throw InputError("a study needs at least one round");
+  }
+  if (options.threads && *options.threads < 1) {
+    throw InputError("a study needs at least one thread");
+  }
+  if (options.stream &&
+      (options.stream->device_type() != options.device.type() ||
+       (options.device.has_index() && options.stream->device() != options.device))) {
+    throw InputError(fmt::format("the study's stream is on {}, and its device is {}",
+                                 options.stream->device().str(), options.device.str()));
+  }
+}
+
+}  // namespace
+
+ResolvedStudy::ResolvedStudy(StudyParts parts) : StudyParts(std::move(parts)) {
+  if (!pipeline) {
+    throw InputError(fmt::format("the study '{}' has no pipeline", name));
+  }
+  require_sensible(options);
+  options.device = resolve_device(options.stream ? options.stream->device() : options.device);
+  options.dtype = options.dtype.value_or(default_dtype(options.device));
+
+  if (backends.empty()) {
+    backends = {"default"};
+  }
+  std::map<std::string, int> uses;
+  for (const std::string& text : backends) {
+    Backend& backend = chosen.emplace_back(parse_backend(text, defined));
+    // Cells travel by name, as JSON. A backend against itself is a fair question.
+    backend.name = valid_utf8(backend.name);
+    if (const int use = ++uses[backend.name]; use > 1) {
+      backend.name += fmt::format("#{}", use);
+    }
+  }
+  for (const std::string& required : options.require) {
+    if (!uses.contains(required)) {
+      throw InputError(fmt::format("'{}' is required, but is not among the backends ({})", required,
+                                   join(backends, ", ")));
+    }
+  }
+
+  if (workloads.empty()) {
+    workloads = {{.name = "default"}};
+  }
+  std::set<std::string_view> names;
+  for (Workload& workload : workloads) {
+    workload.name = valid_utf8(workload.name);
+    if (!names.insert(workload.name).second) {
+      throw InputError(fmt::format("two workloads are named '{}'", workload.name));
+    }
+  }
+}
+
+Plan ResolvedStudy::plan() const {
+  Plan plan{.study = name,
+            .columns = columns,
+            .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
+                         options.seed, options.require},
+            .has_reporters = !reporters.empty()};
+  std::vector<std::string> backend_names;
+  for (const Backend& backend : chosen) {
+    plan.backends.push_back({backend.name, backend.params, backend.environment});
+    backend_names.push_back(backend.name);
+  }
+  std::string work;
+  for (const Workload& workload : workloads) {
+    plan.workloads.push_back({workload.name, workload.params});
+    work += fmt::format("{}\x1f{}\x1f{}\x1e", workload.name, join(workload.prompts, "\x1f"),
+                        workload.params.to_string());
+  }
+  plan.identity =
+      Params{{"study", name},
+             {"backends", join(backend_names, ",")},
+             {"device", options.device.str()},
+             {"dtype", dtype_name(*options.dtype)},
+             {"seed", std::to_string(options.seed)},
+             {"threads", options.threads ? std::to_string(*options.threads) : "default"}};
+  plan.identity.update(facts).set(
+      "workloads", fmt::format("{} with hash {:016x}", workloads.size(), stable_hash(work)));
+  return plan;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "schedule/runner.hpp"
+#include "torchlap/run/study.hpp"
+
+namespace torchlap::detail {
+
+/// A study with its names resolved and its defaults filled in.
+struct ResolvedStudy : StudyParts {
+  /// Throws InputError for a study that cannot run.
+  explicit ResolvedStudy(StudyParts parts);
+
+  Plan plan() const;
+
+  std::vector<Backend> chosen;
+};
+
+}  // namespace torchlap::detail
