@@ -1,4 +1,4 @@
-#include "models/checkpoint/safetensors.hpp"
+#include "core/safetensors.hpp"
 
 #include <fmt/format.h>
 
@@ -7,24 +7,24 @@
 #include "core/json.hpp"
 #include "core/unicode.hpp"
 
-namespace torchlap::models {
+namespace torchlap::detail {
 namespace {
 
 constexpr std::uint64_t kLengthBytes = 8;
 
-std::uint64_t stored_count(const detail::SortedJson& value, const std::string& where) {
+std::uint64_t stored_count(const SortedJson& value, const std::string& where) {
   if (!value.is_number_unsigned() ||
       value.get<std::uint64_t>() > std::uint64_t{std::numeric_limits<std::int64_t>::max()}) {
     throw InputError(
-        fmt::format("{} has a size or offset of {}", where, detail::shorten(value.dump(), 40)));
+        fmt::format("{} has a size or offset of {}", where, shorten(value.dump(), 40)));
   }
   return value.get<std::uint64_t>();
 }
 
-StoredTensor stored_tensor(const detail::SortedJson& entry, std::uint64_t data_start,
+StoredTensor stored_tensor(const SortedJson& entry, std::uint64_t data_start,
                            std::uint64_t file_size, const std::string& where) {
   StoredTensor tensor{.dtype = entry.at("dtype").get<std::string>(), .shape = {}};
-  for (const auto& size : entry.at("shape").get_ref<const detail::SortedJson::array_t&>()) {
+  for (const auto& size : entry.at("shape").get_ref<const SortedJson::array_t&>()) {
     tensor.shape.push_back(static_cast<std::int64_t>(stored_count(size, where)));
   }
   const std::uint64_t begin = stored_count(entry.at("data_offsets").at(0), where);
@@ -71,21 +71,20 @@ std::map<std::string, StoredTensor> parse_safetensors_header(std::string_view st
                                                              std::uint64_t file_size,
                                                              const std::string& source) {
   const std::uint64_t data_start = safetensors_header_size(start, file_size, source);
-  const auto header = detail::parse_json<detail::SortedJson>(
-      start.substr(kLengthBytes, data_start - kLengthBytes), source);
+  const auto header =
+      parse_json<detail::SortedJson>(start.substr(kLengthBytes, data_start - kLengthBytes), source);
   if (!header.is_object()) {
     throw InputError(source + ": not a safetensors file: its header is not a JSON object");
   }
   std::map<std::string, StoredTensor> tensors;
   for (const auto& item : header.items()) {
     if (item.key() != "__metadata__") {
-      const std::string where =
-          fmt::format("{}: tensor '{}'", source, detail::shorten(item.key(), 200));
-      tensors[item.key()] = detail::reading_json(
+      const std::string where = fmt::format("{}: tensor '{}'", source, shorten(item.key(), 200));
+      tensors[item.key()] = reading_json(
           where, [&] { return stored_tensor(item.value(), data_start, file_size, where); });
     }
   }
   return tensors;
 }
 
-}  // namespace torchlap::models
+}  // namespace torchlap::detail
