@@ -17,6 +17,9 @@ struct Subcommand {
 };
 
 constexpr std::array kSubcommands{
+    Subcommand{"kernels", "Compare kernels on each case of a file", command::kernels},
+    Subcommand{"module", "Time AOTInductor packages or TorchScript files", command::modules},
+    Subcommand{"suite", "Time a suite of compiled modules and their pipelines", command::suite},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
 };
 

@@ -9,5 +9,8 @@ namespace torchlap::command {
 using Arguments = std::vector<std::string>;
 
 int backends(const Arguments& arguments);
+int kernels(const Arguments& arguments);
+int modules(const Arguments& arguments);
+int suite(const Arguments& arguments);
 
 }  // namespace torchlap::command

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "torchlap/run/study.hpp"
+
+namespace torchlap {
+
+/// A workload for each distinct case of a case file, named by its line.
+/// Throws InputError with the file, line and cause.
+std::vector<Workload> read_cases(const std::filesystem::path& file);
+
+/// Compares kernels on `cases`, whose names are case lines. A backend is an attention kernel,
+/// `onednn`, `im2col`, `cudnn`, or a loaded `ns::op` with the schema of `convolution` or
+/// `convolution_backward`. With none, it compares `native` with `math` or `im2col`. Unless
+/// `options` say otherwise, a case has a budget of 2 s, and on a GPU a cold cache. Throws
+/// InputError.
+Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backends = {},
+                   StudyOptions options = {});
+
+}  // namespace torchlap

@@ -1,0 +1,173 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "pipelines/cases/case.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// In lower case, without a comment, or the profiler's name that a pasted command starts with.
+Words case_words(std::string_view line) {
+  Words found = words(lowercase(line.substr(0, line.find('#'))));
+  if (found.size() > 1 && found.front().ends_with("ckprofiler")) {
+    found.erase(found.begin());
+  }
+  return found;
+}
+
+/// A first line that is a mistyped case must be reported, and not taken for a header.
+bool resembles_case(const Words& line) {
+  const auto is_number = [](const std::string& word) { return parse_integer(word).has_value(); };
+  const auto sets_number = [&](const std::string& word) {
+    const auto equals = word.find('=');
+    return equals != std::string::npos && is_number(split(word.substr(equals + 1), ',').front());
+  };
+  if (line.front() == "attention" || line.front().starts_with("grouped_conv")) {
+    return line.size() > 1 &&
+           (is_number(line[1]) || join(line, " ").find('=') != std::string::npos);
+  }
+  return std::ranges::count_if(line, sets_number) >= 3 ||
+         std::ranges::count_if(line, is_number) >= 8;
+}
+
+Case case_from(const Words& line) {
+  if (!line.empty() && line.front() == "attention") {
+    return parse_attention(line);
+  }
+  if (!line.empty() && is_convolution_name(line.front())) {
+    return parse_convolution(line);
+  }
+  throw InputError(
+      fmt::format("a case starts with attention, grouped_conv_fwd, grouped_conv_bwd_data or "
+                  "grouped_conv_bwd_weight, not '{}'",
+                  line.empty() ? "" : shorten(line.front(), 40)));
+}
+
+/// For each word, what it stands for: "q=1,2" gives "q=1" and "q=2".
+std::vector<Words> word_choices(const Words& line) {
+  std::vector<Words> choices;
+  choices.reserve(line.size());
+  for (const std::string& word : line) {
+    // A long name is no name of ours, and repeating it for each value would take quadratic room.
+    const auto equals = std::string_view(word).substr(0, 32).find('=');
+    if (equals == std::string::npos) {
+      choices.push_back({word});
+      continue;
+    }
+    Words values = split(word.substr(equals + 1), ',');
+    for (std::string& value : values) {
+      value.insert(0, word, 0, equals + 1);
+    }
+    choices.push_back(std::move(values));
+  }
+  return choices;
+}
+
+class CaseList {
+ public:
+  /// Adds the product of the line's lists. The last list varies fastest.
+  void add_line(const Words& line) {
+    const std::vector<Words> choices = word_choices(line);
+    const std::size_t count = reserve(choices);
+    Words one(line.size());
+    for (std::size_t index = 0; index < count; ++index) {
+      std::size_t rest = index;
+      for (std::size_t word = one.size(); word-- > 0;) {
+        one[word] = choices[word][rest % choices[word].size()];
+        rest /= choices[word].size();
+      }
+      add(one);
+    }
+  }
+
+  std::vector<Workload> take() { return std::move(workloads_); }
+
+ private:
+  std::size_t reserve(const std::vector<Words>& choices) {
+    std::size_t count = 1;
+    std::size_t bytes = 0;
+    for (const Words& values : choices) {
+      count = std::min(count * values.size(), kMaxCases + 1);
+      bytes += std::ranges::max(values, {}, &std::string::size).size() + 1;
+    }
+    cases_ += count;
+    bytes_ += count * bytes;
+    if (cases_ > kMaxCases) {
+      throw InputError(
+          fmt::format("the file expands to more than the limit of {} cases", kMaxCases));
+    }
+    if (bytes_ > kMaxExpandedBytes) {
+      throw InputError(fmt::format("the file expands to more than the limit of {} MiB",
+                                   kMaxExpandedBytes >> 20U));
+    }
+    return count;
+  }
+
+  void add(const Words& line) {
+    const Case parsed = case_from(line);
+    const auto* conv = std::get_if<ConvolutionCase>(&parsed);
+    const std::string name =
+        conv != nullptr ? join(line, " ") : case_line(std::get<AttentionCase>(parsed));
+    const auto [place, added] =
+        places_.try_emplace(conv != nullptr ? case_identity(*conv) : name, workloads_.size());
+    if (added) {
+      workloads_.push_back({.name = name, .check = false});
+    }
+    workloads_[place->second].check |= conv == nullptr || conv->verify;
+  }
+
+  std::vector<Workload> workloads_;
+  std::unordered_map<std::string, std::size_t> places_;
+  std::size_t cases_ = 0;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace
+
+std::int64_t parse_case_number(std::string_view name, std::string_view text, std::int64_t least,
+                               std::int64_t most) {
+  const auto value = parse_integer(text);
+  if (!value || *value < least || *value > most) {
+    throw InputError(fmt::format("{} must be a whole number from {} to {}, but is '{}'", name,
+                                 least, most, shorten(text, 40)));
+  }
+  return *value;
+}
+
+Case parse_case(std::string_view line) { return case_from(case_words(line)); }
+
+std::vector<Workload> parse_cases(std::string_view bytes, const std::string& source) {
+  CaseList cases;
+  bool first = true;
+  for (const Line& line : nonblank_lines(decode_text(bytes, source))) {
+    const Words found = case_words(line.text);
+    if (found.empty() || found.front().starts_with("//")) {
+      continue;
+    }
+    if (std::exchange(first, false) && !resembles_case(found)) {
+      continue;
+    }
+    try {
+      cases.add_line(found);
+    } catch (const InputError& error) {
+      throw InputError(
+          fmt::format("{}: line {}: {}", source, line.number, printable(error.what())));
+    }
+  }
+  std::vector<Workload> workloads = cases.take();
+  if (workloads.empty()) {
+    throw InputError(
+        source + ": no line is a case, such as 'attention batch=2 heads=8 q=1024 kv=1024 dim=64'");
+  }
+  return workloads;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,209 @@
+#include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "pipelines/kernels/trials.hpp"
+#include "torchlap/attention/scope.hpp"
+#include "torchlap/core/error.hpp"
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+using attention::Causal;
+using attention::Layout;
+using attention::Problem;
+
+/// For a kernel that takes only pages, on a case that names no size.
+constexpr std::int64_t kDefaultPage = 32;
+
+/// A case's tensors in one layout.
+struct PackedCase {
+  Problem problem;
+  at::Tensor query;
+  at::Tensor key;
+  at::Tensor value;
+  /// Dense layouts: where each valid query is among the batch * q rows.
+  at::Tensor query_rows{};
+};
+
+/// Backends that take the same layout get the very same tensors. The values are made as varlen.
+using CaseLayouts = std::map<Layout, PackedCase>;
+
+PackedCase make_varlen_case(const AttentionCase& attention, const Cell& cell,
+                            at::ScalarType dtype) {
+  Problem problem{.layout = Layout::varlen,
+                  .device = cell.device,
+                  .dtype = dtype,
+                  .batch = attention.batch,
+                  .heads = attention.heads,
+                  .kv_heads = attention.kv_heads,
+                  .head_dim = attention.dim,
+                  .q_offsets = {0},
+                  .kv_offsets = {0}};
+  if (!attention.causal.empty()) {
+    problem.causal = attention.causal == "top_left" ? Causal::top_left : Causal::bottom_right;
+  }
+  for (std::int64_t i = 0; i < attention.batch; ++i) {
+    problem.q_offsets.push_back(problem.q_offsets.back() + attention.queries_of(i));
+    problem.kv_offsets.push_back(problem.kv_offsets.back() + attention.keys_of(i));
+    problem.q_length = std::max(problem.q_length, attention.queries_of(i));
+    problem.kv_length = std::max(problem.kv_length, attention.keys_of(i));
+  }
+  const std::array keys{problem.kv_offsets.back(), problem.kv_heads, problem.head_dim};
+  return {problem,
+          case_tensor({problem.q_offsets.back(), problem.heads, problem.head_dim}, cell, dtype, 0),
+          case_tensor(keys, cell, dtype, 1), case_tensor(keys, cell, dtype, 2)};
+}
+
+/// bool [batch, length], on the CPU.
+at::Tensor valid_slots(const Sizes& offsets, std::int64_t length, bool pad_left) {
+  const at::Tensor valid = at::arange(length) < at::tensor(offsets).diff().unsqueeze(1);
+  return pad_left ? valid.flip(1) : valid;
+}
+
+/// Tokens [tokens, heads, dim] put at `rows` of zeros [outer, inner, heads, dim].
+at::Tensor scatter_tokens(const at::Tensor& tokens, const at::Tensor& rows, std::int64_t outer,
+                          std::int64_t inner) {
+  return tokens.new_zeros({outer * inner, tokens.size(1), tokens.size(2)})
+      .index_copy_(0, rows.to(tokens.device()), tokens)
+      .unflatten(0, {outer, inner});
+}
+
+PackedCase pack_dense_case(const PackedCase& varlen, const AttentionCase& attention,
+                           Layout layout) {
+  Problem problem = varlen.problem;
+  // The padding goes on the side away from where queries and keys line up.
+  const bool pad_left = problem.causal == Causal::bottom_right;
+  const at::Tensor queries =
+      valid_slots(std::exchange(problem.q_offsets, {}), attention.q, pad_left);
+  const at::Tensor keys =
+      valid_slots(std::exchange(problem.kv_offsets, {}), attention.kv, pad_left);
+  problem.layout = layout;
+  problem.q_length = attention.q;
+  problem.kv_length = attention.kv;
+  if (!queries.all().item<bool>()) {
+    problem.query_mask = queries;
+  }
+  if (!keys.all().item<bool>()) {
+    problem.mask = keys.view({attention.batch, 1, 1, attention.kv});
+  }
+  const auto rows = [](const at::Tensor& valid) { return valid.flatten().nonzero().flatten(); };
+  const auto pack = [&](const at::Tensor& tokens, const at::Tensor& valid) {
+    const at::Tensor dense = scatter_tokens(tokens, rows(valid), valid.size(0), valid.size(1));
+    return layout == Layout::bhsd ? dense.transpose(1, 2).clone(at::MemoryFormat::Contiguous)
+                                  : dense;
+  };
+  return {problem, pack(varlen.query, queries), pack(varlen.key, keys), pack(varlen.value, keys),
+          rows(queries).to(problem.device)};
+}
+
+/// The blocks are shuffled, as they are in a cache that has been in use.
+PackedCase pack_paged_case(const PackedCase& varlen, std::int64_t page, std::uint64_t seed) {
+  Problem problem = varlen.problem;
+  const std::int64_t width = (problem.kv_length + page - 1) / page;
+  const std::int64_t blocks = problem.batch * width;
+  const at::Tensor table =
+      at::randperm(blocks, at::make_generator<at::CPUGeneratorImpl>(seed), at::kLong)
+          .view({problem.batch, width});
+  const at::Tensor slots = (table.unsqueeze(2) * page + at::arange(page)).flatten(1);
+  const at::Tensor rows = slots.masked_select(valid_slots(problem.kv_offsets, width * page, false));
+  problem.layout = Layout::paged;
+  problem.block_size = page;
+  problem.block_table = table.to(at::kInt);
+  return {problem, varlen.query, scatter_tokens(varlen.key, rows, blocks, page),
+          scatter_tokens(varlen.value, rows, blocks, page)};
+}
+
+Layout layout_for_case(const AttentionCase& attention) {
+  const std::vector<Layout> layouts = attention::current_layouts();
+  const auto found = std::ranges::find_if(
+      layouts, [&](Layout layout) { return (layout == Layout::paged) == (attention.page > 0); });
+  return found == layouts.end() ? layouts.front() : *found;
+}
+
+class AttentionCaseTrial : public KernelTrial {
+ public:
+  AttentionCaseTrial(const AttentionCase& attention, const Cell& cell, at::ScalarType dtype)
+      : layouts_(cell.shared<CaseLayouts>([&] {
+          const auto rows =
+              static_cast<double>(attention.batch) *
+              (static_cast<double>(attention.q * attention.heads) +
+               static_cast<double>((attention.kv + attention.page) * attention.kv_heads));
+          // Two tensors a row, as varlen, as packed, and in the making.
+          require_case_memory(
+              rows * static_cast<double>(attention.dim * 2 * (2 * c10::elementSize(dtype) + 4)),
+              cell.device);
+          return CaseLayouts{{Layout::varlen, make_varlen_case(attention, cell, dtype)}};
+        })) {
+    const PackedCase& varlen = layouts_->at(Layout::varlen);
+    const Layout layout = layout_for_case(attention);
+    if (!layouts_->contains(layout)) {
+      layouts_->emplace(
+          layout, layout == Layout::paged
+                      ? pack_paged_case(varlen, attention.page > 0 ? attention.page : kDefaultPage,
+                                        cell.seed)
+                      : pack_dense_case(varlen, attention, layout));
+    }
+    packed_ = &layouts_->at(layout);
+    attend_ = attention::plan(packed_->problem);
+    flops_ = attention::flops(varlen.problem);
+    bytes_ = 2.0 * static_cast<double>(varlen.query.nbytes() + varlen.key.nbytes());
+    notes_["layout"] =
+        std::array{"bhsd", "bshd", "varlen", "paged"}.at(static_cast<std::size_t>(layout));
+  }
+
+  std::optional<std::string> check(const CheckContext& context) override {
+    const Outputs tokens{{"tokens", valid_tokens(context.outputs.at("output"))}};
+    const auto baseline = context.baseline.find("tokens");
+    return compare_outputs(tokens, baseline == context.baseline.end() ? tokens : Outputs{*baseline},
+                           packed_->problem.dtype);
+  }
+
+ private:
+  Outputs call(Lap& lap) override {
+    Outputs outputs{{"output", attend_(packed_->query, packed_->key, packed_->value)}};
+    if (lap.checking()) {
+      outputs.emplace("tokens", valid_tokens(outputs.at("output")));
+    }
+    return outputs;
+  }
+
+  /// [tokens, heads, dim], in which outputs of different layouts can be compared.
+  at::Tensor valid_tokens(const at::Tensor& output) const {
+    if (!packed_->query_rows.defined() || output.sizes() != packed_->query.sizes()) {
+      return output;
+    }
+    const at::Tensor rows =
+        packed_->problem.layout == Layout::bhsd ? output.transpose(1, 2) : output;
+    return rows.flatten(0, 1).index_select(0, packed_->query_rows.to(output.device()));
+  }
+
+  std::shared_ptr<CaseLayouts> layouts_;
+  const PackedCase* packed_ = nullptr;
+  attention::Attend attend_;
+};
+
+}  // namespace
+
+std::unique_ptr<Trial> bind_attention(const AttentionCase& attention, const Cell& cell) {
+  const Params& params = cell.workload.params;
+  const auto convolution = params.get(kConvolutionParam, "");
+  if (!convolution.empty() && !cell.backend.attention) {
+    throw Unsupported(
+        fmt::format("{} is a convolution, and this is an attention case", convolution));
+  }
+  if (!convolution.empty() && params.get("memory_format", "contiguous") != "contiguous") {
+    throw Unsupported("attention has no memory format to choose");
+  }
+  if (attention.dtype.ends_with('8')) {
+    throw Unsupported(fmt::format("ATen's attention has no equivalent of {}", attention.dtype));
+  }
+  return std::make_unique<AttentionCaseTrial>(
+      attention, cell, attention.dtype.empty() ? cell.dtype : parse_dtype(attention.dtype));
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <set>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "pipelines/kernels/convolution.hpp"
+#include "pipelines/kernels/trials.hpp"
+#include "torchlap/pipelines/kernels.hpp"
+
+namespace torchlap {
+namespace {
+
+class CasePipeline : public Pipeline {
+ public:
+  std::unique_ptr<Trial> bind(const Cell& cell) override {
+    const detail::Case parsed = detail::parse_case(cell.workload.name);
+    if (const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed)) {
+      return detail::bind_convolution(*conv, cell);
+    }
+    return detail::bind_attention(std::get<detail::AttentionCase>(parsed), cell);
+  }
+};
+
+/// What a list of cases asks of the backends.
+struct CaseSurvey {
+  explicit CaseSurvey(const std::vector<Workload>& cases) {
+    for (const Workload& workload : cases) {
+      const detail::Case parsed = detail::parse_case(workload.name);
+      const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed);
+      (conv != nullptr ? convolutions : attention) = true;
+      if (conv != nullptr) {
+        splits.insert(conv->split_k);
+      }
+    }
+  }
+
+  bool attention = false;
+  bool convolutions = false;
+  std::set<std::int64_t> splits;
+};
+
+/// Whether a backend that has this part also sets the parameter, which is then not searched for.
+bool set_beside(const std::vector<std::string>& backends, const std::string& part,
+                const std::string& parameter) {
+  return std::ranges::any_of(backends, [&](const std::string& backend) {
+    const auto parts = detail::split(backend, '+');
+    return std::ranges::count(parts, part) > 0 &&
+           std::ranges::any_of(
+               parts, [&](const std::string& other) { return other.starts_with(parameter + "="); });
+  });
+}
+
+void define_builtin_convolutions(Study& study, const CaseSurvey& survey) {
+  for (Backend& backend : detail::builtin_convolutions()) {
+    backend.attention = attention::find_kernel(backend.name);
+    if (survey.convolutions) {
+      backend.configurations = {Params().set("memory_format", "contiguous"),
+                                Params().set("memory_format", "channels_last")};
+    }
+    study.define(std::move(backend));
+  }
+}
+
+void define_convolution_operators(Study& study, const std::vector<std::string>& backends,
+                                  const CaseSurvey& survey) {
+  const auto parts = detail::split(detail::join(backends, "+"), '+');
+  for (const std::string& name : std::set(parts.begin(), parts.end())) {
+    const auto extras = detail::convolution_operator_extras(name);
+    if (!extras) {
+      continue;
+    }
+    Backend backend{.name = name, .params = {{detail::kConvolutionParam, name}}};
+    std::set<std::int64_t> splits = survey.splits;
+    if (splits.erase(detail::kSearchSplitK) > 0 && std::ranges::count(*extras, "split_k") > 0 &&
+        !set_beside(backends, name, "split_k")) {
+      splits.insert({1, 2, 4, 8, 16, 32, 64, 128});
+      backend.params.set(detail::kSearchesSplitKParam, true);
+      for (const std::int64_t split : splits) {
+        backend.configurations.push_back(Params().set("split_k", split));
+      }
+    }
+    study.define(std::move(backend));
+  }
+}
+
+}  // namespace
+
+std::vector<Workload> read_cases(const std::filesystem::path& file) {
+  return detail::parse_cases(detail::read_bytes(file), file.string());
+}
+
+Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backends,
+                   StudyOptions options) {
+  const CaseSurvey survey(cases);
+  if (backends.empty()) {
+    backends.emplace_back("native");
+    if (survey.attention) {
+      backends.emplace_back("math");
+    }
+    if (survey.convolutions) {
+      backends.emplace_back("im2col");
+    }
+  }
+  options.budget = options.budget.value_or(Seconds(2));
+  options.cache = options.cache.value_or(options.device.is_cpu() ? Cache::warm : Cache::cold);
+
+  Study study("kernels", std::move(options));
+  // Attention is verified only on a kernel that was chosen.
+  study.define({.name = "default", .attention = attention::find_kernel("native")});
+  define_builtin_convolutions(study, survey);
+  define_convolution_operators(study, backends, survey);
+  study.pipeline(std::make_shared<CasePipeline>())
+      .backends(std::move(backends))
+      .columns({{"tflops_per_second", "TFLOP/s"}, {"gigabytes_per_second", "GB/s"}});
+  for (Workload& workload : cases) {
+    study.add(std::move(workload));
+  }
+  return study;
+}
+
+}  // namespace torchlap

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "pipelines/modules/module.hpp"
+#include "torchlap/run/pipeline.hpp"
+
+namespace torchlap::detail {
+
+/// Runs one of several chains in each cell.
+class ChainPipeline : public Pipeline {
+ public:
+  /// Gives the index of the chain that a cell runs.
+  using Chooser = std::function<std::size_t(const Cell&)>;
+
+  ChainPipeline(std::vector<Chain> chains, Chooser choose)
+      : chains_(std::move(chains)), choose_(std::move(choose)) {}
+
+  /// Loads the modules and inputs of every chain that is meant for this device, each only once, and
+  /// checks all that can be checked without a run. Throws InputError.
+  void load(const LoadContext& context) override;
+  std::unique_ptr<Trial> bind(const Cell& cell) override;
+
+  struct Loaded {
+    /// Why the chain does not run here.
+    std::string skip{};
+    /// One for each step.
+    std::vector<std::shared_ptr<Module>> modules{};
+    NamedTensors inputs{};
+    Outputs expected{};
+  };
+
+ private:
+  std::vector<Chain> chains_;
+  Chooser choose_;
+  std::vector<Loaded> loaded_;
+};
+
+/// "output" for the only one, else "output.0" and so on.
+Outputs numbered_outputs(const std::vector<at::Tensor>& tensors);
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,149 @@
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <set>
+
+#include "core/strings.hpp"
+#include "pipelines/modules/chain.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+class ChainTrial : public Trial {
+ public:
+  ChainTrial(const Chain& chain, const ChainPipeline::Loaded& loaded)
+      : chain_(chain), loaded_(loaded) {
+    for (const ChainStep& step : chain.steps) {
+      auto& counts = counters_.emplace_back();
+      for (std::int64_t i = 0; i < step.repeat && !step.counter.empty(); ++i) {
+        counts.push_back(at::full_like(loaded.inputs.at(step.counter), i));
+      }
+    }
+  }
+
+  Outputs run(Lap& lap) override {
+    NamedTensors values = loaded_.inputs;
+    if (lap.checking()) {
+      // A module may write to its inputs, and the next backend must be checked on the same ones.
+      for (auto& [name, value] : values) {
+        value = value.clone();
+      }
+    }
+    std::vector<at::Tensor> outputs;
+    for (std::size_t index = 0; index < chain_.steps.size(); ++index) {
+      const ChainStep& step = chain_.steps[index];
+      for (std::int64_t i = 0; i < step.repeat; ++i) {
+        if (!step.counter.empty()) {
+          values[step.counter] = counters_[index][i];
+        }
+        if (chain_.steps.size() == 1) {
+          outputs = call(index, values);
+        } else {
+          const auto stage = lap.stage(step.name);
+          outputs = call(index, values);
+        }
+      }
+    }
+    return numbered_outputs(outputs);
+  }
+
+  std::optional<std::string> check(const CheckContext& context) override {
+    if (loaded_.expected.empty() && context.kernel_only) {
+      return std::nullopt;
+    }
+    // A module's precision is its own, whatever the study's dtype.
+    at::ScalarType coarsest = at::kFloat;
+    for (const Outputs* tensors : {&loaded_.inputs, &context.outputs}) {
+      for (const auto& [name, tensor] : *tensors) {
+        if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() <= 2 &&
+            coarsest != at::kBFloat16) {
+          coarsest = tensor.scalar_type() == at::kHalf ? at::kHalf : at::kBFloat16;
+        }
+      }
+    }
+    return compare_outputs(
+        context.outputs, loaded_.expected.empty() ? context.baseline : loaded_.expected, coarsest);
+  }
+
+  void probe(const ProbeContext& context) override {
+    CellResult& result = context.result;
+    ModuleFacts total{.kernel_calls = 0};
+    std::set<const Module*> seen;
+    for (std::size_t index = 0; index < chain_.steps.size(); ++index) {
+      const ModuleFacts& facts = loaded_.modules[index]->facts();
+      total.kernel_calls = total.kernel_calls && facts.kernel_calls
+                               ? std::optional(*total.kernel_calls +
+                                               *facts.kernel_calls * chain_.steps[index].repeat)
+                               : std::nullopt;
+      if (seen.insert(loaded_.modules[index].get()).second) {
+        total.code_bytes += facts.code_bytes;
+        total.weight_bytes += facts.weight_bytes;
+        result.warnings.insert(result.warnings.end(), facts.warnings.begin(), facts.warnings.end());
+      }
+    }
+    result.metrics["code_bytes"] = {static_cast<double>(total.code_bytes), "bytes", Better::lower};
+    result.metrics["weight_bytes"] = {static_cast<double>(total.weight_bytes), "bytes",
+                                      Better::lower};
+    result.notes["weights"] =
+        "each file's own, so where they lie in memory can differ between files";
+    if (total.kernel_calls) {
+      result.metrics["dispatch_count"] = {static_cast<double>(*total.kernel_calls), "",
+                                          Better::lower};
+      result.notes["dispatch"] = "compiled kernel calls";
+    }
+  }
+
+ private:
+  std::vector<at::Tensor> call(std::size_t index, NamedTensors& values) const {
+    const ChainStep& step = chain_.steps[index];
+    Module& module = *loaded_.modules[index];
+    std::vector<at::Tensor> inputs(step.inputs.size());
+    std::vector<at::Tensor> outputs;
+    try {
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        inputs[i] = module.prepare(i, values.at(step.inputs[i]));
+      }
+      outputs = module.run(inputs);
+    } catch (const Unsupported&) {
+      throw;
+    } catch (const std::exception& error) {
+      std::vector<std::string> types(inputs.size());
+      std::ranges::transform(step.inputs, types.begin(), [&](const std::string& name) {
+        return array_type_of(values.at(name)).to_string();
+      });
+      throw Error(fmt::format("{} failed on the inputs [{}]: {}",
+                              step.source.file.filename().string(), join(types, ", "),
+                              module_error_text(error)));
+    }
+    if (!step.outputs.empty() && step.outputs.size() != outputs.size()) {
+      throw Error(fmt::format("the step names {} outputs, but {} returns {}", step.outputs.size(),
+                              step.name, outputs.size()));
+    }
+    for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+      values[step.outputs[i]] = outputs[i];
+    }
+    return outputs;
+  }
+
+  const Chain& chain_;
+  const ChainPipeline::Loaded& loaded_;
+  /// For each step, its counter's value at each repeat.
+  std::vector<std::vector<at::Tensor>> counters_;
+};
+
+}  // namespace
+
+Outputs numbered_outputs(const std::vector<at::Tensor>& tensors) {
+  Outputs outputs;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    outputs.emplace(tensors.size() == 1 ? "output" : fmt::format("output.{}", i), tensors[i]);
+  }
+  return outputs;
+}
+
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded) {
+  return std::make_unique<ChainTrial>(chain, loaded);
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,113 @@
+#include <fmt/format.h>
+
+#include "pipelines/cases/case.hpp"
+#include "pipelines/mutations.hpp"
+#include "support/catch.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+const std::string kAttentionLine = "attention batch=2 heads=8 q=4 kv=40 dim=64";
+const std::string kWeightLine =
+    "grouped_conv_bwd_weight 1 1 0 1 0 1 2 32 256 256 512 3 3 28 28 1 1 1 1 1 0 0 0 1";
+
+std::vector<std::string> case_names(const std::string& text) {
+  std::vector<std::string> names;
+  for (const Workload& workload : parse_cases(text, "cases.txt")) {
+    names.push_back(workload.name);
+  }
+  return names;
+}
+
+TEST_CASE("comma lists expand to their product, and equal cases are kept once") {
+  CHECK(case_names("attention batch=1,2 heads=8 q=4 kv=4 dim=64 causal=0,true\n"
+                   "ATTENTION dim=64 kv=4 q=4 heads=8 kv_heads=8 batch=2 lengths=4:4") ==
+        std::vector<std::string>{"attention batch=1 heads=8 q=4 kv=4 dim=64",
+                                 "attention batch=1 heads=8 q=4 kv=4 dim=64 causal=bottom_right",
+                                 "attention batch=2 heads=8 q=4 kv=4 dim=64",
+                                 "attention batch=2 heads=8 q=4 kv=4 dim=64 causal=bottom_right"});
+}
+
+TEST_CASE("a captured line reads back as it is") {
+  const std::string line =
+      "attention batch=2 heads=8 kv_heads=2 q=3 kv=40 dim=64 causal=top_left dtype=fp32 "
+      "lengths=40:17 q_lengths=1:3 page=32";
+  CHECK(case_names(line) == std::vector{line});
+  CHECK(std::get<AttentionCase>(parse_case(kAttentionLine + " lengths=40:17")).queries_of(1) == 4);
+  CHECK(std::get<AttentionCase>(parse_case("attention batch=2 heads=1 q=9 kv=9 dim=8 lengths=9:5"))
+            .queries_of(1) == 5);
+}
+
+TEST_CASE("headers, comments and the way that a file was saved change nothing") {
+  const std::string before = GENERATE("", "\xEF\xBB\xBF", "Attention cases\r\n\r\n",
+                                      "# note\nop dtype layout verify\n", "// note\n\t");
+  CHECK(case_names(before + kAttentionLine + " # why\r\n./bin/ckProfiler\t" + kWeightLine) ==
+        std::vector{kAttentionLine, kWeightLine});
+}
+
+TEST_CASE("a ckProfiler line gives its problem") {
+  const auto conv = std::get<ConvolutionCase>(parse_case(kWeightLine));
+  CHECK(conv.dtype == "fp16");
+  CHECK(conv.channels_last());
+  CHECK(conv.output() == Sizes{27, 26});
+  CHECK(conv.flops() == 2.0 * 32 * 256 * 256 * 512 * 27 * 26 * 9);
+  CHECK_FALSE(parse_cases(kWeightLine, "cases.txt").front().check);
+
+  const auto line = [](const std::string& start, const std::string& end = "") {
+    return std::get<ConvolutionCase>(
+        parse_case(fmt::format("grouped_conv_{} 1 1 0 1 1 1 2 3 4 3 9 1 1 0 0 {}", start, end)));
+  };
+  CHECK(line("fwd 2 1 0").dtype == "bf16");
+  CHECK(line("bwd_weight 2 0", "1").dtype.empty());
+  CHECK(line("bwd_weight 5 0", "1").dtype == "bf16");
+  CHECK_FALSE(line("bwd_weight 0 0", "1").channels_last());
+  CHECK_FALSE(line("bwd_data 0 2").channels_last());
+  CHECK(line("bwd_weight 0 2", "-1").channels_last());
+  CHECK(line("bwd_data 0 1", "all").split_k == kSearchSplitK);
+}
+
+TEST_CASE("a bad line is named with its cause") {
+  const auto [line, cause] = GENERATE(table<std::string, std::string>({
+      {"atention batch=2 heads=8 q=4 kv=4 dim=8", "not 'atention'"},
+      {"attention batch=2 heads=8 q=4 kv=4", "dim is missing"},
+      {kAttentionLine + " q=5", "q is given twice"},
+      {kAttentionLine + " window=3", "no 'window'"},
+      {kAttentionLine + " kv_heads=3", "does not divide"},
+      {kAttentionLine + " lengths=40", "batch is 2"},
+      {kAttentionLine + " lengths=40:41", "0 to 40, but is '41'"},
+      {kAttentionLine + " dtype=fp31", "'fp31'"},
+      {kAttentionLine + " page=16,", "page must be"},
+      {kWeightLine + " 1", "takes 24 values, but the line has 25"},
+      {kWeightLine.substr(0, kWeightLine.size() - 2), "ends before its splitK"},
+      {"grouped_conv_fwd 0 1 0 1 1 0 1 1 1 2 3 4 5 4 1 1 0 0", "larger than the padded input"},
+  }));
+  CHECK_THROWS_WITH(case_names(line),
+                    ContainsSubstring("cases.txt: line 1: ") && ContainsSubstring(cause));
+  CHECK_THROWS_WITH(case_names(kAttentionLine + "\n\n" + line), ContainsSubstring("line 3: "));
+}
+
+TEST_CASE("ten thousand cases are read, and too many are refused before they are made") {
+  std::string list = "1";
+  for (int i = 2; i <= 100; ++i) {
+    list += fmt::format(",{}", i);
+  }
+  CHECK(case_names(fmt::format("attention batch=1 heads=1 q={0} kv={0} dim=8", list)).size() ==
+        10'000);
+  CHECK_THROWS_WITH(
+      case_names(fmt::format("attention batch={0} heads={0} q={0} kv={0} dim={0}", list)),
+      ContainsSubstring("limit of 100000 cases"));
+  CHECK_THROWS_WITH(case_names("# nothing\n"), ContainsSubstring("no line is a case"));
+}
+
+TEST_CASE("a damaged case file is refused, or gives lines that read back as themselves") {
+  const auto accepted = try_mutations(kAttentionLine + " lengths=3:40 causal=0,1\n" + kWeightLine,
+                                      [](const std::string& text) {
+                                        for (const std::string& name : case_names(text)) {
+                                          REQUIRE(case_names(name) == std::vector{name});
+                                        }
+                                      });
+  CHECK(accepted > 0);
+}
+
+}  // namespace
+}  // namespace torchlap::detail
