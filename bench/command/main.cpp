@@ -21,6 +21,10 @@ constexpr std::array kSubcommands{
     Subcommand{"module", "Time AOTInductor packages or TorchScript files", command::modules},
     Subcommand{"suite", "Time a suite of compiled modules and their pipelines", command::suite},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
+    Subcommand{"report", "Make every report again from results.json", command::report},
+    Subcommand{"merge", "Join the shards of one study", command::merge},
+    Subcommand{"check", "Hold results to golden values", command::check},
+    Subcommand{"compare", "Compare two builds, or two stored runs", command::compare},
 };
 
 void print_subcommands(std::FILE* to) {

@@ -12,5 +12,9 @@ int backends(const Arguments& arguments);
 int kernels(const Arguments& arguments);
 int modules(const Arguments& arguments);
 int suite(const Arguments& arguments);
+int report(const Arguments& arguments);
+int merge(const Arguments& arguments);
+int check(const Arguments& arguments);
+int compare(const Arguments& arguments);
 
 }  // namespace torchlap::command

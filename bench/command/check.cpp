@@ -1,0 +1,59 @@
+#include <filesystem>
+#include <iostream>
+#include <optional>
+#include <string>
+
+#include "subcommands.hpp"
+#include "torchlap/cli/command.hpp"
+#include "torchlap/core/error.hpp"
+#include "torchlap/report/golden.hpp"
+
+namespace torchlap::command {
+
+int check(const Arguments& arguments) {
+  std::string file;
+  std::string golden;
+  std::optional<std::string> out;
+  bool update = false;
+  GoldenOptions options;
+  const Usage usage{
+      .subcommand = "check",
+      .description =
+          "Hold results to the golden values of their device: time, dispatch count, size and peak "
+          "memory. Exits with 1 if any check fails.",
+      .example = "torchlap check out/results.json --golden golden.json",
+      .flags = {
+          {.names = "RESULTS", .target = &file, .help = "A results.json", .required = true},
+          {.names = "--golden", .target = &golden, .help = "The golden file", .required = true},
+          {.names = "--update",
+           .target = &update,
+           .help = "First store these results as the goldens of their device"},
+          {.names = "--tolerance",
+           .target = &options.tolerance,
+           .help = "A time may be so many times its golden, where its entry has no time_tolerance",
+           .min = 1},
+          {.names = "--mean",
+           .target = &options.mean,
+           .help = "With --update: hold the mean time, and not the median"},
+          {.names = "--out",
+           .target = &out,
+           .help = "The folder for job_summary.md and junit.xml; by default that of RESULTS"}}};
+  return run_command(arguments, usage, [&] {
+    if (options.mean && !update) {
+      throw InputError(
+          "--mean needs --update: each entry of the golden file says which time it holds");
+    }
+    const Results results = read_results(file);
+    if (update) {
+      update_golden(results, golden, options);
+      std::cout << "Updated " << golden << ".\n";
+    }
+    const GoldenReport report = check_golden(results, golden, options);
+    std::cout << to_text(report) << std::flush;
+    write_golden_reports(
+        report, out ? std::filesystem::path(*out) : std::filesystem::path(file).parent_path());
+    return report.passed() ? 0 : 1;
+  });
+}
+
+}  // namespace torchlap::command
