@@ -106,6 +106,7 @@ CLI::Option* add_to(CLI::App& app, const Flag& flag) {
   if (std::holds_alternative<std::vector<std::string>*>(flag.target) && !flag.comma_separated) {
     // With allow_extra_args, CLI11 would split a prompt that is written in brackets.
     option->type_size(1, CLI::detail::expected_max_vector_size);
+    option->inject_separator(false);  // or an empty value would come between occurrences
     if (!flag.names.starts_with('-')) {
       option->type_size(1)->expected(1, CLI::detail::expected_max_vector_size);
     }
