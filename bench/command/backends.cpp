@@ -1,4 +1,105 @@
+#include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
 #include "subcommands.hpp"
+#include "torchlap/attention/conformance.hpp"
+#include "torchlap/cli/command.hpp"
+#include "torchlap/core/error.hpp"
+#include "torchlap/run/backend.hpp"
+#include "torchlap/timing/device.hpp"
+
 namespace torchlap::command {
-int backends(const Arguments&) { return 1; }
+namespace {
+
+std::set<std::string> operator_names() {
+  std::set<std::string> names;
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    names.insert(c10::toString(name));
+  }
+  return names;
+}
+
+/// Loads the libraries, and names the operators with attention's schema that they bring.
+std::vector<std::string> load_kernels(const std::vector<std::string>& libraries) {
+  const std::set<std::string> before = operator_names();
+  for (const std::string& library : libraries) {
+    load_library(library);
+  }
+  std::vector<std::string> kernels;
+  for (const std::string& name : operator_names()) {
+    try {
+      if (!before.contains(name) && attention::find_kernel(name)) {
+        kernels.push_back(name);
+      }
+    } catch (const InputError&) {
+      continue;  // an operator of another kind
+    }
+  }
+  return kernels;
+}
+
+/// Why a small call does not run, if it does not.
+std::optional<std::string> obstacle(const attention::Kernel& kernel, const attention::Case& call) {
+  try {
+    attention::plan(kernel, call.problem)(call.query, call.key, call.value);
+    synchronize(call.problem.device);
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    return detail::printable(detail::first_line(error.what()));
+  }
+}
+
+std::string availability(const attention::Kernel& kernel, c10::Device device,
+                         c10::ScalarType dtype) {
+  const std::string line =
+      fmt::format("dtype={} batch=2 heads=2 q=16 kv=16 dim=64", dtype_name(dtype));
+  if (const auto reason = obstacle(kernel, attention::make_case(line, device))) {
+    return "no   " + *reason;
+  }
+  const auto with_mask = obstacle(kernel, attention::make_case(line + " mask=middle", device));
+  return with_mask ? "yes  but not with padding: " + *with_mask : "yes";
+}
+
+}  // namespace
+
+int backends(const Arguments& arguments) {
+  std::string device_flag = "auto";
+  std::optional<std::string> dtype_flag;
+  std::vector<std::string> libraries;
+  const Usage usage{
+      .subcommand = "backends",
+      .description = "Lists the attention backends that run here, and why the others do not.",
+      .example = "torchlap backends --device cpu --dtype bf16",
+      .flags = {
+          {"--device", &device_flag, "cpu, cuda, cuda:N or auto"},
+          {"--dtype", &dtype_flag, "fp32, fp16 or bf16 (default: fp32 on the CPU, else bf16)"},
+          {"--load", &libraries, "A shared library whose attention operators are listed too"}}};
+  return run_command(arguments, usage, [&] {
+    const c10::Device device = parse_device(device_flag);
+    const c10::ScalarType dtype = dtype_flag ? parse_dtype(*dtype_flag) : default_dtype(device);
+    const std::vector<std::string> loaded = load_kernels(libraries);
+    std::size_t width = 20;
+    for (const std::string& name : loaded) {
+      width = std::max(width, name.size());
+    }
+    fmt::print("Attention backends on {} ({}), {}\n\n{:<{}}  runs\n", device.str(),
+               device_name(device), dtype_name(dtype), "backend", width);
+    for (const std::string& name : attention::kernel_names()) {
+      fmt::print("{:<{}}  {}\n", name == "efficient" ? "efficient (xformers)" : name, width,
+                 availability(*attention::find_kernel(name), device, dtype));
+    }
+    // A listing must not crash or hang, so a user's code is not called.
+    for (const std::string& name : loaded) {
+      fmt::print("{:<{}}  ?    loaded; `torchlap conform` tests it\n", name, width);
+    }
+    return 0;
+  });
+}
+
 }  // namespace torchlap::command

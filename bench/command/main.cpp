@@ -25,6 +25,7 @@ constexpr std::array kSubcommands{
     Subcommand{"merge", "Join the shards of one study", command::merge},
     Subcommand{"check", "Hold results to golden values", command::check},
     Subcommand{"compare", "Compare two builds, or two stored runs", command::compare},
+    Subcommand{"conform", "Test whether a kernel is attention", command::conform},
 };
 
 void print_subcommands(std::FILE* to) {

@@ -16,5 +16,6 @@ int report(const Arguments& arguments);
 int merge(const Arguments& arguments);
 int check(const Arguments& arguments);
 int compare(const Arguments& arguments);
+int conform(const Arguments& arguments);
 
 }  // namespace torchlap::command

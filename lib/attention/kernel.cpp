@@ -20,6 +20,8 @@ const std::vector<Kernel>& builtin_kernels() {
        {Layout::varlen}},
       {"efficient", detail::by_device(nullptr, detail::plan_efficient), {Layout::bshd}},
       {"cudnn", detail::by_device(nullptr, detail::plan_cudnn)},
+      {"flash_hub", detail::plan_hub_flash},
+      {"flash_varlen_hub", detail::plan_hub_flash, {Layout::varlen}},
   };
   return kernels;
 }

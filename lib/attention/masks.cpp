@@ -119,6 +119,21 @@ at::Tensor with_reach(const Problem& problem, const at::Tensor& mask) {
                                          : at::where(reach, mask, kHiddenScore);
 }
 
+bool has_empty_rows(const Problem& problem) {
+  if (is_dense(problem.layout)) {
+    const at::Tensor mask = with_reach(problem, mask_on_device(problem));
+    return problem.q_length > 0 &&
+           (problem.kv_length == 0 ||
+            (mask.defined() && !keys_left_in(mask).any(3).all().item<bool>()));
+  }
+  for (std::int64_t i = 0; i < problem.batch; ++i) {
+    if (has_empty_rows(sequence_of(problem, i))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 SdpaMask sdpa_mask(const Problem& problem, const at::Tensor& mask) {
   if (!mask.defined() && is_top_left(problem)) {
     return {.is_causal = true};

@@ -2,7 +2,7 @@
 
 #include "attention/shapes.hpp"
 
-// Everything here takes dense problems.
+// Everything here takes dense problems, unless it says otherwise.
 namespace torchlap::attention::detail {
 
 /// Bool: the keys that a bool or additive mask leaves in. Models hide a key with -inf, -1e9 or the
@@ -25,6 +25,9 @@ at::Tensor reach_mask(const Problem& problem, at::Device device);
 at::Tensor mask_on_device(const Problem& problem);
 /// `mask`, which may be undefined, with causality and the window folded into it.
 at::Tensor with_reach(const Problem& problem, const at::Tensor& mask);
+
+/// Whether some query sees no key, in any layout.
+bool has_empty_rows(const Problem& problem);
 
 /// What scaled_dot_product_attention takes: a mask, or `is_causal`, or neither.
 struct SdpaMask {

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "attention/masks.hpp"
+#include "torchlap/timing/device.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -141,8 +142,7 @@ double epsilon_of(at::ScalarType dtype) {
     case at::kBFloat16:
       return std::numeric_limits<c10::BFloat16>::epsilon();
     default:
-      return at::isFloatingType(dtype) ? std::numeric_limits<c10::Float8_e5m2>::epsilon()
-                                       : c10::Float8_e5m2(0);
+      return at::isFloatingType(dtype) ? 0.25 : 0;  // the coarser fp8, or a whole number
   }
 }
 
@@ -195,8 +195,8 @@ std::optional<std::string> mismatch(const Problem& problem, const at::Tensor& ou
   if (output.defined() &&
       (output.scalar_type() != problem.dtype || output.device().type() != problem.device.type())) {
     return fmt::format("the output is {} on {} and should be {} on {}",
-                       c10::toString(output.scalar_type()), output.device().str(),
-                       c10::toString(problem.dtype), problem.device.str());
+                       dtype_name(output.scalar_type()), output.device().str(),
+                       dtype_name(problem.dtype), problem.device.str());
   }
   return mismatch(output, expected);
 }

@@ -9,6 +9,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "torchlap/timing/device.hpp"
+
 namespace torchlap::attention::detail {
 namespace {
 
@@ -60,7 +62,7 @@ void validate_tensor(const Problem& problem, const char* name, const at::Tensor&
   if (tensor.sizes() != sizes || tensor.scalar_type() != problem.dtype) {
     require(false, problem,
             fmt::format("the {} is {} [{}], but the problem needs [{}]", name,
-                        c10::toString(tensor.scalar_type()), fmt::join(tensor.sizes(), ", "),
+                        dtype_name(tensor.scalar_type()), fmt::join(tensor.sizes(), ", "),
                         fmt::join(sizes, ", ")));
   }
 }
@@ -89,7 +91,7 @@ std::string describe(const Problem& problem) {
   const bool dense = is_dense(problem.layout);
   std::string text = fmt::format(
       "{} {} batch={} heads={} kv_heads={} q={} kv={} dim={}", layout_name(problem.layout),
-      c10::toString(problem.dtype), problem.batch, problem.heads, problem.kv_heads,
+      dtype_name(problem.dtype), problem.batch, problem.heads, problem.kv_heads,
       dense ? std::to_string(problem.q_length) : lengths_text(problem.q_offsets),
       dense ? std::to_string(problem.kv_length) : lengths_text(problem.kv_offsets),
       problem.head_dim);
@@ -117,6 +119,13 @@ std::string describe(const Problem& problem) {
 
 at::DimVector query_sizes(const Problem& problem, std::int64_t dim) {
   return sizes_in(problem, problem.heads, problem.q_length, problem.q_offsets, dim);
+}
+
+at::DimVector key_sizes(const Problem& problem, std::int64_t dim, std::int64_t blocks) {
+  if (problem.layout == Layout::paged) {
+    return {blocks, problem.block_size, problem.kv_heads, dim};
+  }
+  return sizes_in(problem, problem.kv_heads, problem.kv_length, problem.kv_offsets, dim);
 }
 
 void validate(const Problem& problem) {
@@ -152,14 +161,8 @@ void validate(const Problem& problem) {
 void validate(const Problem& problem, const at::Tensor& query, const at::Tensor& key,
               const at::Tensor& value) {
   validate_tensor(problem, "query", query, query_sizes(problem, problem.head_dim));
-  at::DimVector sizes =
-      problem.layout == Layout::paged
-          ? at::DimVector{key.size(0), problem.block_size, problem.kv_heads, problem.head_dim}
-          : sizes_in(problem, problem.kv_heads, problem.kv_length, problem.kv_offsets,
-                     problem.head_dim);
-  validate_tensor(problem, "key", key, sizes);
-  sizes.back() = value_dim_of(problem);
-  validate_tensor(problem, "value", value, sizes);
+  validate_tensor(problem, "key", key, key_sizes(problem, problem.head_dim, key.size(0)));
+  validate_tensor(problem, "value", value, key_sizes(problem, value_dim_of(problem), key.size(0)));
 }
 
 Problem bare(const Problem& problem, Layout layout) {

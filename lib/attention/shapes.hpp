@@ -23,11 +23,13 @@ inline at::TensorOptions options_of(const Problem& problem) {
 
 double scale_of(const Problem& problem);
 std::string layout_name(Layout layout);
-/// "bhsd Float batch=2 heads=8 ...", for messages.
+/// "bhsd fp32 batch=2 heads=8 ...", for messages.
 std::string describe(const Problem& problem);
 
 /// The sizes of a query or an output whose heads have `dim` elements.
 at::DimVector query_sizes(const Problem& problem, std::int64_t dim);
+/// The same for keys or values. Only a paged problem has `blocks`.
+at::DimVector key_sizes(const Problem& problem, std::int64_t dim, std::int64_t blocks);
 
 /// Throws InputError if the problem contradicts itself.
 void validate(const Problem& problem);

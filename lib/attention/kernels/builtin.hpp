@@ -4,6 +4,11 @@
 
 #include "attention/shapes.hpp"
 
+namespace c10 {
+class OperatorHandle;
+struct IValue;
+}  // namespace c10
+
 namespace torchlap::attention::detail {
 
 using Planner = Attend (*)(const Problem&);
@@ -26,8 +31,18 @@ Attend plan_cuda_flash(const Problem& problem);  ///< BHSD or varlen
 Attend plan_efficient(const Problem& bshd);
 Attend plan_cudnn(const Problem& bhsd);
 
-std::optional<Kernel> find_loaded_kernel(const std::string& name);
+Attend plan_hub_flash(const Problem& problem);  ///< BHSD or varlen
 
+std::optional<Kernel> find_loaded_kernel(const std::string& name);
+/// Whether the kernel has the signature of scaled_dot_product_attention, and so is given windows
+/// and bottom-right alignment as a mask.
+bool has_sdpa_signature(const Kernel& kernel);
+
+/// Calls the operator with the three tensors in place of its first arguments, and gives its first
+/// result.
+at::Tensor call_boxed(const c10::OperatorHandle& handle, std::vector<c10::IValue> arguments,
+                      const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);
+bool needs_gradient(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);
 /// Turns an operator's "not on this device" and "not on this GPU" errors into Unsupported.
 Attend declining(Attend attend);
 /// For operators that need one head size for all three tensors, a multiple of `multiple` and

@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
@@ -30,6 +31,11 @@ std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda) {
     }
     throw Unsupported(cpu == nullptr ? "needs a CUDA device" : "needs the CPU or a CUDA device");
   };
+}
+
+bool needs_gradient(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+  return c10::GradMode::is_enabled() &&
+         (q.requires_grad() || k.requires_grad() || v.requires_grad());
 }
 
 Attend declining(Attend attend) {

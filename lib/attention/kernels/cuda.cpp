@@ -1,6 +1,5 @@
 // libtorch's CUDA kernels. They are dispatcher operators, so this builds against any libtorch.
 #include <ATen/ATen.h>
-#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 
 #include "attention/kernels/builtin.hpp"
@@ -22,11 +21,6 @@ void require_half_heads(const Problem& problem, std::string_view kernel) {
   }
 }
 
-bool needs_gradient(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-  return c10::GradMode::is_enabled() &&
-         (q.requires_grad() || k.requires_grad() || v.requires_grad());
-}
-
 /// [batch, heads, q, kv] in the query's dtype, with aligned rows. Broadcast dimensions stay so.
 std::optional<at::Tensor> aligned_bias(const Problem& problem, const at::Tensor& mask,
                                        std::int64_t heads) {
@@ -42,15 +36,16 @@ std::optional<at::Tensor> aligned_bias(const Problem& problem, const at::Tensor&
   return bias.expand({problem.batch, heads, problem.q_length, keys});
 }
 
-at::Tensor libtorch_flash(const FlashCall& call, const at::Tensor& q, const at::Tensor& k,
-                          const at::Tensor& v) {
+Attend libtorch_flash(const FlashCall& call) {
   const auto window_right = call.window_left ? std::optional<std::int64_t>(0) : std::nullopt;
-  return std::get<0>(at::_flash_attention_forward(
-      q, k, v, call.q_offsets, call.kv_offsets, call.q_length, call.kv_length, /*dropout_p=*/0,
-      call.causal, /*return_debug_mask=*/false, call.scale, call.window_left, window_right));
+  return [=](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    return std::get<0>(at::_flash_attention_forward(
+        q, k, v, call.q_offsets, call.kv_offsets, call.q_length, call.kv_length, /*dropout_p=*/0,
+        call.causal, /*return_debug_mask=*/false, call.scale, call.window_left, window_right));
+  };
 }
 
-Attend plan_dense_flash(const Problem& bhsd, FlashCall call, FlashOperator flash) {
+Attend plan_dense_flash(const Problem& bhsd, FlashCall call, const FlashOperator& flash) {
   if (has_effect(bhsd.mask)) {
     throw Unsupported("FlashAttention takes no mask; its varlen form packs the tokens instead");
   }
@@ -61,16 +56,16 @@ Attend plan_dense_flash(const Problem& bhsd, FlashCall call, FlashOperator flash
     // No query sees the later keys, and without them the two alignments agree.
     call.kv_length = bhsd.q_length;
   }
-  return [call, flash = std::move(flash)](const at::Tensor& q, const at::Tensor& k,
-                                          const at::Tensor& v) {
+  return [keys = call.kv_length, attend = flash(call)](const at::Tensor& q, const at::Tensor& k,
+                                                       const at::Tensor& v) {
     const auto bshd = [&](const at::Tensor& cache) {
-      return cache.narrow(2, 0, call.kv_length).transpose(1, 2);
+      return cache.narrow(2, 0, keys).transpose(1, 2);
     };
-    return flash(call, q.transpose(1, 2), bshd(k), bshd(v)).transpose(1, 2);
+    return attend(q.transpose(1, 2), bshd(k), bshd(v)).transpose(1, 2);
   };
 }
 
-Attend plan_packed_flash(const Problem& varlen, FlashCall call, FlashOperator flash) {
+Attend plan_packed_flash(const Problem& varlen, FlashCall call, const FlashOperator& flash) {
   if (varlen.causal == Causal::top_left && varlen.q_offsets != varlen.kv_offsets) {
     throw Unsupported("FlashAttention aligns packed sequences bottom-right only");
   }
@@ -80,13 +75,12 @@ Attend plan_packed_flash(const Problem& varlen, FlashCall call, FlashOperator fl
   }
   call.q_offsets = upload(varlen.q_offsets, varlen.device, at::kInt);
   call.kv_offsets = upload(varlen.kv_offsets, varlen.device, at::kInt);
-  return [call, flash = std::move(flash)](const at::Tensor& q, const at::Tensor& k,
-                                          const at::Tensor& v) { return flash(call, q, k, v); };
+  return flash(call);
 }
 
 }  // namespace
 
-Attend plan_flash_call(const Problem& problem, FlashOperator flash) {
+Attend plan_flash_call(const Problem& problem, const FlashOperator& flash) {
   require_half_heads(problem, "FlashAttention");
   FlashCall call{.q_length = problem.q_length,
                  .kv_length = problem.kv_length,
@@ -96,7 +90,7 @@ Attend plan_flash_call(const Problem& problem, FlashOperator flash) {
     call.window_left = problem.window - 1;
   }
   const auto planner = is_dense(problem.layout) ? plan_dense_flash : plan_packed_flash;
-  return with_padded_heads(problem, kCudaAlignment, planner(problem, call, std::move(flash)));
+  return with_padded_heads(problem, kCudaAlignment, planner(problem, call, flash));
 }
 
 Attend plan_cuda_flash(const Problem& problem) { return plan_flash_call(problem, libtorch_flash); }

@@ -18,11 +18,11 @@ struct FlashCall {
   double scale = 1;
 };
 
-/// Takes [batch, length, heads, dim], or [tokens, heads, dim] where the call has offsets.
-using FlashOperator = std::function<at::Tensor(const FlashCall&, const at::Tensor&,
-                                               const at::Tensor&, const at::Tensor&)>;
+/// Binds the arguments. The result takes [batch, length, heads, dim], or [tokens, heads, dim] where
+/// the call has offsets.
+using FlashOperator = std::function<Attend(const FlashCall&)>;
 
 /// Plans a BHSD or varlen problem. Throws Unsupported for what FlashAttention cannot do.
-Attend plan_flash_call(const Problem& problem, FlashOperator flash);
+Attend plan_flash_call(const Problem& problem, const FlashOperator& flash);
 
 }  // namespace torchlap::attention::detail

@@ -70,16 +70,30 @@ Attend plan_operator(const c10::OperatorHandle& handle, const Problem& bhsd) {
   }
   return declining(
       [handle, arguments](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-        torch::jit::Stack stack = arguments;
-        stack[0] = q;
-        stack[1] = k;
-        stack[2] = v;
-        handle.callBoxed(stack);
-        return std::move(stack.front()).toTensor();
+        return call_boxed(handle, arguments, q, k, v);
       });
 }
 
+struct SdpaPlanner {
+  std::function<Attend(const Problem&)> plan;
+  Attend operator()(const Problem& bhsd) const { return plan(bhsd); }
+};
+
 }  // namespace
+
+at::Tensor call_boxed(const c10::OperatorHandle& handle, std::vector<c10::IValue> arguments,
+                      const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+  arguments[0] = q;
+  arguments[1] = k;
+  arguments[2] = v;
+  handle.callBoxed(arguments);
+  const c10::IValue& result = arguments.at(0);
+  return result.isTensorList() ? result.toTensorList().get(0) : result.toTensor();
+}
+
+bool has_sdpa_signature(const Kernel& kernel) {
+  return kernel.plan.target<SdpaPlanner>() != nullptr;
+}
 
 std::optional<Kernel> find_loaded_kernel(const std::string& name) {
   const std::size_t dot = name.find('.');

@@ -1,0 +1,225 @@
+#include <ATen/Parallel.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "subcommands.hpp"
+#include "torchlap/attention/conformance.hpp"
+#include "torchlap/cli/command.hpp"
+#include "torchlap/core/error.hpp"
+#include "torchlap/run/backend.hpp"
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::command {
+namespace {
+
+using attention::Support;
+
+constexpr std::array<std::pair<const char*, bool Support::*>, 13> kClaims{
+    {{"masks", &Support::masks},
+     {"additive_masks", &Support::additive_masks},
+     {"empty_rows", &Support::empty_rows},
+     {"top_left", &Support::top_left},
+     {"bottom_right", &Support::bottom_right},
+     {"windows", &Support::windows},
+     {"grouped_heads", &Support::grouped_heads},
+     {"custom_scale", &Support::custom_scale},
+     {"unequal_lengths", &Support::unequal_lengths},
+     {"value_dim", &Support::value_dim},
+     {"strided", &Support::strided},
+     {"strided_heads", &Support::strided_heads},
+     {"deterministic", &Support::deterministic}}};
+
+struct ConformFlags {
+  std::vector<std::string> backends;
+  std::vector<std::string> libraries;
+  std::string device = "auto";
+  std::vector<std::string> dtypes;
+  std::vector<std::string> head_dims;
+  std::vector<std::string> without;
+  std::vector<std::string> cases;
+  bool gradients = false;
+  std::int64_t seed = 0;
+  std::int64_t max_failures = attention::ConformanceOptions{}.max_failures;
+  std::optional<std::int64_t> threads;
+  double timeout = 600;
+};
+
+Usage conform_usage(ConformFlags& flags) {
+  std::vector<std::string> claims(kClaims.size());
+  std::ranges::transform(kClaims, claims.begin(), [](const auto& claim) { return claim.first; });
+  return {
+      .subcommand = "conform",
+      .description =
+          "Tests attention kernels against an fp64 reference. Exits with 1 if one fails.",
+      .example = "torchlap conform --load libmine.so --backends mine::attention --dtype fp16,bf16",
+      .flags = {
+          {.names = "--backends",
+           .target = &flags.backends,
+           .help = "The kernels, built in or ns::op (default: the built-in ones that run here)",
+           .comma_separated = true},
+          {"--load", &flags.libraries, "A shared library that registers operators"},
+          {"--device", &flags.device, "cpu, cuda, cuda:N or auto"},
+          {.names = "--dtype",
+           .target = &flags.dtypes,
+           .help = "The dtypes that the kernels take (default: fp32,fp16,bf16)",
+           .comma_separated = true},
+          {.names = "--head-dims",
+           .target = &flags.head_dims,
+           .help = "The head sizes that they take (default: any)",
+           .comma_separated = true},
+          {.names = "--without",
+           .target = &flags.without,
+           .help = "What they do not claim",
+           .choices = claims,
+           .comma_separated = true},
+          {"--gradients", &flags.gradients, "Check the gradients too"},
+          {"--case", &flags.cases, "Run this case, as a failure prints it, in place of the suite"},
+          {"--seed", &flags.seed, "Chooses the suite's values and mixtures", 0},
+          {"--max-failures", &flags.max_failures, "Stop a kernel's run at this many", 1},
+          {"--threads", &flags.threads, "libtorch's threads", 1, 4096},
+          {"--timeout", &flags.timeout, "Seconds that one case may take", 1, 1e6}}};
+}
+
+Support claimed_support(const ConformFlags& flags) {
+  Support support;
+  if (!flags.dtypes.empty()) {
+    support.dtypes.clear();
+  }
+  for (const std::string& name : flags.dtypes) {
+    support.dtypes.push_back(parse_dtype(name));
+  }
+  for (const std::string& text : flags.head_dims) {
+    const auto dim = detail::parse_integer(text);
+    if (!dim || *dim < 1 || *dim > 4096) {
+      throw InputError(
+          fmt::format("--head-dims has '{}', but a head size is from 1 to 4096", text));
+    }
+    support.head_dims.push_back(*dim);
+  }
+  for (const auto& [name, claim] : kClaims) {
+    support.*claim = std::ranges::count(flags.without, name) == 0;
+  }
+  return support;
+}
+
+std::string shell_word(const std::string& word) {
+  const bool plain = detail::lowercase(word).find_first_not_of(
+                         "abcdefghijklmnopqrstuvwxyz0123456789_-+=:./,") == std::string::npos;
+  return plain ? word : "'" + detail::join(detail::split(word, '\''), R"('\'')") + "'";
+}
+
+std::string rerun_command(const ConformFlags& flags, const std::string& backend,
+                          const std::string& line) {
+  std::string command = "torchlap conform";
+  for (const std::string& library : flags.libraries) {
+    command += " --load " + shell_word(library);
+  }
+  const std::string dtypes =
+      flags.dtypes.empty() ? "" : " --dtype " + detail::join(flags.dtypes, ",");
+  const std::string without =
+      flags.without.empty() ? "" : " --without " + detail::join(flags.without, ",");
+  return fmt::format("{} --backends {} --device {}{}{}{} --case {}", command, shell_word(backend),
+                     flags.device, dtypes, without, flags.gradients ? " --gradients" : "",
+                     shell_word(line));
+}
+
+/// What is printed if the case in hand crashes or hangs. A signal handler can only write it.
+std::string last_words;
+
+void report_fatal_signal(int number) {
+  detail::write_all(STDOUT_FILENO, number == SIGALRM ? "FAILED: a case ran past --timeout"
+                                                     : "FAILED: a case crashed");
+  detail::write_all(STDOUT_FILENO, last_words);
+  _exit(1);
+}
+
+attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
+                                    attention::ConformanceOptions options) {
+  constexpr std::array fatal_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM};
+  options.params = backend.params;
+  options.before_case = [&](const std::string& line) {
+    alarm(0);
+    last_words = fmt::format(" in {}\n    rerun:        {}\n", backend.name,
+                             rerun_command(flags, backend.name, line));
+    alarm(static_cast<unsigned>(std::ceil(flags.timeout)));
+  };
+  std::fflush(stdout);
+  for (const int number : fatal_signals) {
+    std::signal(number, report_fatal_signal);
+  }
+  attention::Conformance result = attention::check_conformance(*backend.attention, options);
+  alarm(0);
+  for (const int number : fatal_signals) {
+    std::signal(number, SIG_DFL);
+  }
+  if (const auto unread = backend.params.unread(); result.passed > 0 && !unread.empty()) {
+    throw InputError(
+        fmt::format("{} has no parameter '{}'", backend.attention->name, unread.front()));
+  }
+  return result;
+}
+
+std::vector<Backend> backends_to_test(const ConformFlags& flags) {
+  if (flags.backends.empty() && !flags.libraries.empty()) {
+    throw InputError(
+        "name the operator to test with --backends; `torchlap backends --load LIB.so` lists them");
+  }
+  std::vector<Backend> backends;
+  for (const std::string& name :
+       flags.backends.empty() ? attention::kernel_names() : flags.backends) {
+    const Backend& backend = backends.emplace_back(parse_backend(name));
+    if (!backend.attention || !backend.configurations.empty() || !backend.environment.empty() ||
+        !backend.overrides.empty()) {
+      throw InputError(fmt::format(
+          "'{}' must be an attention kernel, with one value for each of its parameters", name));
+    }
+  }
+  return backends;
+}
+
+int run_conform(const ConformFlags& flags) {
+  if (flags.threads) {
+    at::set_num_threads(static_cast<int>(*flags.threads));
+  }
+  const attention::ConformanceOptions options{.device = parse_device(flags.device),
+                                              .support = claimed_support(flags),
+                                              .seed = static_cast<std::uint64_t>(flags.seed),
+                                              .gradients = flags.gradients,
+                                              .cases = flags.cases,
+                                              .max_failures = flags.max_failures};
+  for (const std::string& library : flags.libraries) {
+    load_library(library);
+  }
+  bool passed = false;
+  bool failed = false;
+  for (const Backend& backend : backends_to_test(flags)) {
+    const attention::Conformance result = test_backend(backend, flags, options);
+    if (flags.backends.empty() && result.passed == 0 && result.failures.empty()) {
+      fmt::print("{}: does not run here; `torchlap backends` says why\n", backend.name);
+      continue;
+    }
+    fmt::print("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
+               result.to_string([&](const std::string& line) {
+                 return rerun_command(flags, backend.name, line);
+               }));
+    (result.ok() ? passed : failed) = true;
+  }
+  return passed && !failed ? 0 : 1;
+}
+
+}  // namespace
+
+int conform(const Arguments& arguments) {
+  ConformFlags flags;
+  return run_command(arguments, conform_usage(flags), [&] { return run_conform(flags); });
+}
+
+}  // namespace torchlap::command

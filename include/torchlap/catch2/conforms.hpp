@@ -1,0 +1,108 @@
+#pragma once
+
+#include <catch2/generators/catch_generators_adapters.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "torchlap/attention/conformance.hpp"
+#include "torchlap/attention/sdpa.hpp"
+#include "torchlap/catch2/catch.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap {
+
+/// Matches a kernel that passes `attention::check_conformance`: an `attention::Kernel`, a function
+/// with the signature of `scaled_dot_product_attention`, or a name such as "flash" or "ns::op".
+class Conforms : public Catch::Matchers::MatcherGenericBase {
+ public:
+  explicit Conforms(attention::ConformanceOptions options = {}) : options_(std::move(options)) {}
+
+  bool match(const attention::Kernel& kernel) const {
+    result_ = attention::check_conformance(kernel, options_);
+    return result_.ok();
+  }
+  bool match(const attention::SdpaFunction& function) const {
+    return match(attention::sdpa_kernel("the function", function));
+  }
+  /// Throws InputError if there is no such kernel.
+  bool match(const std::string& name) const {
+    const auto kernel = attention::find_kernel(name);
+    if (!kernel) {
+      throw InputError("there is no attention kernel '" + name + "'");
+    }
+    return match(*kernel);
+  }
+  bool match(const char* name) const { return match(std::string(name)); }
+
+  std::string describe() const override { return "is attention: " + result_.to_string(); }
+
+ private:
+  attention::ConformanceOptions options_;
+  mutable attention::Conformance result_;
+};
+
+/// Matches a tensor in which `attention::difference` finds none.
+class CloseTo : public Catch::Matchers::MatcherGenericBase {
+ public:
+  explicit CloseTo(at::Tensor expected, std::optional<double> tolerance = {})
+      : expected_(std::move(expected)), tolerance_(tolerance) {}
+  /// The case's reference, within its tolerance.
+  explicit CloseTo(const attention::Case& sample)
+      : expected_(sample.expected),
+        tolerance_(sample.tolerance),
+        name_("the reference of " + sample.line) {}
+
+  bool match(const at::Tensor& actual) const {
+    difference_ = attention::difference(actual, expected_, tolerance_);
+    return !difference_;
+  }
+
+  std::string describe() const override {
+    return "is close to " + name_ + (difference_ ? ", but " + *difference_ : "");
+  }
+
+ private:
+  at::Tensor expected_;
+  std::optional<double> tolerance_;
+  std::string name_ = "the expected tensor";
+  mutable std::optional<std::string> difference_;
+};
+
+/// For GENERATE: `options.cases`, or else each `attention::Case` of the suite that
+/// `options.support` claims. Throws InputError if there is none.
+inline Catch::Generators::GeneratorWrapper<attention::Case> attention_cases(
+    attention::Layout layout = attention::Layout::bhsd,
+    const attention::ConformanceOptions& options = {}) {
+  const auto lines =
+      options.cases.empty() ? attention::conformance_cases(layout, options) : options.cases;
+  if (lines.empty()) {
+    throw InputError("the kernel claims no conformance case");
+  }
+  return Catch::Generators::map<attention::Case>(
+      [device = options.device](const std::string& line) {
+        return attention::make_case(line, device);
+      },
+      Catch::Generators::from_range(lines));
+}
+
+}  // namespace torchlap
+
+template <>
+struct Catch::StringMaker<torchlap::attention::Kernel> {
+  static std::string convert(const torchlap::attention::Kernel& kernel) { return kernel.name; }
+};
+
+template <>
+struct Catch::StringMaker<torchlap::attention::Case> {
+  static std::string convert(const torchlap::attention::Case& sample) { return sample.line; }
+};
+
+/// A failed match prints the shape, where libtorch would print every element.
+template <>
+struct Catch::StringMaker<at::Tensor> {
+  static std::string convert(const at::Tensor& tensor) {
+    return tensor.defined() ? c10::str(tensor.toString(), tensor.sizes()) : "an undefined tensor";
+  }
+};

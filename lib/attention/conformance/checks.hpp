@@ -1,0 +1,12 @@
+#pragma once
+
+#include "attention/conformance/spec.hpp"
+
+namespace torchlap::attention::detail {
+
+/// Runs every check of one case, and gives the first that fails with its `check` and `detail`.
+/// `explain` also looks for the `cause`, which is slow. Throws Unsupported for a case to skip.
+std::optional<Failure> run_case(const Kernel& kernel, const Spec& spec,
+                                const ConformanceOptions& options, bool explain);
+
+}  // namespace torchlap::attention::detail
