@@ -59,15 +59,7 @@ Table verdict_table(const WorkloadView& workload, std::span<const Column> column
 }
 
 /// The study's further columns, then what any study may have measured.
-std::vector<Column> detail_columns(const WorkloadView& workload, const std::vector<Column>& own) {
-  std::string counted = "dispatches";
-  for (const CellResult* cell : workload.cells) {
-    if (const auto note = cell->notes.find("dispatch"); note != cell->notes.end()) {
-      counted = counted == "dispatches" || counted == note->second
-                    ? note->second
-                    : "dispatches (of different kinds)";
-    }
-  }
+std::vector<Column> detail_columns(const std::vector<Column>& own, const std::string& counted) {
   const auto further = std::span(own).subspan(leading(own, kLeadingColumns).size());
   std::vector<Column> columns(further.begin(), further.end());
   for (const Column& column : std::vector<Column>{{"cold_time", "cold"},
@@ -117,11 +109,16 @@ Table detail_table(const WorkloadView& workload, const std::vector<Column>& colu
   return table;
 }
 
-Section workload_section(const WorkloadView& workload, const std::vector<Column>& columns) {
+Section workload_section(const WorkloadView& workload, std::vector<Column> columns) {
+  const std::string counted = what_is_dispatched(workload).value_or("dispatches");
+  if (const auto own = std::ranges::find(columns, "dispatch_count", &Column::metric);
+      own != columns.end()) {
+    own->title = counted;
+  }
   Section section{.title = workload.name.empty() ? "(unnamed)" : workload.name,
                   .tables = {verdict_table(workload, leading(columns, kLeadingColumns))},
                   .remarks = workload_remarks(workload)};
-  if (Table details = detail_table(workload, detail_columns(workload, columns));
+  if (Table details = detail_table(workload, detail_columns(columns, counted));
       details.header.size() > 1) {
     section.tables.push_back(std::move(details));
   }
@@ -259,7 +256,9 @@ Document compose(const Results& results) {
           sweep_section(workloads, b == 0 ? backends : Row{backends.front(), backends[b]},
                         leading(columns, kSweepColumns)));
     }
-    document.sections.back().remarks = sweep_remarks(workloads);
+    document.sections.back().remarks = sweep_remarks(
+        workloads,
+        std::ranges::count(leading(columns, kSweepColumns), "dispatch_count", &Column::metric) > 0);
   }
   if (workloads.size() > 1) {
     document.sections.push_back(

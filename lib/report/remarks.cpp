@@ -8,6 +8,7 @@
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "report/wording.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -49,12 +50,13 @@ std::string reason_of(const CellResult& cell) {
                      cell.reason);
 }
 
-std::vector<std::string> notes_of(const CellResult& cell, bool with_configuration) {
+/// `in_table` names those that the table has shown.
+std::vector<std::string> notes_of(const CellResult& cell,
+                                  std::initializer_list<std::string_view> in_table) {
   std::vector<std::string> notes;
   for (const auto& [name, value] : cell.notes) {
-    // These are the title of a column, a field of the history, and a column of a sweep.
-    if (name != "dispatch" && name != "optimized" &&
-        (with_configuration || name != "configuration")) {
+    // "optimized" is for the history.
+    if (name != "optimized" && std::ranges::find(in_table, name) == in_table.end()) {
       notes.push_back(fmt::format("{}: {}", printable(name), shorten(printable(value), 200)));
     }
   }
@@ -103,7 +105,8 @@ std::vector<std::string> workload_remarks(const WorkloadView& workload) {
     if (needs_reason(*cell)) {
       reasons.add(reason_of(*cell), cell->backend);
     }
-    for (const std::string& note : notes_of(*cell, true)) {
+    for (const std::string& note :
+         notes_of(*cell, {what_is_dispatched(workload) ? "dispatch" : ""})) {
       notes.add(note, cell->backend);
     }
     for (const std::string& warning : warnings_of(workload, *cell)) {
@@ -130,7 +133,8 @@ std::vector<std::string> workload_remarks(const WorkloadView& workload) {
   return remarks;
 }
 
-std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workloads) {
+std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workloads,
+                                       bool shows_dispatches) {
   std::vector<std::string> remarks;
   Sayings skips;
   Sayings notes;
@@ -144,7 +148,8 @@ std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workload
         remarks.push_back(fmt::format("{} on {}: {}", backend,
                                       shorten(printable(workload.name), 200), reason_of(*cell)));
       }
-      for (const std::string& note : notes_of(*cell, false)) {
+      for (const std::string& note :
+           notes_of(*cell, {"configuration", shows_dispatches ? "" : "dispatch"})) {
         notes.add(fmt::format("{}: {}", backend, note), workload.name);
       }
       for (const std::string& warning : warnings_of(workload, *cell)) {

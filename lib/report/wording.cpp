@@ -63,6 +63,16 @@ std::vector<Column> columns_of(const Results& results) {
   return columns;
 }
 
+std::optional<std::string> what_is_dispatched(const WorkloadView& workload) {
+  std::set<std::string> kinds;
+  for (const CellResult* cell : workload.cells) {
+    if (const auto note = cell->notes.find("dispatch"); note != cell->notes.end()) {
+      kinds.insert(note->second);
+    }
+  }
+  return kinds.size() == 1 ? std::optional(*kinds.begin()) : std::nullopt;
+}
+
 std::string describe_setup(const Results& results) {
   const Params& environment = results.environment;
   const std::string device = environment.get("device", "");

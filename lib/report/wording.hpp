@@ -18,6 +18,9 @@ const CellResult* cell_of(const WorkloadView& workload, const std::string& backe
 /// The study's own columns, or else its rates.
 std::vector<Column> columns_of(const Results& results);
 
+/// What `dispatch_count` counts, if that is the same in all of the workload's cells.
+std::optional<std::string> what_is_dispatched(const WorkloadView& workload);
+
 /// The model, dtype, device and load time.
 std::string describe_setup(const Results& results);
 /// Empty if the cell has no such metric.

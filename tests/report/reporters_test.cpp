@@ -77,6 +77,14 @@ TEST_CASE("the console shows verdicts, details, reasons and what holds for the r
   }
 }
 
+TEST_CASE("a dispatch count says what it counts") {
+  Results results = sample_study();
+  results.columns = {{"dispatch_count", "Dispatches"}};
+  CHECK_THAT(console_words(results), ContainsSubstring("spread operator calls speedup"));
+  results.cells[1].notes["dispatch"] = "kernel calls";
+  CHECK_THAT(console_words(results), ContainsSubstring("flash: dispatch: kernel calls"));
+}
+
 TEST_CASE("a wrong cell shows no time, though it has samples") {
   Results results = sample_study();
   results.cells[1].status = Status::wrong;

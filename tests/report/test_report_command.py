@@ -167,3 +167,17 @@ def test_compare_says_that_stored_runs_are_unpaired(run, store):
     run("torchlap", "compare", old, new, "--threshold", 30)
     fewer = store("fewer.json", [cell("w", "a", 1)])
     assert "v/a" in run("torchlap", "compare", old, fewer, "--threshold", 5, status=1).stderr
+
+
+def test_compare_run_fails_an_unresolved_cell_unless_allowed(run, build, tmp_path):
+    (tmp_path / "cases").write_text("attention batch=1 heads=1 q=8 kv=8 dim=32\n")
+    program = build / "bin/torchlap"
+    # One launch gives no interval, whatever the times are.
+    compare = ["torchlap", "compare", "--run", program, program, "--max-launches", 1]
+    study = ["--", "kernels", "--input-file", "cases", "--backends", "math", "--rounds", 1]
+    assert "unresolved" in run(*compare, *study, status=1).stderr
+    shown = run(*compare, "--allow-unresolved", "--one-at-a-time", "--out", "out", *study).stdout
+    assert "ruled out in 0 of 1" in shown
+    results = json.loads((tmp_path / "out/results.json").read_text())
+    assert [c["backend"] for c in results["cells"]] == ["old", "new"]
+    assert not results["paired"]
