@@ -49,15 +49,6 @@ Tokens drawing_sequences(const Schedule& schedule) {
   return sequences;
 }
 
-void record_counts(const SchedulerCounts& counts, Lap& lap) {
-  lap.record("steps", {static_cast<double>(counts.steps), "", Better::lower});
-  lap.record("evictions", {static_cast<double>(counts.evictions), "", Better::lower});
-  lap.record("peak_blocks", {static_cast<double>(counts.peak_blocks), "", Better::lower});
-  lap.record("prefix_hit_rate",
-             {static_cast<double>(counts.shared_tokens) / static_cast<double>(counts.prompt_tokens),
-              "", Better::higher});
-}
-
 void serve_batch(Service& service, const Tokens& sequences, DenseCache cache) {
   std::vector<Tokens> prompts;
   prompts.reserve(sequences.size());
@@ -87,8 +78,8 @@ void serve_batch(Service& service, const Tokens& sequences, DenseCache cache) {
 
 }  // namespace
 
-void serve_continuously(Service& service, const SchedulerOptions& options, const PagedCache& cache,
-                        const DecodeGraphs* graphs) {
+SchedulerCounts serve_continuously(Service& service, const SchedulerOptions& options,
+                                   const PagedCache& cache, const DecodeGraphs* graphs) {
   const Requests& requests = service.requests();
   Scheduler scheduler(options);
   for (std::int64_t added = 0; added < std::ssize(requests.all) || !scheduler.idle();) {
@@ -104,7 +95,7 @@ void serve_continuously(Service& service, const SchedulerOptions& options, const
       scheduler.advance(schedule, service.draw(logits, sequences));
     }
   }
-  record_counts(scheduler.counts(), service.lap());
+  return scheduler.counts();
 }
 
 void serve_padded(Service& service, const DenseCache& cache) {

@@ -9,8 +9,8 @@ namespace torchlap::models {
 
 /// Requests join and leave at every step. Each call has a new scheduler, so it finds none of the
 /// last call's prefixes in the cache. `graphs` may be null.
-void serve_continuously(Service& service, const SchedulerOptions& options, const PagedCache& cache,
-                        const DecodeGraphs* graphs);
+SchedulerCounts serve_continuously(Service& service, const SchedulerOptions& options,
+                                   const PagedCache& cache, const DecodeGraphs* graphs);
 
 /// Takes as many waiting sequences as the cache has rows, and runs them until the last one ends.
 void serve_padded(Service& service, const DenseCache& cache);

@@ -62,6 +62,15 @@ SchedulerOptions scheduler_options(const Server& server, const Params& params) {
   return options;
 }
 
+void record_counts(const SchedulerCounts& counts, Lap& lap) {
+  lap.record("steps", {static_cast<double>(counts.steps), "", Better::lower});
+  lap.record("evictions", {static_cast<double>(counts.evictions), "", Better::lower});
+  lap.record("peak_blocks", {static_cast<double>(counts.peak_blocks), "", Better::lower});
+  lap.record("prefix_hit_rate",
+             {static_cast<double>(counts.shared_tokens) / static_cast<double>(counts.prompt_tokens),
+              "", Better::higher});
+}
+
 class ServingTrial : public Trial {
  public:
   ServingTrial(const Server& server, const Cell& cell)
@@ -137,7 +146,7 @@ class ServingTrial : public Trial {
     }
     sizes_["num_blocks"] = {static_cast<double>(options.blocks)};
     engine_ = [this, options, &cache](Service& service) {
-      serve_continuously(service, options, cache, graphs_.get());
+      record_counts(serve_continuously(service, options, cache, graphs_.get()), service.lap());
     };
   }
 

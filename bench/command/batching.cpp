@@ -1,0 +1,180 @@
+#include "torchlap/models/batching.hpp"
+
+#include <fmt/format.h>
+
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "model_flags.hpp"
+#include "subcommands.hpp"
+#include "sweep.hpp"
+#include "torchlap/torchlap.hpp"
+
+namespace torchlap::command {
+namespace {
+
+struct BatchingFlags {
+  models::BatchingOptions serving;
+  std::string prompt_file;
+  std::optional<std::int64_t> num_blocks;
+  std::int64_t block_size = 32;
+  std::int64_t max_batch_tokens = 512;
+  bool no_prefix_sharing = false;
+  bool do_sample = false;
+  bool compile = false;
+  std::vector<std::string> goodput;
+  std::string sweep;
+};
+
+/// vLLM's form: `ttft:500`, in milliseconds.
+models::LatencyLimits latency_limits(const std::vector<std::string>& texts) {
+  models::LatencyLimits limits;
+  const std::map<std::string, std::optional<Seconds>*> kinds{
+      {"ttft", &limits.ttft}, {"tpot", &limits.tpot}, {"e2el", &limits.latency}};
+  for (const std::string& text : texts) {
+    const std::vector<std::string> parts = detail::split(detail::lowercase(text), ':');
+    const std::optional<double> milliseconds =
+        parts.size() == 2 ? detail::parse_real(parts[1]) : std::nullopt;
+    if (!(milliseconds >= 0.0) || !kinds.contains(parts[0])) {
+      throw InputError(fmt::format("--goodput takes ttft:MS, tpot:MS or e2el:MS, not '{}'", text));
+    }
+    *kinds.at(parts[0]) = Seconds(*milliseconds / 1000);
+  }
+  return limits;
+}
+
+Params serving_facts(const BatchingFlags& flags, const models::BatchingOptions& serving) {
+  const models::Traffic& traffic = serving.traffic;
+  Params facts{{"model", model_name(serving.checkpoint)},
+               {"add_prefix", traffic.add_prefix},
+               {"return_sequences", traffic.return_sequences},
+               {"stop_at_eos", traffic.stop_at_eos},
+               {"goodput", detail::join(flags.goodput, ",")}};
+  facts.update(sampling_facts(serving.sampling));
+  set_given(facts, "samples", traffic.samples);
+  set_given(facts, "max_new_tokens", traffic.max_new_tokens);
+  if (traffic.request_rate) {
+    facts.set("arrivals",
+              fmt::format("{} a second, burstiness {}", *traffic.request_rate, traffic.burstiness));
+  }
+  if (flags.prompt_file.empty()) {
+    return facts.set("prompt_length", traffic.prompt_length);
+  }
+  return facts.set("prompt_file", flags.prompt_file);
+}
+
+Params engine_params(const BatchingFlags& flags) {
+  Params params{{"block_size", flags.block_size},
+                {"max_batch_tokens", flags.max_batch_tokens},
+                {"prefix_sharing", !flags.no_prefix_sharing},
+                {"compile", flags.compile}};
+  set_given(params, "num_blocks", flags.num_blocks);
+  return params;
+}
+
+std::string default_kernel(const Options& options) {
+  if (options.device.is_cpu()) {
+    return "paged";
+  }
+  return options.device.is_cuda() && c10::elementSize(*options.dtype) == 2 ? "flash_varlen"
+                                                                           : "native";
+}
+
+Study batching_study(const BatchingFlags& flags, const Options& options) {
+  models::BatchingOptions serving = flags.serving;
+  serving.goodput = latency_limits(flags.goodput);
+  if (flags.do_sample && serving.sampling.temperature == 0) {
+    serving.sampling.temperature = 1;
+  }
+  if (!flags.prompt_file.empty()) {
+    serving.traffic.prompts = models::read_prompts(flags.prompt_file);
+  }
+  Study study("batching", options);
+  for (const auto& [name, value] : serving_facts(flags, serving).items()) {
+    study.fact(name, value);
+  }
+  study.pipeline(models::batching_pipeline(std::move(serving)))
+      .define({.name = "paged", .attention = models::paged_kernel()})
+      .define({.name = "padded", .params = {{"padded_batch", std::int64_t{16}}}})
+      .backends({default_kernel(options)})
+      .workload("requests", {}, engine_params(flags))
+      .columns({{"tokens_per_second", "tokens/s"},
+                {"tokens", "tokens"},
+                {"ttft_p50", "TTFT"},
+                {"tpot_p50", "TPOT"},
+                {"itl_p50", "ITL"},
+                {"goodput", "goodput"},
+                {"evictions", "evictions"},
+                {"prefix_hit_rate", "prefix hits"},
+                {"peak_blocks", "blocks"}});
+  return study;
+}
+
+Program batching_program(BatchingFlags& flags) {
+  models::Traffic& traffic = flags.serving.traffic;
+  Program program;
+  program.usage = {
+      .subcommand = "batching",
+      .description = "Serve many requests by continuous batching over a paged KV cache.",
+      .example =
+          "torchlap batching --checkpoint openai-community/gpt2 --samples 50 --backends "
+          "padded,paged",
+      .flags = model_flags(
+          flags.serving.checkpoint, flags.serving.sampling,
+          {{"--do-sample", &flags.do_sample,
+            "Draw tokens, at a temperature of 1 unless another is given"},
+           {"--samples", &traffic.samples,
+            "Requests to serve (default: 100, or all of a smaller file)", 1, kLargestCount},
+           {"--prompt-file", &flags.prompt_file,
+            "A prompt a line, JSON Lines, or ShareGPT or GSM8K-style JSON"},
+           {"--prompt-length", &traffic.prompt_length, "Tokens in the longest built-in prompt", 1,
+            kLargestCount},
+           {"--max-new-tokens", &traffic.max_new_tokens,
+            "The longest output (default: that of a file's answer, or 64)", 1, kLargestCount},
+           {"--stop-at-eos", &traffic.stop_at_eos, "Let the model's end token cut an output short"},
+           {"--add-prefix", &traffic.add_prefix,
+            "Put one of four shared system prompts before each prompt"},
+           {"--num-return-sequences", &traffic.return_sequences,
+            "Sequences from each prompt, which share its blocks", 1, 4096},
+           {"--request-rate", &traffic.request_rate,
+            "Mean requests a second (default: all at once)", 0},
+           {"--burstiness", &traffic.burstiness,
+            "The gamma shape of the gaps: 1 is Poisson, less is burstier", 0},
+           {.names = "--goodput",
+            .target = &flags.goodput,
+            .help = "Limits in milliseconds, as in ttft:500,tpot:50,e2el:4000",
+            .comma_separated = true},
+           {"--num-blocks", &flags.num_blocks,
+            "Blocks in the cache (default: enough for all, within 4096 and half the free memory)",
+            1, kLargestCount},
+           {"--block-size", &flags.block_size, "Tokens in a block", 1, kLargestCount},
+           {"--max-batch-tokens", &flags.max_batch_tokens, "The most tokens in one step", 1,
+            kLargestCount},
+           {"--no-prefix-sharing", &flags.no_prefix_sharing,
+            "Never reuse another request's blocks"},
+           {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
+           {"--sweep", &flags.sweep,
+            "Run each line of this file as more arguments, and print one table"}})};
+  program.make_study = [&flags](const Options& options) { return batching_study(flags, options); };
+  program.aliases = {{"--backends", "--attn"}};
+  return program;
+}
+
+Results measure_sweep_row(const Arguments& arguments) {
+  BatchingFlags flags;
+  return measure(arguments, batching_program(flags));
+}
+
+}  // namespace
+
+int batching(const Arguments& arguments) {
+  BatchingFlags flags;
+  Program program = batching_program(flags);
+  program.instead = [&]() -> std::optional<int> {
+    return flags.sweep.empty()
+               ? std::nullopt
+               : std::optional(run_sweep(flags.sweep, arguments, measure_sweep_row));
+  };
+  return torchlap::main(arguments, program);
+}
+
+}  // namespace torchlap::command

@@ -1,0 +1,100 @@
+#include <set>
+
+#include "serving.hpp"
+#include "support/catch.hpp"
+#include "torchlap/core/error.hpp"
+
+using namespace torchlap;
+using namespace torchlap::models;
+
+namespace {
+
+const LanguageModel& small_model() {
+  static const LanguageModel model = [] {
+    LanguageModel loaded({});
+    loaded.load_weights(at::kCPU, at::kFloat, 0);
+    return loaded;
+  }();
+  return model;
+}
+
+Requests forked_requests() {
+  return {{{small_model().passage(10), 7},
+           {small_model().passage(8), 5},
+           {small_model().passage(3, 9), 9}},
+          3};
+}
+
+/// Keeps the work and runs it again, so that only the memory it was given carries anything over.
+class RerunGraph : public Graph {
+ public:
+  RerunGraph(std::function<void()> work, std::int64_t& replays)
+      : work_(std::move(work)), replays_(replays) {}
+  void replay() override {
+    ++replays_;
+    work_();
+  }
+
+ private:
+  std::function<void()> work_;
+  std::int64_t& replays_;
+};
+
+}  // namespace
+
+TEST_CASE("sampled forks diverge, and each has the logits that a padded batch gives its tokens") {
+  const attention::Scope scope(testing::kernel_named(GENERATE("paged", "flash_varlen", "math")));
+  const Requests requests = forked_requests();
+  const auto served =
+      testing::serve(small_model(), requests, {.blocks = GENERATE(6, 64), .block_size = 4},
+                     {.sampling = {.temperature = 1}});
+  CHECK(std::set(served.tokens.begin(), served.tokens.end()).size() == 9);
+
+  const DenseCache cache = make_dense_cache(small_model().decoder(), 4, 20);
+  const auto padded = testing::serve_with(
+      small_model(), requests, [&](Service& service) { serve_padded(service, cache); }, {},
+      served.outputs.at("tokens"));
+  CHECK(compare_outputs(served.outputs, padded.outputs, at::kFloat) == std::nullopt);
+}
+
+TEST_CASE("decode steps in pieces over fixed buffers give the same tokens") {
+  std::int64_t replays = 0;
+  const DecodeGraphs graphs(small_model().decoder(), 6,
+                            [&](at::Device, const std::function<void()>& work) {
+                              return std::make_unique<RerunGraph>(work, replays);
+                            });
+  const Requests requests = forked_requests();
+  CHECK(graphs.covers(8));
+  CHECK_FALSE(graphs.covers(9));
+  CHECK(testing::serve(small_model(), requests, {.blocks = 64, .block_size = 4}, {}, &graphs)
+            .tokens == testing::tokens_alone(small_model(), requests));
+  CHECK(replays == 4 * 5);  // four steps have at most 8 sequences, and 4 layers make 5 pieces
+}
+
+TEST_CASE("arrival gaps have the mean and the spread that rate and burstiness set") {
+  const double burstiness = GENERATE(0.25, 1.0, 4.0);
+  const Requests requests = make_requests(
+      {.samples = 20'000, .prompt_length = 1, .request_rate = 50, .burstiness = burstiness},
+      small_model(), 0);
+  std::vector<double> arrivals(requests.all.size());
+  std::ranges::transform(requests.all, arrivals.begin(),
+                         [](const Request& request) { return request.arrival.count(); });
+  const at::Tensor gaps = at::tensor(arrivals, at::kDouble).diff() * 50;
+  CHECK(gaps.mean().item<double>() == Approx(1).epsilon(0.05));
+  CHECK(gaps.var().item<double>() == Approx(1 / burstiness).epsilon(0.1));
+}
+
+TEST_CASE("a given prompt generates as much as it states, or as its answer has") {
+  const std::vector<Prompt> prompts{{"a", "four", 2},
+                                    {std::string(2048, 'x')},
+                                    {"b", "four"},
+                                    {""},
+                                    {std::string(2045, 'x'), "four"}};
+  const Requests requests = make_requests({.prompts = prompts}, small_model(), 0);
+  REQUIRE(requests.all.size() == 3);
+  CHECK(requests.all[0].output_tokens == 2);
+  CHECK(requests.all[1].output_tokens == 4);
+  CHECK(requests.all[2].output_tokens == 3);
+  CHECK(requests.passed_over == 2);
+  CHECK_THROWS_AS(make_requests({.prompts = prompts, .samples = 4}, small_model(), 0), InputError);
+}

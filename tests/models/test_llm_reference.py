@@ -1,0 +1,174 @@
+"""Tokens and logits against transformers, and the engine against plain generation."""
+
+import json
+import shutil
+
+import pytest
+from models.checkpoints import (
+    CORPUS,
+    GPT2,
+    SMOLLM2,
+    TINY,
+    edit_json,
+    real,
+    train_tokenizer,
+    write_tiny,
+)
+
+pytestmark = pytest.mark.reference
+
+PROMPTS = ["The ferry doesn't run when the river is high in 1987", "Café", "So they'll walk"]
+STEPS = 4
+TEXTS = [
+    *CORPUS[:3],
+    "",
+    " ",
+    "a",
+    "I'LL say it's 3.14159 or 1234567",
+    "e\u0301 \u212b \u1100\u1161",
+    "x \u00a0\u2003y\u0085z\u180e w",
+    "a\r\n\r\n  b\n",
+    "<|endoftext|>",
+    "one<|start|>er <|start|> two<|endoftext|>",
+    "\x00\x01\x1c\x7f\u00ad",
+    "½ ٣٤ Ⅷ",
+    "a" * 5000,
+    " " * 300 + "end",
+    "👩‍👩‍👧 <|im_start|>user",
+]
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    folders = {}
+
+    def folder_of(name):
+        if name not in folders:
+            folders[name] = (
+                write_tiny(name, tmp_path_factory.mktemp(name)) if name in TINY else real(name)
+            )
+        return folders[name]
+
+    return folder_of
+
+
+def generate(run, folder, *arguments):
+    done = run(
+        "torchlap", "generate", "--checkpoint", folder, "--device", "cpu", "--json", *arguments
+    )
+    return [json.loads(line) for line in done.stdout.split("\n") if line]
+
+
+def reference(folder, prompts):
+    """Each prompt on its own: its ids, its greedy tokens, and logits [steps, prompts, vocabulary]."""
+    import torch
+    from tokenizers import Tokenizer
+    from transformers import AutoModelForCausalLM
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    records, logits = [], []
+    for prompt in prompts:
+        ids = tokenizer.encode(prompt).ids
+        output = model.generate(
+            torch.tensor([ids]),
+            attention_mask=torch.ones(1, len(ids)),
+            max_new_tokens=STEPS,
+            do_sample=False,
+            eos_token_id=None,
+            return_dict_in_generate=True,
+            output_logits=True,
+        )
+        new = output.sequences[0, len(ids) :].tolist()
+        records.append({"prompt_ids": ids, "output_ids": new, "text": tokenizer.decode(new, False)})
+        logits.append(torch.cat(output.logits))
+    return records, torch.stack(logits, 1).numpy()
+
+
+@pytest.mark.parametrize("name", [*TINY, GPT2, SMOLLM2])
+def test_tokens_and_logits_match_transformers_on_every_backend(run, tmp_path, checkpoint, name):
+    import numpy
+
+    folder = checkpoint(name)
+    records, expected = reference(folder, PROMPTS)
+    for count in (1, len(PROMPTS)):
+        run("llm_logits", folder, STEPS, *PROMPTS[:count])
+        for backend in ["native", "math", "flash", "flash_varlen", "uncached"]:
+            ours = numpy.fromfile(tmp_path / f"{backend}.f32", "f4").reshape(STEPS, count, -1)
+            theirs = expected[:, :count]
+            assert (ours.argmax(-1) == theirs.argmax(-1)).all(), backend
+            assert (abs(ours - theirs).max(-1) <= 1e-4 * abs(theirs).max(-1)).all(), backend
+    by_name = folder if name in TINY else name
+    assert (
+        generate(run, by_name, "--max-new-tokens", STEPS, "--ignore-eos", "--prompt", *PROMPTS)
+        == records
+    )
+
+
+@pytest.mark.parametrize("style", ["gpt2", "spaced", "smollm2", "llama3", "qwen2", GPT2, SMOLLM2])
+def test_tokenizer_matches_the_tokenizers_library(run, tmp_path, style):
+    from tokenizers import Tokenizer
+
+    file = real(style) / "tokenizer.json" if "/" in style else tmp_path / "tokenizer.json"
+    if "/" not in style:
+        train_tokenizer(style).save(str(file))
+    (tmp_path / "texts.json").write_text(json.dumps(TEXTS))
+    tokenizer = Tokenizer.from_file(str(file))
+    for text, ours in zip(
+        TEXTS, json.loads(run("tokenize", file, "texts.json").stdout), strict=True
+    ):
+        ids = tokenizer.encode(text).ids
+        assert ours == {"ids": ids, "text": tokenizer.decode(ids, False)}, repr(text)
+
+
+def test_older_config_spellings_and_a_list_of_end_tokens(run, tmp_path, checkpoint):
+    folder = shutil.copytree(checkpoint("llama3"), tmp_path / "old")
+    [before] = generate(run, folder, "--prompt", PROMPTS[0], "--max-new-tokens", 8)
+    rope = json.loads((folder / "config.json").read_text())["rope_parameters"]
+    rope["type"] = rope.pop("rope_type")
+    edit_json(
+        folder / "config.json",
+        rope_parameters=None,
+        rope_theta=rope.pop("rope_theta"),
+        rope_scaling=rope,
+    )
+    end = before["output_ids"][5]
+    edit_json(folder / "generation_config.json", eos_token_id=[399, end])
+    [after] = generate(run, folder, "--prompt", PROMPTS[0], "--max-new-tokens", 8)
+    assert after["output_ids"] == before["output_ids"][: before["output_ids"].index(end) + 1]
+
+
+def truncate(file, size):
+    file.write_bytes(file.read_bytes()[:size])
+
+
+DAMAGE = {
+    "it is truncated": lambda folder: truncate(next(folder.glob("*-00001-*")), -100),
+    "truncated: its header takes": lambda folder: truncate(next(folder.glob("*-00001-*")), 20),
+    "00002-of": lambda folder: next(folder.glob("*-00002-*")).unlink(),
+    "no weights": lambda folder: (folder / "model.safetensors.index.json").unlink(),
+    "tokenizer.json": lambda folder: truncate(folder / "tokenizer.json", 900),
+    "but the config implies [96, 64]": lambda folder: edit_json(
+        folder / "config.json", intermediate_size=96
+    ),
+    "no tensor 'model.layers.2.": lambda folder: edit_json(
+        folder / "config.json", num_hidden_layers=3
+    ),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_damaged_checkpoint_is_named(run, tmp_path, checkpoint, message):
+    DAMAGE[message](shutil.copytree(checkpoint("llama3"), tmp_path / "model"))
+    assert message in run("torchlap", "llm", "--checkpoint", "model", status=2).stderr
+
+
+@pytest.mark.parametrize("name", [GPT2, "llama3", "qwen2_window"])
+def test_the_engine_gives_the_tokens_of_one_at_a_time_generation(run, checkpoint, name):
+    kernels = ["paged"] if name == GPT2 else ["paged", "flash_varlen", "native"]
+    report = json.loads(run("engine_tokens", checkpoint(name), *kernels).stdout)
+    assert len(report["runs"]) == 4 * len(kernels)
+    for served in report["runs"]:
+        assert served["tokens"] == report["alone"], served["name"]
+        assert (served["evictions"] > 0) == (served["name"] in ("eviction", "all"))
+        assert (served["shared_tokens"] > 0) == (served["name"] in ("sharing", "all"))
