@@ -7,6 +7,7 @@
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "schedule/runner.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/report/markdown.hpp"
 
@@ -65,7 +66,7 @@ Arguments row_arguments(std::string_view line) {
 }
 
 std::filesystem::path sweep_folder(const Arguments& arguments) {
-  std::filesystem::path folder = "torchlap-out/sweep";
+  std::filesystem::path folder = "torchlap-results/sweep";
   for (std::size_t i = 1; i < arguments.size(); ++i) {
     if (arguments[i - 1] == "--out") {
       folder = arguments[i];
@@ -139,6 +140,9 @@ int run_sweep(const std::string& file, const Arguments& arguments,
       whole.insert(whole.end(), {"--out", (folder / fmt::format("row-{}", row++)).string()});
       std::ranges::move(row_arguments(line.text), std::back_inserter(whole));
       table.add(line, measure_row(whole));
+    } catch (const detail::Stopped&) {
+      fmt::print("{}", table.text());
+      throw;
     } catch (const Error& error) {
       table.add_error(line, error.what());
     }

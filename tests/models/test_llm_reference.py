@@ -60,7 +60,7 @@ def generate(run, folder, *arguments):
 
 
 def reference(folder, prompts):
-    """Each prompt on its own: its ids, its greedy tokens, and logits [steps, prompts, vocabulary]."""
+    """Each prompt alone: its ids, greedy tokens, and logits [steps, prompts, vocabulary]."""
     import torch
     from tokenizers import Tokenizer
     from transformers import AutoModelForCausalLM

@@ -1,0 +1,126 @@
+"""Decode speed of `torchlap llm` beside transformers' `generate`, in fp32 on the CPU.
+
+Both sides decode greedily from left-padded prompts of the same lengths, and take turns. The time of
+the first token is left out on both. The ceiling is the speed at which reading every weight once a
+step would take all the time.
+"""
+
+import argparse
+import time
+from statistics import median
+from typing import Any
+
+import torch
+from llm_common import GPT2, load_model, parser_for, print_table, torchlap
+
+
+class Clock:
+    """A streamer. `generate` hands it the prompt and then each step's tokens."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, _tokens: object) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+
+def transformers_rate(model: Any, batch: int, longest: int, new_tokens: int) -> float:
+    padding = torch.tensor([longest * row // batch for row in range(batch)])
+    clock = Clock()
+    with torch.inference_mode():
+        output = model.generate(
+            torch.randint(100, (batch, longest)),
+            attention_mask=(torch.arange(longest) >= padding[:, None]).long(),
+            max_new_tokens=new_tokens,
+            do_sample=False,
+            eos_token_id=None,
+            pad_token_id=0,
+            streamer=clock,
+        )
+    if output.shape[1] != longest + new_tokens:
+        raise SystemExit("transformers stopped early")
+    return batch * (new_tokens - 1) / (clock.times[-1] - clock.times[1])
+
+
+def read_bandwidth() -> float:
+    """Bytes a second, at best, in summing more memory than any cache holds."""
+    data = torch.ones(1 << 27)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        data.sum()
+        times.append(time.perf_counter() - start)
+    return float(data.nbytes / min(times))
+
+
+def compare(checkpoint: str, options: argparse.Namespace, bandwidth: float) -> list[list[str]]:
+    model = load_model(checkpoint, options.threads)
+    batches = [1, options.batch]
+    for batch in batches:
+        transformers_rate(model, batch, options.prompt_length, 2)
+    ours, theirs = [], []
+    for _ in range(options.rounds):
+        cells = torchlap(
+            options,
+            "llm",
+            "--checkpoint",
+            checkpoint,
+            "--backends",
+            "native",
+            "--batch-size",
+            options.batch,
+            "--prompt-length",
+            options.prompt_length,
+            "--max-new-tokens",
+            options.new_tokens,
+        )
+        ours.append([cell["decode_tokens_per_second"] for cell in cells])
+        theirs.append(
+            [
+                transformers_rate(model, batch, options.prompt_length, options.new_tokens)
+                for batch in batches
+            ]
+        )
+    rows = []
+    for index, batch in enumerate(batches):
+        ratios = [a[index] / b[index] for a, b in zip(ours, theirs, strict=True)]
+        rates = [median(turn[index] for turn in side) for side in (ours, theirs)]
+        rates.append(batch * bandwidth / cells[index]["weight_bytes"])
+        spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        rows.append([checkpoint, str(batch), *(f"{rate:.1f}" for rate in rates), spread])
+    return rows
+
+
+def main() -> None:
+    parser = parser_for(__doc__, rounds=3)
+    parser.add_argument(
+        "--checkpoints", nargs="+", default=[GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    )
+    parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--prompt-length", type=int, default=32)
+    parser.add_argument("--new-tokens", type=int, default=24)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    bandwidth = read_bandwidth()
+    rows = [row for name in options.checkpoints for row in compare(name, options, bandwidth)]
+    print_table(
+        [
+            "Model",
+            "Batch",
+            "torchlap (tok/s)",
+            "transformers (tok/s)",
+            "Ceiling (tok/s)",
+            "Ratio (range)",
+        ],
+        rows,
+    )
+    print(
+        f"\n{options.threads} threads, {options.rounds} turns, memory read at {bandwidth / 1e9:.1f} GB/s."
+    )
+
+
+if __name__ == "__main__":
+    main()
