@@ -31,6 +31,10 @@ foreach(folder models models/batching models/diffusion)
   torchlap_add_tests(${folder} aten_test torchlap_models)
 endforeach()
 
+if(TARGET test_gpu)
+  target_link_libraries(test_gpu PRIVATE torchlap_models)
+endif()
+
 # What the Python tests drive: a shared library for each file in plugins/, and a program for each
 # in programs/.
 torchlap_sources(plugins plugins)

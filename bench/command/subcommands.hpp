@@ -8,6 +8,9 @@ namespace torchlap::command {
 
 using Arguments = std::vector<std::string>;
 
+int llm(const Arguments& arguments);
+int generate(const Arguments& arguments);
+int batching(const Arguments& arguments);
 int backends(const Arguments& arguments);
 int kernels(const Arguments& arguments);
 int modules(const Arguments& arguments);

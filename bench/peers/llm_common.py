@@ -36,7 +36,7 @@ def torchlap(options: argparse.Namespace, *arguments: object) -> list[dict[str, 
     """Runs one round on the CPU in fp32, and gives each cell's metrics."""
     with tempfile.TemporaryDirectory() as folder:
         command = [options.build / "bin/torchlap", *arguments, "--device", "cpu", "--dtype", "fp32"]
-        command += ["--threads", options.threads, "--rounds", 1, "--no-check", "--out", folder]
+        command += ["--threads", options.threads, "--rounds", 1, "--no-verify", "--out", folder]
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(done.stdout + done.stderr)

@@ -118,7 +118,7 @@ def main() -> None:
         rows,
     )
     print(
-        f"\n{options.threads} threads, {options.rounds} turns, memory read at {bandwidth / 1e9:.1f} GB/s."
+        f"\n{options.threads} threads, {options.rounds} turns, reads at {bandwidth / 1e9:.1f} GB/s."
     )
 
 

@@ -26,8 +26,8 @@ std::string mutated(std::string text, std::mt19937_64& random) {
 }
 
 std::vector<Prompt> prompts_in(const std::string& name, const std::string& bytes) {
-  const detail::TemporaryFolder folder;
-  detail::write_file(folder.path() / name, bytes);
+  const torchlap::detail::TemporaryFolder folder;
+  torchlap::detail::write_file(folder.path() / name, bytes);
   return read_prompts(folder.path() / name);
 }
 

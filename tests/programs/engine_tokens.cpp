@@ -20,7 +20,7 @@ int main(int argc, char** argv) {
                                    {model.passage(3, 40), 10},
                                    {model.passage(12), 1},
                                    {model.passage(16, 20), 5}}};
-  detail::Json report{{"alone", testing::tokens_alone(model, requests)}};
+  torchlap::detail::Json report{{"alone", testing::tokens_alone(model, requests)}};
   const std::map<std::string, models::SchedulerOptions> cases{{"eviction", {8, 4, 512, false}},
                                                               {"sharing", {64, 4, 512, true}},
                                                               {"chunking", {64, 4, 5, false}},

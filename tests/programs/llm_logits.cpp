@@ -31,6 +31,6 @@ int main(int argc, char** argv) {
       decoding.set(step, logits.argmax(-1));
       bytes.append(static_cast<const char*>(logits.const_data_ptr()), logits.nbytes());
     }
-    detail::write_file(backend + ".f32", bytes);
+    torchlap::detail::write_file(backend + ".f32", bytes);
   }
 }

@@ -1,7 +1,6 @@
 #include "models/checkpoint/weights.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/CPUGeneratorImpl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <unistd.h>
