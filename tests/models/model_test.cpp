@@ -4,7 +4,7 @@
 #include <random>
 
 #include "core/files.hpp"
-#include "models/checkpoint/safetensors.hpp"
+#include "core/safetensors.hpp"
 #include "models/decoder/linear.hpp"
 #include "models/llm/decoding.hpp"
 #include "support/catch.hpp"
@@ -141,7 +141,7 @@ TEST_CASE("a damaged safetensors header is refused, or names only bytes of the f
     start += text;
     try {
       for (const auto& [name, tensor] :
-           parse_safetensors_header(start, start.size() + 32, "file")) {
+           torchlap::detail::parse_safetensors_header(start, start.size() + 32, "file")) {
         REQUIRE(
             (tensor.offset >= start.size() && tensor.offset + tensor.bytes <= start.size() + 32));
       }
