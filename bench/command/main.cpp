@@ -23,6 +23,7 @@ constexpr std::array kSubcommands{
     Subcommand{"llm", "Time text generation across backends", command::llm},
     Subcommand{"generate", "Continue a prompt with a language model", command::generate},
     Subcommand{"batching", "Serve many requests by continuous batching", command::batching},
+    Subcommand{"diffusion", "Time Qwen-Image across attention backends", command::diffusion},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
     Subcommand{"report", "Make every report again from results.json", command::report},
     Subcommand{"merge", "Join the shards of one study", command::merge},

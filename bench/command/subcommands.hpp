@@ -20,5 +20,6 @@ int merge(const Arguments& arguments);
 int check(const Arguments& arguments);
 int compare(const Arguments& arguments);
 int conform(const Arguments& arguments);
+int diffusion(const Arguments& arguments);
 
 }  // namespace torchlap::command
