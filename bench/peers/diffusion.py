@@ -154,10 +154,23 @@ def require_same_work(pipeline: Any, cell: dict[str, Any]) -> None:
         raise SystemExit(f"the models differ: torchlap has {ours} and diffusers {theirs}")
 
 
-def time_diffusers(pipeline: Any, cell: dict[str, Any], calls: int) -> list[float]:
-    """Seconds a call on the cell's workload, after one call to warm up."""
-    samples = []
+def torchlap_times(cell: dict[str, Any]) -> tuple[float, float]:
+    """Seconds a call, and seconds a step with its share of the work that precedes the steps."""
+    denoise = next(stage["seconds"] for stage in cell["stages"] if stage["name"] == "denoise")
+    return statistics.median(cell["samples_s"]), denoise / cell["params"]["steps"]
+
+
+def diffusers_times(pipeline: Any, cell: dict[str, Any], calls: int) -> tuple[float, float]:
+    """Seconds a call and a step on the cell's workload, after one call to warm up."""
+    step_ends: list[float] = []
+
+    def note_step(*_: object) -> dict[str, Any]:
+        step_ends.append(time.perf_counter())
+        return {}
+
+    totals, steps = [], []
     for _ in range(calls + 1):
+        step_ends.clear()
         start = time.perf_counter()
         pipeline(
             WORKLOADS[cell["workload"]],
@@ -166,9 +179,11 @@ def time_diffusers(pipeline: Any, cell: dict[str, Any], calls: int) -> list[floa
             num_inference_steps=cell["params"]["steps"],
             true_cfg_scale=1.0,
             output_type="pt",
+            callback_on_step_end=note_step,
         )
-        samples.append(time.perf_counter() - start)
-    return samples[1:]
+        totals.append(time.perf_counter() - start)
+        steps.append((step_ends[-1] - step_ends[0]) / (len(step_ends) - 1))
+    return statistics.median(totals[1:]), statistics.median(steps[1:])
 
 
 def main() -> None:
@@ -182,13 +197,14 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     diffusers.logging.set_verbosity_error()
     pipeline = make_pipeline(Sizes())
-    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in WORKLOADS}
+    turns: dict[str, list[tuple[float, float]]] = {}
     with torch.inference_mode():
         for _ in range(arguments.turns):
             for cell in run_torchlap(arguments.build, arguments.threads, arguments.calls):
                 require_same_work(pipeline, cell)
-                peer = statistics.median(time_diffusers(pipeline, cell, arguments.calls))
-                turns[cell["workload"]].append((statistics.median(cell["samples_s"]), peer))
+                own, peer = torchlap_times(cell), diffusers_times(pipeline, cell, arguments.calls)
+                for i, part in enumerate(("whole", "one step")):
+                    turns.setdefault(f"{cell['workload']}, {part}", []).append((own[i], peer[i]))
 
     print(
         f"| Small Qwen-Image, {arguments.threads} threads | torchlap "
@@ -197,10 +213,10 @@ def main() -> None:
     print("|---|---:|---:|---:|---|")
     for name, pairs in turns.items():
         ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
-        ratios = [peer / own for own, peer in pairs]
+        ratios = [peer_time / own_time for own_time, peer_time in pairs]
         speedup = statistics.median(ratios)
         print(
-            f"| {name} | {1e3 * ours:.0f} ms | {1e3 * theirs:.0f} ms "
+            f"| {name} | {1e3 * ours:.1f} ms | {1e3 * theirs:.1f} ms "
             f"| {speedup:.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
             f"| {TARGET}: {'met' if speedup >= TARGET else 'missed'} |"
         )

@@ -90,7 +90,7 @@ def test_bad_flags_are_refused(run, arguments, cause):
 
 
 def write_configs(folder, file, change):
-    """The published model's configs, which are diffusers' defaults, with a change and no weights."""
+    """The published model's configs, which are diffusers' defaults, with one change."""
     configs = {
         "model_index.json": {"_class_name": "QwenImagePipeline"},
         "transformer/config.json": {"_class_name": "QwenImageTransformer2DModel"},
