@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "core/files.hpp"
 #include "subcommands.hpp"
 #include "torchlap/cli/main.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/models/prompts.hpp"
 
 namespace torchlap::command {
 namespace {
@@ -48,13 +48,8 @@ struct DiffusionFlags {
 std::vector<std::string> scenes(const DiffusionFlags& flags) {
   std::vector<std::string> prompts = flags.prompts;
   if (flags.prompt_file) {
-    const std::vector<detail::Line> lines =
-        detail::nonblank_lines(detail::read_text(*flags.prompt_file));
-    if (lines.empty()) {
-      throw InputError(*flags.prompt_file + ": it has no prompts");
-    }
-    for (const detail::Line& line : lines) {
-      prompts.push_back(line.text);
+    for (models::Prompt& prompt : models::read_prompts(*flags.prompt_file)) {
+      prompts.push_back(std::move(prompt.text));
     }
   }
   return prompts.empty() ? std::vector<std::string>{kShortScene, kLongScene} : prompts;
@@ -85,7 +80,7 @@ void add_image_workloads(Study& study, const DiffusionFlags& flags) {
   const std::int64_t size = flags.batch.value_or(std::ssize(prompts));
   if (size > kMostImages) {
     throw InputError(fmt::format(
-        "{} prompts are more than a batch holds ({}): choose the first few with --batch", size,
+        "{} prompts are more than a batch holds ({}): choose the first few with --batch-size", size,
         kMostImages));
   }
   if (size > 1) {
@@ -125,12 +120,13 @@ int diffusion(const Arguments& arguments) {
           "prompts.",
       .example = "torchlap diffusion --model Qwen/Qwen-Image --save-images",
       .flags = {
-          {"--model", &flags.model,
+          {"--model,--checkpoint", &flags.model,
            "A diffusers folder or hub name; or seeded weights: small, or full for the real size"},
-          {"--prompt", &flags.prompts,
-           "A prompt; repeat it for a batch. The first is the workload single"},
-          {"--prompts", &flags.prompt_file, "A file with a prompt on each line"},
-          {"--batch", &flags.batch,
+          {"--prompts,--prompt", &flags.prompts,
+           "The prompts of the workload batch. The first is also the workload single"},
+          {"--prompt-file", &flags.prompt_file,
+           "The same from a file: a prompt a line, or JSON Lines"},
+          {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,
            kMostImages},
           {"--size", &flags.size, "Width and height in pixels (default: 512; small: 256)", 1},

@@ -9,6 +9,7 @@
 #include "core/unicode.hpp"
 #include "models/checkpoint/folder.hpp"
 #include "models/diffusion/qwen_image.hpp"
+#include "report/charts/drawing.hpp"
 #include "report/charts/raster.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/models/diffusion.hpp"
@@ -76,7 +77,7 @@ class DiffusionPipeline : public Pipeline {
 
   void load(const LoadContext& context) override {
     model_.reset();
-    if (!options_.image_folder.empty() && !detail::can_encode_png()) {
+    if (!options_.image_folder.empty() && !detail::can_draw_png()) {
       throw InputError("this torchlap was built without Cairo, so it cannot save images");
     }
     if (const std::optional<Config> config = built_in_config(options_.model)) {

@@ -6,10 +6,8 @@
 
 namespace torchlap::detail {
 
-/// False in a build without Cairo.
-bool can_encode_png();
-
-/// The bytes of a PNG file. `rgb` holds three bytes a pixel, row by row. Throws Error.
+/// The bytes of a PNG file. `rgb` holds three bytes a pixel, row by row. Throws Error, also
+/// in a build without Cairo.
 std::string encode_png(std::span<const std::uint8_t> rgb, int width, int height);
 
 }  // namespace torchlap::detail

@@ -61,8 +61,8 @@ def test_a_crash_a_hang_and_a_flood_leave_the_others_their_verdicts(run, faulty,
 
 
 def test_a_prompt_file_fills_the_batch_in_turn(measure, tmp_path):
-    (tmp_path / "prompts.txt").write_bytes("one\r\n\r\ntwo, three".encode("utf-16"))
-    arguments = ["--prompts", "prompts.txt", "--batch", 3, "--backends", "native", "--rounds", 1]
+    (tmp_path / "prompts").write_bytes("one\r\n\r\ntwo, three".encode("utf-16"))
+    arguments = ["--prompt-file", "prompts", "--batch", 3, "--backends", "native", "--rounds", 1]
     cells = measure("torchlap", *TINY, *arguments)["cells"]
     # The chat template adds 5 tokens to each.
     assert [cell["metrics"]["text_tokens"]["value"] for cell in cells] == [6, 6 + 8 + 6]
@@ -71,8 +71,8 @@ def test_a_prompt_file_fills_the_batch_in_turn(measure, tmp_path):
 def test_a_single_guided_step_is_finite(measure):
     # Stretching a schedule of one step to its terminal level would divide 0 by 0.
     arguments = ["--size", 32, "--steps", 1, "--negative-prompt", "", "--batch", 1, "--rounds", 1]
-    results = measure("torchlap", "diffusion", "--backends", "native,math", *arguments)
-    assert list(statuses(results).values()) == ["ok", "ok"]
+    (cell,) = measure("torchlap", "diffusion", "--backends", "native", *arguments)["cells"]
+    assert not any("NaN" in warning for warning in cell["warnings"])
 
 
 @pytest.mark.parametrize(

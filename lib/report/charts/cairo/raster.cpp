@@ -10,8 +10,6 @@
 
 namespace torchlap::detail {
 
-bool can_encode_png() { return true; }
-
 std::string encode_png(std::span<const std::uint8_t> rgb, int width, int height) {
   if (width < 1 || height < 1 || rgb.size() != std::size_t{3} * width * height) {
     throw Error(fmt::format("{} bytes are not an image of {}x{}", rgb.size(), width, height));

@@ -4,8 +4,6 @@
 
 namespace torchlap::detail {
 
-bool can_encode_png() { return false; }
-
 std::string encode_png(std::span<const std::uint8_t> /*rgb*/, int /*width*/, int /*height*/) {
   throw Error("cannot encode a PNG: this torchlap was built without Cairo");
 }
