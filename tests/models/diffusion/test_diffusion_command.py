@@ -49,14 +49,15 @@ def test_kernels_that_mishandle_the_mask_are_wrong_on_the_batch_alone(measure, f
 
 
 def test_a_crash_a_hang_and_a_flood_leave_the_others_their_verdicts(run, faulty, tmp_path):
-    # Twenty times the steps is slower on any machine, however busy.
-    backends = "native,faulty::segfaults,faulty::hangs,faulty::floods_stdout+steps=40,math+steps=40"
-    arguments = ["--backends", backends, "--batch", 1, "--rounds", 16, "--timeout", 8]
+    # A query at a time, the baseline is several times slower than the rest on any machine.
+    kernels = ["tiled+tile=1", "segfaults", "hangs", "floods_stdout"]
+    backends = ",".join([*(f"faulty::{kernel}" for kernel in kernels), "native"])
+    arguments = ["--backends", backends, "--prompts", "word " * 250, "--rounds", 20, "--timeout", 8]
     done = run("torchlap", *TINY, *faulty, *arguments, "--out", "out", status=1)
     results = json.loads((tmp_path / "out/results.json").read_text())
     assert list(statuses(results).values()) == ["ok", "crashed", "timeout", "ok", "ok"]
     assert "signal 11" in results["cells"][1]["reason"]
-    assert [comparison["verdict"] for comparison in results["comparisons"]] == ["slower"] * 2
+    assert [comparison["verdict"] for comparison in results["comparisons"]] == ["faster"] * 2
     assert "only noise" not in done.stdout
 
 
