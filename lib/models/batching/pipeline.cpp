@@ -107,7 +107,7 @@ class ServingTrial : public Trial {
           return sum + static_cast<double>(request.prompt.size());
         });
     result.metrics["prompt_tokens"] = {prompt_tokens};
-    result.metrics["weight_bytes"] = {static_cast<double>(server_.model->weight_bytes()), "B"};
+    result.metrics["weight_bytes"] = {static_cast<double>(server_.model->weight_bytes()), "bytes"};
     result.metrics.insert(sizes_.begin(), sizes_.end());
     if (!compile_note_.empty()) {
       result.notes["compile"] = compile_note_;

@@ -50,7 +50,7 @@ class LlmTrial : public Trial {
     CellResult& result = context.result;
     result.notes["optimized"] = optimized_ ? "true" : "false";
     result.metrics["prompt_tokens"] = {static_cast<double>(batch_->prompt_tokens)};
-    result.metrics["weight_bytes"] = {static_cast<double>(model_.weight_bytes()), "B"};
+    result.metrics["weight_bytes"] = {static_cast<double>(model_.weight_bytes()), "bytes"};
     for (const StageTime& stage : result.stages) {
       if (stage.name == "prefill") {
         result.metrics["time_to_first_token"] = {stage.seconds, "s", Better::lower};
