@@ -106,7 +106,6 @@ CLI::Option* add_to(CLI::App& app, const Flag& flag) {
   if (std::holds_alternative<std::vector<std::string>*>(flag.target) && !flag.comma_separated) {
     // With allow_extra_args, CLI11 would split a prompt that is written in brackets.
     option->type_size(1, CLI::detail::expected_max_vector_size);
-    option->inject_separator(false);  // or an empty value would come between occurrences
     if (!flag.names.starts_with('-')) {
       option->type_size(1)->expected(1, CLI::detail::expected_max_vector_size);
     }
@@ -133,9 +132,13 @@ std::optional<std::string> parse_flags(const std::vector<std::string>& arguments
 
   const std::size_t skipped =
       std::min<std::size_t>(usage.subcommand.empty() ? 1 : 2, arguments.size());
+  // CLI11 ends a list with an empty value of its own. The user's pass as a NUL, which no argument
+  // has.
+  const std::string given_empty(1, '\0');
+  std::vector reversed(arguments.rbegin(), arguments.rend() - static_cast<std::ptrdiff_t>(skipped));
+  std::ranges::replace(reversed, std::string(), given_empty);
   try {
-    app.parse(
-        std::vector(arguments.rbegin(), arguments.rend() - static_cast<std::ptrdiff_t>(skipped)));
+    app.parse(std::move(reversed));
   } catch (const CLI::CallForHelp&) {
     return app.help() + (usage.example.empty() ? "" : "\nExample:\n  " + usage.example + "\n");
   } catch (const CLI::ParseError& error) {
@@ -148,7 +151,9 @@ std::optional<std::string> parse_flags(const std::vector<std::string>& arguments
       (*list)->clear();
     }
     for (const std::string& text : options[i]->results()) {
-      std::visit(Assign(flag, text), flag.target);
+      if (list == nullptr || !text.empty()) {
+        std::visit(Assign(flag, text == given_empty ? std::string() : text), flag.target);
+      }
     }
   }
   return std::nullopt;
