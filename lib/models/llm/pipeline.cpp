@@ -57,7 +57,7 @@ class LlmTrial : public Trial {
       } else if (stage.name == "decode" && stage.seconds > 0) {
         const double step = stage.seconds / static_cast<double>(decoding_.new_tokens() - 1);
         result.metrics["time_per_token"] = {step, "s", Better::lower};
-        result.metrics["decode_bytes_per_second"] = {bytes_per_step() / step, "B/s",
+        result.metrics["decode_bytes_per_second"] = {bytes_per_step() / step, "bytes/s",
                                                      Better::higher};
       }
     }
