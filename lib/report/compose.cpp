@@ -250,7 +250,14 @@ Document compose(const Results& results) {
       document.sections.push_back(workload_section(workload, columns));
     }
   } else if (!workloads.empty()) {
-    const Row backends = backends_of(results);
+    Row backends = backends_of(results);
+    // A table of nothing but "skipped" would say no more than its remark.
+    const auto never_ran = [&](const std::string& backend) {
+      return std::ranges::all_of(results.cells, [&](const CellResult& cell) {
+        return cell.backend != backend || cell.status == Status::skipped;
+      });
+    };
+    backends.erase(std::remove_if(backends.begin() + 1, backends.end(), never_ran), backends.end());
     for (std::size_t b = backends.size() > 1 ? 1 : 0; b < backends.size(); ++b) {
       document.sections.push_back(
           sweep_section(workloads, b == 0 ? backends : Row{backends.front(), backends[b]},

@@ -14,7 +14,7 @@ namespace torchlap::detail {
 namespace {
 
 /// Of each of a sweep's skips, notes and warnings.
-constexpr std::size_t kMostSharedLines = 12;
+constexpr std::ptrdiff_t kMostSharedLines = 12;
 
 /// Texts, each with those of whom it is said, in the order of first appearance.
 class Sayings {
@@ -22,6 +22,8 @@ class Sayings {
   struct Saying {
     std::string text;
     std::vector<std::string> subjects;
+    /// Whether the others were told another text of the same kind.
+    bool varies = false;
   };
 
   /// The first text given under a key stands for the rest.
@@ -30,16 +32,37 @@ class Sayings {
     if (is_new) {
       sayings_.push_back({text, {}});
     }
-    sayings_[entry->second].subjects.push_back(shorten(printable(subject), 100));
+    Saying& saying = sayings_[entry->second];
+    saying.varies = saying.varies || saying.text != text;
+    saying.subjects.push_back(shorten(printable(subject), 100));
   }
   void add(const std::string& text, const std::string& subject) { add(text, text, subject); }
 
   const std::vector<Saying>& all() const { return sayings_; }
 
+  /// "a, b: text". What is said of as many as `everyone` names nobody.
+  std::vector<std::string> lines(std::size_t everyone = 0) const {
+    std::vector<std::string> lines;
+    lines.reserve(sayings_.size());
+    for (const Saying& saying : sayings_) {
+      lines.push_back(saying.subjects.size() == everyone
+                          ? saying.text
+                          : fmt::format("{}: {}", join(saying.subjects, ", "), saying.text));
+    }
+    return lines;
+  }
+
  private:
   std::map<std::string, std::size_t> index_;
   std::vector<Saying> sayings_;
 };
+
+void add_remarks(std::vector<std::string>& remarks, const std::vector<std::string>& lines,
+                 const std::string& prefix = "") {
+  for (const std::string& line : lines) {
+    remarks.push_back(prefix + line);
+  }
+}
 
 bool needs_reason(const CellResult& cell) {
   return cell.status != Status::ok && cell.status != Status::pending;
@@ -80,17 +103,31 @@ std::string attention_remark(const CellResult& cell, double percent) {
                                      100 / (100 - percent));
 }
 
-void add_shared_lines(std::vector<std::string>& remarks, const Sayings& sayings,
-                      std::string_view noun) {
-  const std::size_t shown = std::min(sayings.all().size(), kMostSharedLines);
-  for (const auto& [text, cases] : std::span(sayings.all()).first(shown)) {
-    remarks.push_back(cases.size() == 1 ? fmt::format("{} (on {})", text, cases.front())
-                                        : fmt::format("{} (on {}, and {} more)", text,
-                                                      cases.front(), cases.size() - 1));
+/// The workloads of a sweep on which each thing is said of each backend.
+using SweepSayings = std::map<std::string, Sayings>;
+
+/// Backends share a line for what holds on every workload.
+std::vector<std::string> shared_lines(const SweepSayings& by_backend, std::size_t workloads) {
+  Sayings everywhere;
+  std::vector<std::string> partial;
+  for (const auto& [backend, sayings] : by_backend) {
+    for (const auto& [text, cases, varies] : sayings.all()) {
+      if (cases.size() == workloads && !varies) {
+        everywhere.add(text, backend);
+      } else {
+        partial.push_back(
+            fmt::format("{}: {} (on {}{})", backend, text, cases.front(),
+                        cases.size() == 1 ? "" : fmt::format(", and {} more", cases.size() - 1)));
+      }
+    }
   }
-  if (const auto rest = static_cast<std::int64_t>(sayings.all().size() - shown); rest > 0) {
-    remarks.push_back(fmt::format("... and {} in results.csv", format_count(rest, noun)));
+  std::vector<std::string> lines = everywhere.lines();
+  lines.insert(lines.end(), partial.begin(), partial.end());
+  if (const auto rest = std::ssize(lines) - kMostSharedLines; rest > 0) {
+    lines.resize(kMostSharedLines);
+    lines.push_back(fmt::format("... and {} more in results.csv", rest));
   }
+  return lines;
 }
 
 }  // namespace
@@ -99,9 +136,8 @@ std::vector<std::string> workload_remarks(const WorkloadView& workload) {
   Sayings reasons;
   Sayings notes;
   Sayings warnings;
-  std::size_t ranked = 0;
+
   for (const CellResult* cell : workload.cells) {
-    ranked += is_ranked(*cell) ? 1 : 0;
     if (needs_reason(*cell)) {
       reasons.add(reason_of(*cell), cell->backend);
     }
@@ -113,55 +149,46 @@ std::vector<std::string> workload_remarks(const WorkloadView& workload) {
       warnings.add(warning, cell->backend);
     }
   }
-  std::vector<std::string> remarks;
-  for (const auto& [text, backends] : reasons.all()) {
-    remarks.push_back(fmt::format("{}: {}", join(backends, ", "), text));
-  }
-  for (const auto& [text, backends] : notes.all()) {
-    const bool of_all = ranked > 1 && backends.size() == workload.cells.size();
-    remarks.push_back(of_all ? text : fmt::format("{}: {}", join(backends, ", "), text));
-  }
+  std::vector<std::string> remarks = reasons.lines();
+  add_remarks(remarks, notes.lines(workload.cells.size()));
   for (const CellResult* cell : workload.cells) {
     if (const auto share = cell->metric("attention_share")) {
       remarks.push_back(attention_remark(*cell, *share));
       break;
     }
   }
-  for (const auto& [text, backends] : warnings.all()) {
-    remarks.push_back(fmt::format("warning: {}: {}", join(backends, ", "), text));
-  }
+  add_remarks(remarks, warnings.lines(), "warning: ");
   return remarks;
 }
 
 std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workloads,
                                        bool shows_dispatches) {
   std::vector<std::string> remarks;
-  Sayings skips;
-  Sayings notes;
-  Sayings warnings;
+  SweepSayings skips;
+  SweepSayings notes;
+  SweepSayings warnings;
   for (const WorkloadView& workload : workloads) {
     for (const CellResult* cell : workload.cells) {
       const std::string backend = printable(cell->backend);
       if (cell->status == Status::skipped) {
-        skips.add(fmt::format("{}: {}", backend, reason_of(*cell)), workload.name);
+        skips[backend].add(reason_of(*cell), workload.name);
       } else if (needs_reason(*cell)) {
         remarks.push_back(fmt::format("{} on {}: {}", backend,
                                       shorten(printable(workload.name), 200), reason_of(*cell)));
       }
       for (const std::string& note :
            notes_of(*cell, {"configuration", shows_dispatches ? "" : "dispatch"})) {
-        notes.add(fmt::format("{}: {}", backend, note), workload.name);
+        notes[backend].add(note, workload.name);
       }
       for (const std::string& warning : warnings_of(workload, *cell)) {
         const std::string kind = warning.substr(0, warning.find_first_of(":0123456789"));
-        warnings.add(fmt::format("{}: {}", backend, kind),
-                     fmt::format("warning: {}: {}", backend, warning), workload.name);
+        warnings[backend].add(kind, warning, workload.name);
       }
     }
   }
-  add_shared_lines(remarks, skips, "other skip");
-  add_shared_lines(remarks, notes, "other note");
-  add_shared_lines(remarks, warnings, "other warning");
+  add_remarks(remarks, shared_lines(skips, workloads.size()));
+  add_remarks(remarks, shared_lines(notes, workloads.size()));
+  add_remarks(remarks, shared_lines(warnings, workloads.size()), "warning: ");
   return remarks;
 }
 
@@ -178,12 +205,8 @@ std::vector<std::string> study_remarks(const Results& results) {
         "The comparisons are unpaired: the backends were measured apart, so a change in the "
         "machine between them counts as a difference.");
   }
-  for (const std::string& warning : results.warnings) {
-    remarks.push_back("warning: " + warning);
-  }
-  for (const std::string& error : results.errors) {
-    remarks.push_back("error: " + error);
-  }
+  add_remarks(remarks, results.warnings, "warning: ");
+  add_remarks(remarks, results.errors, "error: ");
   return remarks;
 }
 

@@ -107,6 +107,20 @@ TEST_CASE("a sweep has a row a case, and a summary") {
   }
 }
 
+TEST_CASE("what holds throughout a sweep is said once") {
+  Results results = sample_sweep(2);
+  for (CellResult& cell : results.cells) {
+    cell.notes["layout"] = "bhsd";
+  }
+  for (const char* workload : {"case 0", "case 1"}) {
+    results.cells.push_back(
+        {.workload = workload, .backend = "c", .status = Status::skipped, .reason = "no GPU"});
+  }
+  CHECK_THAT(console_text(results),
+             ContainsSubstring("c: skipped: no GPU\n  a, b: layout: bhsd\n") &&
+                 !ContainsSubstring("B = c"));
+}
+
 TEST_CASE("a sweep does not pass off a comparison with another backend as one with the first") {
   Results results{.study = "kernels",
                   .complete = true,

@@ -70,3 +70,13 @@ TEST_CASE_METHOD(StoredRuns, "files that cannot be compared are refused") {
   CHECK_THROWS_WITH(compare_stored(before, after),
                     ContainsSubstring(after.string()) && ContainsSubstring(expected));
 }
+
+TEST_CASE("a format-1 results.json opens, and its analysis can be repeated") {
+  const Results stored = read_results("data/format-1/results.json");
+  CHECK(stored.cells.size() == 3);
+  CHECK(stored.cells[2].status == Status::skipped);
+  Results again = stored;
+  analyse(again);
+  CHECK(again.comparisons.at(0).speedup == Approx(stored.comparisons.at(0).speedup));
+  CHECK(again.comparisons.at(0).verdict == Verdict::faster);
+}

@@ -105,11 +105,11 @@ TickText ticks_in(std::string unit) {
 
 Page::Page(double width, const std::string& title, const std::string& subtitle)
     : drawing_{.title = title, .width = width, .height = 14} {
-  add(Label{.at = {kMargin, take(26)},
+  add(Label{.at = {kPageMargin, take(26)},
             .text = title,
             .size = 17,
             .bold = true,
-            .room = right() - kMargin});
+            .room = right() - kPageMargin});
   if (!subtitle.empty()) {
     caption(subtitle);
   }
@@ -122,16 +122,18 @@ double Page::take(double height) {
 
 void Page::heading(const std::string& text) {
   take(10);
-  add(Label{.at = {kMargin, take(26)},
+  add(Label{.at = {kPageMargin, take(26)},
             .text = text,
             .size = 13,
             .bold = true,
-            .room = right() - kMargin});
+            .room = right() - kPageMargin});
 }
 
 void Page::caption(const std::string& text) {
-  add(Label{
-      .at = {kMargin, take(18)}, .text = text, .colour = kMutedInk, .room = right() - kMargin});
+  add(Label{.at = {kPageMargin, take(18)},
+            .text = text,
+            .colour = kMutedInk,
+            .room = right() - kPageMargin});
 }
 
 void Page::legend(const std::vector<LegendEntry>& entries) {
@@ -141,7 +143,7 @@ void Page::legend(const std::vector<LegendEntry>& entries) {
   for (const LegendEntry& entry : entries) {
     const double width = 16 + std::min(text_width(entry.text), kRoom);
     if (x + width > right()) {
-      x = kMargin;
+      x = kPageMargin;
       y = take(22);
     }
     add(Box{{x, y - 5}, {x + 10, y + 5}, entry.colour});
@@ -179,7 +181,7 @@ double Page::row(const std::string& name, double left, double height) {
   add(Label{.at = {left - kNameGap, y},
             .text = name,
             .anchor = Anchor::end,
-            .room = left - kNameGap - kMargin});
+            .room = left - kNameGap - kPageMargin});
   return y;
 }
 
@@ -200,7 +202,7 @@ double after_names(const std::vector<std::string>& names, double most) {
   for (const std::string& name : names) {
     widest = std::max(widest, text_width(name));
   }
-  return kMargin + std::min(widest, most) + kNameGap;
+  return kPageMargin + std::min(widest, most) + kNameGap;
 }
 
 }  // namespace torchlap::detail

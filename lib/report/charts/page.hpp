@@ -11,7 +11,7 @@
 // The parts that charts are made of.
 namespace torchlap::detail {
 
-inline constexpr double kMargin = 20;
+inline constexpr double kPageMargin = 20;
 inline constexpr Colour kBaselineColour = 0x7D8896;
 
 /// From Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -60,7 +60,7 @@ class Page {
  public:
   Page(double width, const std::string& title, const std::string& subtitle);
 
-  double right() const { return drawing_.width - kMargin; }
+  double right() const { return drawing_.width - kPageMargin; }
   /// Where the free space begins.
   double top() const { return drawing_.height; }
   /// Takes a strip of the page, and returns its middle.
