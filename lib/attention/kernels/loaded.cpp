@@ -1,4 +1,4 @@
-// A user's dispatcher operator as a kernel.
+// A user's dispatcher operator or function as a kernel.
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <fmt/format.h>
@@ -7,8 +7,10 @@
 
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "torchlap/attention/sdpa.hpp"
 
-namespace torchlap::attention::detail {
+namespace torchlap::attention {
+namespace detail {
 namespace {
 
 constexpr std::array kSdpaTypes{"Tensor", "Tensor", "Tensor", "Tensor?",
@@ -103,8 +105,23 @@ std::optional<Kernel> find_loaded_kernel(const std::string& name) {
     return std::nullopt;
   }
   require_sdpa_schema(handle->schema());
-  return Kernel{
-      name, [found = *handle](const Problem& problem) { return plan_operator(found, problem); }};
+  return Kernel{name, SdpaPlanner{[found = *handle](const Problem& problem) {
+                  return plan_operator(found, problem);
+                }}};
 }
 
-}  // namespace torchlap::attention::detail
+}  // namespace detail
+
+Kernel sdpa_kernel(std::string name, SdpaFunction function) {
+  const auto planner = [function = std::move(function)](const Problem& bhsd) {
+    const detail::SdpaMask given = detail::sdpa_mask(bhsd, detail::mask_on_device(bhsd));
+    return detail::declining(
+        [function, given, scale = bhsd.scale, grouped = bhsd.heads != bhsd.kv_heads](
+            const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+          return function(q, k, v, given.mask, 0, given.is_causal, scale, grouped);
+        });
+  };
+  return {std::move(name), detail::SdpaPlanner{planner}};
+}
+
+}  // namespace torchlap::attention
