@@ -34,7 +34,8 @@ class Assign {
       if (flag_.comma_separated && trim(part).empty()) {
         reject("a list with no empty entry");
       }
-      target->emplace_back(flag_.comma_separated ? trim(part) : part);
+      const std::string entry(flag_.comma_separated ? trim(part) : part);
+      Assign(flag_, entry)(&target->emplace_back());
     }
   }
   template <class T>
