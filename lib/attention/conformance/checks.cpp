@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "attention/conformance/sample.hpp"
+#include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
 
@@ -125,6 +126,12 @@ class CaseRun {
     for (std::size_t i = 0; i < 3; ++i) {
       tolerance = std::max(tolerance, expect(exact[i], naive[i], dtype).tolerance);
     }
+    // The softmax's gradient is a difference of products of `upstream` and a value, which cancel
+    // exactly only in the naive order. So the floor also has two fp32 roundings of such a product.
+    const auto longest = [](const at::Tensor& heads) {
+      return heads.to(at::kDouble).nan_to_num().norm(2, -1).max().item<double>();
+    };
+    tolerance += 2 * epsilon_of(at::kFloat) * scale_of(problem) * longest(upstream) * longest(v);
     const auto actual = gradients_of(kernel_.plan(problem), sample_.inputs, upstream);
     constexpr std::array names{"query", "key", "value"};
     for (std::size_t i = 0; i < 3; ++i) {
@@ -161,7 +168,7 @@ class CaseRun {
 
   /// Why the values are wrong, if that can be told.
   std::string cause() {
-    if (const auto mistake = likely_cause(sample_.problem, sample_.inputs, output_)) {
+    if (const auto mistake = likely_cause(as_given(), sample_.inputs, output_)) {
       return *mistake;
     }
     if (!output_.defined() || !output_.isnan().any().item<bool>()) {
@@ -182,6 +189,18 @@ class CaseRun {
   }
 
  private:
+  /// The problem as it reached the kernel, which may have had causality only as a mask.
+  Problem as_given() const {
+    Problem problem = sample_.problem;
+    if (has_sdpa_signature(kernel_)) {
+      const SdpaMask given = sdpa_mask(problem, mask_on_device(problem));
+      problem.mask = given.mask.value_or(at::Tensor());
+      problem.causal = given.is_causal ? Causal::top_left : Causal::none;
+      problem.window = 0;
+    }
+    return problem;
+  }
+
   at::Tensor call(bool poisoned = true) {
     std::optional<PoisonedAllocations> poison;
     if (poisoned) {
