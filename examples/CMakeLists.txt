@@ -8,3 +8,5 @@ foreach(example IN LISTS examples)
   add_test(NAME example_${name} COMMAND example_${name})
   set_tests_properties(example_${name} PROPERTIES LABELS example)
 endforeach()
+
+add_subdirectory(kernels)

@@ -1,0 +1,89 @@
+#include "support/catch.hpp"
+#include "torchlap/catch2/conforms.hpp"
+
+namespace {
+
+using namespace torchlap::attention;
+using torchlap::CloseTo;
+using torchlap::Conforms;
+
+}  // namespace
+
+TEST_CASE("every CPU backend is attention, with nothing skipped") {
+  const std::string name = GENERATE("native", "math", "flash", "flash_varlen");
+  const Conformance result = check_conformance(*find_kernel(name));
+  INFO(name << ": " << result.to_string());
+  CHECK(result.ok());
+  CHECK(result.skipped.empty());
+}
+
+TEST_CASE("a right gradient passes") {
+  CHECK_THAT("flash_varlen",
+             Conforms({.support = {.dtypes = {at::kFloat}, .head_dims = {32}}, .gradients = true}));
+}
+
+// Catch2 lists this as "failed as expected" for as long as libtorch has the fault.
+TEST_CASE("known fault of libtorch: CPU flash swallows a NaN query when keys are few",
+          "[!mayfail]") {
+  const Case sample = make_case("q=4 kv=4");
+  sample.query.select(-1, 0).fill_(NAN);
+  CHECK(plan(*find_kernel("flash"), sample.problem)(sample.query, sample.key, sample.value)
+            .isnan()
+            .all()
+            .item<bool>());
+}
+
+TEST_CASE("what a kernel does not claim is skipped, and running nothing fails") {
+  const std::vector<std::string> cases{"q=4 kv=4", "q=4 kv=4 mask=left", "dtype=bf16",
+                                       "q=5 kv=2 causal=bottom_right"};
+  const Conformance some = check_conformance(
+      *find_kernel("math"),
+      {.support = {.dtypes = {at::kFloat}, .masks = false, .empty_rows = false}, .cases = cases});
+  CHECK(some.to_string() ==
+        "1 passed, 0 failed, 3 skipped\n  skipped 1: not claimed: bf16\n  skipped 1: not claimed: "
+        "empty_rows\n  skipped 1: not claimed: masks\n");
+  const Conformance none = check_conformance(*find_kernel("cudnn"), {.cases = cases});
+  CHECK_FALSE(none.ok());
+  CHECK(none.skipped.at("needs a CUDA device") == 4);
+}
+
+TEST_CASE("a seed means one suite, and a line one case") {
+  CHECK(conformance_cases(Layout::paged) == conformance_cases(Layout::paged));
+  CHECK(conformance_cases(Layout::paged) != conformance_cases(Layout::paged, {.seed = 1}));
+  CHECK(make_case("q=3 seed=1").query.equal(make_case("  SEED=1\tq=3").query));
+  CHECK_FALSE(make_case("q=3 seed=1").query.equal(make_case("q=3 seed=2").query));
+}
+
+TEST_CASE("a bad line is refused with its cause") {
+  const auto [line, cause] =
+      GENERATE(table<std::string, std::string>({{"", "empty"},
+                                                {"q", "not NAME=VALUE"},
+                                                {"q=0", "from 1 to"},
+                                                {"q=1 q=2", "twice"},
+                                                {"q=x", "whole number"},
+                                                {"length=4", "no field 'length'"},
+                                                {"causal=yes", "none, top_left, bottom_right"},
+                                                {"heads=3 group=2", "divide"},
+                                                {"window=2", "needs causal"},
+                                                {"layout=paged mask=left", "dense"},
+                                                {"mask_shape=bk", "mask_shape"},
+                                                {"q=65536 kv=65536", "2^28"}}));
+  CHECK_THROWS_WITH(make_case(line), ContainsSubstring(cause));
+}
+
+TEST_CASE("the generator gives cases for a test of one's own") {
+  const Case sample = GENERATE(take(8, torchlap::attention_cases(Layout::varlen)));
+  const at::Tensor output =
+      plan(*find_kernel("flash_varlen"), sample.problem)(sample.query, sample.key, sample.value);
+  CHECK_THAT(output, CloseTo(sample));
+  CHECK_THAT(output + 1e-3, !CloseTo(sample));
+}
+
+TEST_CASE("CloseTo names the worst element") {
+  const at::Tensor expected = at::tensor({1.0F, 2.0F, NAN, 4.0F}).view({2, 2});
+  const CloseTo matcher(expected);
+  CHECK(matcher.match(expected.clone()));
+  CHECK_FALSE(matcher.match(expected.flatten()));
+  CHECK_FALSE(matcher.match(expected.nan_to_num(3)));
+  CHECK_THAT(matcher.describe(), ContainsSubstring("element [1, 0] is 3 and should be nan"));
+}

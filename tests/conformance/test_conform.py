@@ -1,0 +1,113 @@
+import itertools
+import json
+import re
+import shlex
+import subprocess
+
+import pytest
+
+SMALL = ["--dtype", "fp32", "--head-dims", "32", "--max-failures", "1"]
+
+
+@pytest.fixture
+def conform(run, build):
+    def conform_with(backend, *flags, status):
+        library = build / "lib/libfaulty_kernels.so"
+        return run(
+            "torchlap",
+            "conform",
+            "--device",
+            "cpu",
+            "--load",
+            library,
+            "--backends",
+            backend,
+            *flags,
+            status=status,
+        )
+
+    return conform_with
+
+
+def test_backends_lists_what_runs_and_why_not(run, build):
+    out = run(
+        "torchlap", "backends", "--device", "cpu", "--load", build / "lib/libfaulty_kernels.so"
+    ).stdout
+    for name in ["native", "math", "flash", "flash_varlen"]:
+        assert re.search(rf"^{name} +yes$", out, re.MULTILINE)
+    assert re.search(r"^cudnn +no +needs a CUDA device$", out, re.MULTILINE)
+    assert "faulty::segfaults" in out
+
+
+def test_a_failure_prints_its_cause_and_a_command_that_repeats_it(conform, run):
+    out = conform("faulty::ignores_mask", *SMALL, status=1).stdout
+    assert "likely cause: matches attention without the mask" in out
+    again = run(*shlex.split(re.search(r"rerun: +(.*)", out)[1]), status=1).stdout
+    assert re.search(r"failed \(values\).*", out)[0] in again
+
+
+def test_flags_narrow_what_an_operator_claims(conform):
+    out = conform("faulty::ignores_mask", *SMALL, "--without", "masks", status=0).stdout
+    assert "not claimed: masks" in out
+
+
+def test_an_extra_argument_comes_from_the_backend_name(conform):
+    case = ["--case", "q=9 kv=9 causal=top_left"]
+    conform("faulty::tiled+tile=4", *case, status=0)
+    assert "tile must be positive" in conform("faulty::tiled+tile=0", *case, status=1).stdout
+    assert "no parameter 'tyle'" in conform("faulty::tiled+tyle=4", *case, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("backend", "words"),
+    [
+        ("faulty::segfaults", "crashed"),
+        ("faulty::hangs", "past --timeout"),
+        ("cudnn", "no case ran"),
+    ],
+)
+def test_a_crash_a_hang_and_an_empty_run_fail(conform, backend, words):
+    timeout = 1 if "hangs" in backend else 600
+    assert words in conform(backend, "--case", "q=2", "--timeout", timeout, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--case", "layout=paged"], "takes bhsd"),
+        (["--without", "tea"], "tea"),
+        (["--head-dims", "0"], "head size"),
+    ],
+)
+def test_bad_usage_is_refused(conform, flags, words):
+    assert words in conform("math", *flags, status=2).stderr
+
+
+HEADERS = [
+    "c10/util/Logging.h",
+    "catch2/catch_all.hpp",
+    "benchmark/benchmark.h",
+    "torchlap/catch2/catch.hpp",
+]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(HEADERS))[::3])
+def test_macros_mean_the_same_in_any_include_order(build, order):
+    commands = json.loads((build / "compile_commands.json").read_text())
+    entry = next(entry for entry in commands if "test_conformance" in entry["command"])
+    words = [word for word in shlex.split(entry["command"]) if not word.endswith("ccache")]
+    flags = re.findall(r"(?:-I|-isystem |-std=)\S+", entry["command"])
+    source = "".join(f"#include <{header}>\n" for header in order)
+    source += "MARK CHECK(x) MARK BENCHMARK(x) MARK CATCH_BENCHMARK(x)\n"
+    expanded = subprocess.run(
+        [words[0], *" ".join(flags).split(), "-E", "-P", "-xc++", "-"],
+        cwd=entry["directory"],
+        input=source,
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    check, benchmark, catch_benchmark = expanded.split("MARK ")[-3:]
+    assert "Catch::AssertionHandler" in check
+    assert "RegisterBenchmark" in benchmark
+    assert "Catch::Benchmark" in catch_benchmark

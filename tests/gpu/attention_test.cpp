@@ -1,0 +1,55 @@
+#include "support/catch.hpp"
+#include "torchlap/attention/scope.hpp"
+#include "torchlap/catch2/conforms.hpp"
+
+namespace {
+
+namespace attention = torchlap::attention;
+
+at::Device attention_gpu() {
+  if (!at::hasCUDA()) {
+    SKIP("needs a GPU");
+  }
+  return {at::kCUDA, 0};
+}
+
+}  // namespace
+
+TEST_CASE("every CUDA backend is attention", "[gpu]") {
+  const at::Device device = attention_gpu();
+  const std::string name =
+      GENERATE("native", "math", "flash", "flash_varlen", "efficient", "cudnn");
+  // cuDNN builds a plan for each new shape, and libtorch may choose it.
+  const bool slow = name == "cudnn" || name == "native";
+  const attention::Support support =
+      slow ? attention::Support{.dtypes = {at::kBFloat16}, .head_dims = {64}}
+           : attention::Support{};
+  CHECK_THAT(name, torchlap::Conforms({.device = device, .support = support}));
+}
+
+TEST_CASE("packing, padding and paging work on CUDA", "[gpu]") {
+  const at::Device device = attention_gpu();
+  const attention::Kernel inner = *attention::find_kernel(GENERATE("flash_varlen", "efficient"));
+  const attention::Kernel adapted{
+      inner.name,
+      [&](const attention::Problem& problem) { return attention::plan(inner, problem); },
+      {attention::Layout::bhsd, attention::Layout::varlen, attention::Layout::paged}};
+  CHECK_THAT(adapted,
+             torchlap::Conforms(
+                 {.device = device, .support = {.dtypes = {at::kBFloat16}, .head_dims = {64}}}));
+}
+
+TEST_CASE("the hook takes over attention on CUDA", "[gpu]") {
+  const at::Device device = attention_gpu();
+  const attention::Case sample =
+      attention::make_case("dtype=bf16 batch=2 heads=4 q=70 kv=70 mask=middle", device);
+  const attention::Scope scope(
+      *attention::find_kernel(GENERATE("flash_varlen", "efficient", "cudnn")));
+  const auto model = [&] {
+    return at::scaled_dot_product_attention(sample.query, sample.key, sample.value,
+                                            sample.problem.mask);
+  };
+  CHECK_THAT(model(), torchlap::CloseTo(sample));
+  const attention::Scope maskless(*attention::find_kernel("flash"));
+  CHECK_THROWS_AS(model(), torchlap::Unsupported);
+}
