@@ -25,6 +25,7 @@ constexpr std::array kSubcommands{
     Subcommand{"batching", "Serve many requests by continuous batching", command::batching},
     Subcommand{"diffusion", "Time Qwen-Image across attention backends", command::diffusion},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
+    Subcommand{"selftest", "Tell whether timings here can be trusted", command::selftest},
     Subcommand{"report", "Make every report again from results.json", command::report},
     Subcommand{"merge", "Join the shards of one study", command::merge},
     Subcommand{"check", "Hold results to golden values", command::check},

@@ -12,6 +12,7 @@ int llm(const Arguments& arguments);
 int generate(const Arguments& arguments);
 int batching(const Arguments& arguments);
 int backends(const Arguments& arguments);
+int selftest(const Arguments& arguments);
 int kernels(const Arguments& arguments);
 int modules(const Arguments& arguments);
 int suite(const Arguments& arguments);

@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
+#include "core/strings.hpp"
 #include "results/analysis.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/results/results.hpp"
@@ -23,6 +25,33 @@ void add_new(std::vector<std::string>& to, const std::vector<std::string>& from)
   }
 }
 
+/// The first shard of the study that no part holds, or "".
+std::string missing_shard(const std::vector<Results>& parts) {
+  std::set<std::string> held;
+  for (const Results& part : parts) {
+    held.insert(part.environment.get("shard", ""));
+  }
+  const std::int64_t count =
+      detail::parse_integer(detail::split(*held.rbegin(), '/').back()).value_or(0);
+  // A part that is no shard was merged before, and may hold any of them.
+  for (std::int64_t index = 0; index < count && !held.contains(""); ++index) {
+    if (std::string shard = fmt::format("{}/{}", index, count); !held.contains(shard)) {
+      return shard;
+    }
+  }
+  return "";
+}
+
+Params without_shard(const Params& environment) {
+  Params rest;
+  for (const auto& [name, value] : environment.items()) {
+    if (name != "shard") {
+      rest.set(name, value);
+    }
+  }
+  return rest;
+}
+
 void require_same_study(const Results& first, const Results& part) {
   if (part.study != first.study) {
     throw InputError(fmt::format("cannot merge results of different studies, '{}' and '{}'",
@@ -41,7 +70,7 @@ Results merge(const std::vector<Results>& parts) {
   }
   const Results& first = parts.front();
   Results merged{.study = first.study,
-                 .environment = first.environment,
+                 .environment = without_shard(first.environment),
                  .load_s = first.load_s,
                  .paired = first.paired,
                  .columns = first.columns};
@@ -82,6 +111,10 @@ Results merge(const std::vector<Results>& parts) {
     }
   }
   merged.complete = std::ranges::count(merged.cells, Status::pending, &CellResult::status) == 0;
+  if (const std::string shard = missing_shard(parts); !shard.empty()) {
+    merged.complete = false;
+    merged.warnings.push_back(fmt::format("the shard {} is missing", shard));
+  }
   analyse(merged);
   return merged;
 }

@@ -52,7 +52,7 @@ at::Generator DeviceOps::make_generator(c10::Device /*device*/) {
   return at::detail::createCPUGenerator();
 }
 
-void DeviceOps::spin(c10::Stream /*stream*/, Seconds duration) {
+void DeviceOps::spin_host(Seconds duration) {
   for (const Seconds end = now() + duration; now() < end;) {
   }
 }

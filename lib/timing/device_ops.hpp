@@ -60,8 +60,10 @@ class DeviceOps {
   virtual std::function<void()> cache_flusher(c10::Device device);
   virtual at::Generator make_generator(c10::Device device);
 
+  /// Keeps the host busy this long.
+  virtual void spin_host(Seconds duration);
   /// Queues work that takes exactly this long.
-  virtual void spin(c10::Stream stream, Seconds duration);
+  virtual void spin(c10::Stream /*stream*/, Seconds duration) { spin_host(duration); }
   /// Null if streams cannot be held.
   virtual std::unique_ptr<StreamHold> hold(c10::Stream /*stream*/, Seconds /*limit*/) {
     return nullptr;

@@ -41,7 +41,7 @@ class LapLog {
     checking_ = checking;
     seeded_ = false;
   }
-  std::int64_t runs() const { return runs_; }
+  c10::Stream stream() const { return stream_; }
   /// Whether the device has passed every stage's end. It never waits.
   bool ready() const;
   /// Adds the stages, counters and records, per run. `sample.seconds` is set, and the log is ready.

@@ -1,0 +1,80 @@
+#include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "support/catch.hpp"
+#include "timing/device_ops.hpp"
+#include "torchlap/timing/recorder.hpp"
+#include "torchlap/torchlap.hpp"
+
+namespace torchlap::testing {
+namespace {
+
+/// The last one, so that with several nothing passes by assuming device 0.
+at::Device last_gpu() {
+  if (const std::string absence = detail::cuda_absence(); !absence.empty()) {
+    SKIP(absence);
+  }
+  return {at::kCUDA,
+          static_cast<c10::DeviceIndex>(c10::impl::VirtualGuardImpl(at::kCUDA).deviceCount() - 1)};
+}
+
+TEST_CASE("every timer waits for the GPU, on the study's stream", "[gpu]") {
+  const at::Device device = last_gpu();
+  const c10::Stream stream = c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(device);
+  const double seconds = GENERATE(20e-6, 0.02);
+  Study study("gpu", {.device = device,
+                      .stream = stream,
+                      .timer = GENERATE(host_timer, event_timer, graph_timer),
+                      .rounds = 3,
+                      .console = false});
+  study.pipeline([&](const Workload&) {
+    detail::ops_for(device).spin(detail::current_stream(device), Seconds(seconds));
+  });
+  const CellResult cell = study.run().cells.at(0);
+  CAPTURE(cell.reason);
+  REQUIRE(cell.status == Status::ok);
+  CHECK(cell.metric("min_time").value() >= 0.9 * seconds);
+}
+
+TEST_CASE("a held stream lets go by itself when the host waits", "[gpu]") {
+  const at::Device device = last_gpu();
+  const auto hold = detail::ops_for(device).hold(detail::current_stream(device), Seconds(0.01));
+  synchronize(device);
+  CHECK(hold->timed_out());
+}
+
+TEST_CASE("a GPU cell has stages, launches, memory and a cold cache", "[gpu]") {
+  const at::Device device = last_gpu();
+  const at::Tensor input = at::ones({1 << 20}, at::TensorOptions(device));
+  Study study("gpu", {.device = device, .cache = Cache::cold, .rounds = 3, .console = false});
+  study.pipeline([&](const Workload&, Lap& lap) {
+    const auto stage = lap.stage("twice");
+    return input.sin().cos_();
+  });
+  const CellResult cell = study.run().cells.at(0);
+  CAPTURE(cell.reason, cell.warnings);
+  CHECK(cell.stages.at(0).seconds > 0);
+  CHECK(cell.metric("dispatch_count") == 2);
+  CHECK(cell.metric("peak_memory_bytes").value() >= 4 << 20);
+}
+
+TEST_CASE("a call that waits cannot be captured, and the device works on", "[gpu]") {
+  const at::Device device = last_gpu();
+  const at::Tensor input = at::ones({4}, at::TensorOptions(device));
+  CHECK_THROWS_AS(capture_graph(device, [&] { input.sum().item<float>(); }), Unsupported);
+  CHECK(input.sum().item<float>() == 4);
+}
+
+TEST_CASE("the recorder collects a request once the GPU has finished it", "[gpu]") {
+  const at::Device device = last_gpu();
+  Recorder recorder("gpu", {.device = device});
+  {
+    const auto request = recorder.start("spin");
+    detail::ops_for(device).spin(detail::current_stream(device), Seconds(0.01));
+  }
+  synchronize(device);
+  CHECK(recorder.results().cells.at(0).samples_s.at(0) >= 0.009);
+}
+
+}  // namespace
+}  // namespace torchlap::testing

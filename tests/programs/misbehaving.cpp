@@ -1,0 +1,68 @@
+// A benchmark executable whose backends misbehave on request, as in `--backends
+// do=nothing,do=crash`. Its calls sleep, so that its verdicts do not depend on how busy the machine
+// is.
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "core/strings.hpp"
+#include "torchlap/torchlap.hpp"
+
+namespace {
+
+using torchlap::detail::environment_variable;
+
+void misbehave(const std::string& how, const std::string& workload) {
+  static int calls = 0;
+  if (how == "crash" || (how == "crash_late" && ++calls > 60) ||
+      (how == "crash_rank_1" && environment_variable("RANK") == "1")) {
+    fmt::print(stderr, "my last words\n");
+    std::raise(SIGSEGV);
+  } else if (how == "exit") {
+    std::exit(0);
+  } else if (how == "hang" || workload == environment_variable("HANG_ON")) {
+    fmt::print(stderr, "hanging in {}\n", ::getpid());
+    std::this_thread::sleep_for(std::chrono::hours(1));
+  } else if (how == "flood") {
+    fmt::print("{}\n{{\"samples\": []}}\n", std::string(100000, 'x'));
+  }
+}
+
+struct CountingReporter : torchlap::Reporter {
+  void end(const torchlap::Results& results) override {
+    fmt::print("my reporter saw {} cells\n", results.cells.size());
+  }
+};
+
+/// Its file name stands in for the differences between builds.
+bool named(std::string_view part) {
+  return std::string_view(program_invocation_name).find(part) != std::string_view::npos;
+}
+
+torchlap::Study make_study(const torchlap::Options& options) {
+  if (options.params.get("load", "") == "crash") {
+    std::abort();
+  }
+  torchlap::Study study("misbehaving", options);
+  study.reporter(std::make_shared<CountingReporter>());
+  for (int i = 0; i < options.params.get("workloads", 1); ++i) {
+    study.workload(fmt::format("w{}", i));
+  }
+  study.pipeline([](const torchlap::Workload& workload, torchlap::Lap& lap) {
+    misbehave(workload.params.get("do", ""), workload.name);
+    lap.note("pid", std::to_string(::getpid()));
+    lap.note("word", environment_variable("WORD"));
+    const bool slow = named("slow") || environment_variable("RANK") == "1";
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(workload.params.get("ms", slow ? 20 : 4)));
+    return at::full({2}, named("wrong") || environment_variable("WORD") == "wrong" ? 2.0 : 1.0);
+  });
+  return study;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return torchlap::main(argc, argv, make_study); }
