@@ -1,17 +1,18 @@
 torchlap_sources(sources command)
 add_executable(torchlap_command ${sources})
 torchlap_internal(torchlap_command PCH aten)
-target_link_libraries(torchlap_command PRIVATE torchlap $<TARGET_NAME_IF_EXISTS:torchlap_models>)
+target_link_libraries(torchlap_command PRIVATE torchlap::torchlap torchlap::models)
 set_target_properties(torchlap_command PROPERTIES OUTPUT_NAME torchlap)
 
 # Benchmarks of torchlap itself: one program a file, built on request.
 if(TORCHLAP_TESTS)
+  add_library(known_work SHARED EXCLUDE_FROM_ALL trials/library/known_work.cpp)
+  torchlap_defaults(known_work)
   torchlap_sources(programs trials)
   foreach(program IN LISTS programs)
     cmake_path(GET program STEM name)
     add_executable(${name} EXCLUDE_FROM_ALL ${program})
     torchlap_internal(${name} PCH aten)
-    target_link_libraries(${name} PRIVATE torchlap $<TARGET_NAME_IF_EXISTS:torchlap_models>
-                                          benchmark::benchmark)
+    target_link_libraries(${name} PRIVATE torchlap known_work benchmark::benchmark)
   endforeach()
 endif()

@@ -4,6 +4,12 @@
 function(torchlap_sources out)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${torchlap_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
   set(${out} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -18,6 +24,8 @@ function(torchlap_defaults target)
   set_target_properties(
     ${target}
     PROPERTIES CXX_EXTENSIONS OFF
+               UNITY_BUILD ${TORCHLAP_UNITY}
+               UNITY_BUILD_MODE GROUP
                POSITION_INDEPENDENT_CODE ON
                VISIBILITY_INLINES_HIDDEN ON
                INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}"

@@ -77,7 +77,11 @@ enter_lane() {
   if [[ -n $conda ]]; then
     lane_prefix=$cache/$1
     local packages=("${conda_packages[@]}")
-    [[ $1 == cuda ]] || packages+=("${conda_libtorch[@]}")
+    if [[ $1 == cuda ]]; then
+      packages+=(patchelf)
+    else
+      packages+=("${conda_libtorch[@]}")
+    fi
     once "$lane_prefix/.toolchain" make_conda_prefix "$lane_prefix" "${packages[@]}"
     export CC=$lane_prefix/bin/gcc CXX=$lane_prefix/bin/g++
     lane_flags+=(-DTORCHLAP_WERROR=ON)

@@ -6,6 +6,8 @@ torchlap_add_pch(base_test ${test_headers} <catch2/catch_all.hpp>)
 torchlap_add_pch(aten_test ${test_headers} <ATen/ATen.h> <torch/library.h>)
 target_link_libraries(torchlap_pch_aten_test PRIVATE ${TORCH_LIBRARIES})
 
+add_custom_target(unit_tests)
+
 # One Catch2 program a folder. Catch2 exits with 4 when every test was skipped.
 function(torchlap_add_tests folder pch)
   torchlap_sources(sources ${folder})
@@ -14,11 +16,12 @@ function(torchlap_add_tests folder pch)
   endif()
   string(REPLACE / _ name test_${folder})
   add_executable(${name} ${sources})
+  add_dependencies(unit_tests ${name})
   torchlap_internal(${name} PCH ${pch})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE Catch2::Catch2WithMain ${ARGN})
-  add_test(NAME ${name} COMMAND ${name} ~[gpu] WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES LABELS unit)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS unit SKIP_RETURN_CODE 4)
 endfunction()
 
 foreach(folder core results report schedule)
@@ -31,8 +34,17 @@ foreach(folder models models/batching models/diffusion)
   torchlap_add_tests(${folder} aten_test torchlap_models)
 endforeach()
 
-if(TARGET test_gpu)
-  target_link_libraries(test_gpu PRIVATE torchlap_models)
+target_link_libraries(test_gpu PRIVATE torchlap_models)
+
+if(TORCHLAP_CUDA)
+  add_library(nvml_stand_in MODULE timing/cuda/nvml_stand_in.cpp)
+  torchlap_defaults(nvml_stand_in)
+  target_include_directories(nvml_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_sources(test_timing PRIVATE timing/cuda/nvml_test.cpp)
+  set_source_files_properties(
+    timing/cuda/nvml_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                                         NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>")
+  add_dependencies(test_timing nvml_stand_in)
 endif()
 
 # What the Python tests drive: a shared library for each file in plugins/, and a program for each
@@ -51,5 +63,5 @@ foreach(program IN LISTS programs)
   add_executable(${name} ${program})
   torchlap_internal(${name} PCH aten_test)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${name} PRIVATE torchlap $<TARGET_NAME_IF_EXISTS:torchlap_models>)
+  target_link_libraries(${name} PRIVATE torchlap torchlap::models)
 endforeach()

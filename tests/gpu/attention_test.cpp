@@ -15,7 +15,7 @@ at::Device attention_gpu() {
 
 }  // namespace
 
-TEST_CASE("every CUDA backend is attention", "[gpu]") {
+TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
   const at::Device device = attention_gpu();
   const std::string name =
       GENERATE("native", "math", "flash", "flash_varlen", "efficient", "cudnn");

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# peers.sh [PART...]: the benchmarks behind docs/performance.md. Run them on an otherwise idle machine.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+parts=("$@")
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds llm_decode batching diffusion)
+for part in "${parts[@]}"; do
+  if [[ -f bench/peers/$part.py ]]; then
+    python "bench/peers/$part.py" --build build/cpu
+  else
+    python bench/peers/accuracy.py "$part" --build build/cpu
+  fi
+done
