@@ -74,7 +74,7 @@ def test_a_prompt_with_no_room_fails_and_the_rest_reach_the_history(measure, tmp
         (["llm", "--checkpoint", "./absent"], "'./absent' does not exist"),
         (["llm", "--checkpoint", "no/model"], "HF_HUB_OFFLINE is set"),
         (["llm", "--prompts", "x" * 2048, "y" * 3000], "context length of 2048"),
-        (["llm", "--backends", "native,flush"], "flash_varlen"),
+        (["llm", "--backends", "native,flush"], "the known ones are native, math"),
         (["generate", "--prompt", ""], "the prompt is empty"),
         (
             ["generate", "--prompt", "a", "--max-new-tokens", 2048],

@@ -44,25 +44,25 @@ struct Prefetch {
 
 using Lanes = float __attribute__((vector_size(32)));
 
+/// The columns lie `gap` apart, so that from tile to tile each continues a long run through memory.
+/// The processor follows those much better than the short runs of neighbouring columns.
 template <int Rows, int Columns>
 __attribute__((target("avx2,fma"))) void multiply_tile(const Product& p, std::int64_t row,
                                                        std::int64_t column, Prefetch& ahead) {
   const std::int64_t depth = p.depth;
+  const std::int64_t gap = p.columns / Columns;
   const float* input = p.input + row * depth;
   const float* weight = p.weight + column * depth;
   std::uintptr_t address = ahead.address;
   const std::uintptr_t stride = ahead.stride;
   std::array<Lanes, std::size_t{Rows} * Columns> sums{};
   for (std::int64_t k = 0; k < depth; k += kLanes, address += stride) {
-    // NOLINTBEGIN(performance-no-int-to-ptr): it may point past the weights, which a pointer may
-    // not.
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    __builtin_prefetch(reinterpret_cast<const void*>(address + 64), 0, 2);
-    // NOLINTEND(performance-no-int-to-ptr)
     std::array<Lanes, Columns> weights{};
 #pragma GCC unroll 4
     for (int c = 0; c < Columns; ++c) {
-      weights[c] = _mm256_loadu_ps(weight + c * depth + k);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): unlike a pointer, it may lie past the weights.
+      __builtin_prefetch(reinterpret_cast<const void*>(address + c * gap * depth * sizeof(float)));
+      weights[c] = _mm256_loadu_ps(weight + c * gap * depth + k);
     }
 #pragma GCC unroll 4
     for (int r = 0; r < Rows; ++r) {
@@ -82,8 +82,8 @@ __attribute__((target("avx2,fma"))) void multiply_tile(const Product& p, std::in
                                         _mm256_hadd_ps(sum[2 % Columns], sum[0]));
 #pragma GCC unroll 4
     for (int c = 0; c < Columns; ++c) {
-      p.output[(row + r) * p.columns + column + c] =
-          halves[c] + halves[c + 4] + (p.bias == nullptr ? 0 : p.bias[column + c]);
+      p.output[(row + r) * p.columns + column + c * gap] =
+          halves[c] + halves[c + 4] + (p.bias == nullptr ? 0 : p.bias[column + c * gap]);
     }
   }
 }
@@ -93,9 +93,8 @@ __attribute__((target("avx2,fma"))) void multiply_tile(const Product& p, std::in
 template <int Columns>
 void multiply_columns(const Product& p, std::int64_t column) {
   const std::int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
-  Prefetch ahead{reinterpret_cast<std::uintptr_t>(p.weight + column * p.depth) +
-                     Columns * p.depth * sizeof(float),
-                 (Columns * kLanes * sizeof(float) + tiles - 1) / tiles};
+  Prefetch ahead{reinterpret_cast<std::uintptr_t>(p.weight + (column + 1) * p.depth),
+                 (kLanes * sizeof(float) + tiles - 1) / tiles};
   constexpr std::array kTiles{multiply_tile<1, Columns>, multiply_tile<2, Columns>,
                               multiply_tile<3, Columns>, multiply_tile<4, Columns>};
   for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
@@ -127,7 +126,7 @@ at::Tensor multiply_few_rows(const Linear& linear, const at::Tensor& input) {
   parallel_ranges(groups, 1 + kGrainWork / (kTileColumns * input.numel()),
                   [&](std::int64_t begin, std::int64_t end) {
                     for (std::int64_t group = begin; group < end; ++group) {
-                      multiply_columns<kTileColumns>(p, group * kTileColumns);
+                      multiply_columns<kTileColumns>(p, group);
                     }
                   });
   for (std::int64_t column = groups * kTileColumns; column < p.columns; ++column) {
