@@ -69,6 +69,7 @@ TEST_CASE("a ckProfiler line gives its problem") {
 TEST_CASE("a bad line is named with its cause") {
   const auto [line, cause] = GENERATE(table<std::string, std::string>({
       {"atention batch=2 heads=8 q=4 kv=4 dim=8", "not 'atention'"},
+      {"attention;batch=2;heads=8;q=4;kv=4;dim=8", "a case starts with"},
       {"attention batch=2 heads=8 q=4 kv=4", "dim is missing"},
       {kAttentionLine + " q=5", "q is given twice"},
       {kAttentionLine + " window=3", "no 'window'"},

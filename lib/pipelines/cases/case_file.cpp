@@ -25,17 +25,17 @@ Words case_words(std::string_view line) {
 
 /// A first line that is a mistyped case must be reported, and not taken for a header.
 bool resembles_case(const Words& line) {
-  const auto is_number = [](const std::string& word) { return parse_integer(word).has_value(); };
-  const auto sets_number = [&](const std::string& word) {
-    const auto equals = word.find('=');
-    return equals != std::string::npos && is_number(split(word.substr(equals + 1), ',').front());
-  };
-  if (line.front() == "attention" || line.front().starts_with("grouped_conv")) {
-    return line.size() > 1 &&
-           (is_number(line[1]) || join(line, " ").find('=') != std::string::npos);
+  const std::string text = join(line, " ");
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  int numbers = 0;
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    numbers += is_digit(text[i]) && !is_digit(text[i - 1]) ? 1 : 0;
   }
-  return std::ranges::count_if(line, sets_number) >= 3 ||
-         std::ranges::count_if(line, is_number) >= 8;
+  const auto settings = std::ranges::count(text, '=');
+  const bool named = line.front() == "attention" || line.front().starts_with("grouped_conv");
+  // The shortest cases have 5 settings, or 17 numbers.
+  return settings >= 3 || numbers >= 12 ||
+         (named && (settings > 0 || (line.size() > 1 && parse_integer(line[1]))));
 }
 
 Case case_from(const Words& line) {

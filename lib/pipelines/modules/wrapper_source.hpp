@@ -15,7 +15,6 @@ struct CompiledDimension {
 struct CompiledInput {
   /// Null for a dtype that specs cannot name.
   const ElementType* element = nullptr;
-  /// Dynamic dimensions at the end may be missing.
   std::vector<CompiledDimension> dimensions{};
 };
 
