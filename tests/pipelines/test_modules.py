@@ -14,6 +14,8 @@ class Block(nn.Module):
         super().__init__()
         torch.manual_seed(seed)
         self.linear = nn.Linear(4, 4)
+        # AOTInductor compiles so small a weight into the code, where no file can replace it.
+        nn.init.constant_(self.linear.bias, 0.25)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.linear(x)
@@ -168,7 +170,9 @@ def test_a_package_runs_with_its_attention_baked_in(module, package):
     timed, unused = results["cells"]
     assert unused["samples_s"] == []
     assert timed["notes"]["dispatch"] == "compiled kernel calls"
-    assert timed["metrics"]["weight_bytes"]["value"] == (16 + 4) * 4
+    assert timed["metrics"]["weight_bytes"]["value"] == 16 * 4
+    assert any("such as 'linear.bias'" in warning for warning in timed["warnings"])
+    assert timed["metrics"]["dispatch_count"]["value"] == 4  # copy, product, bias, attention
     assert timed["metrics"]["code_bytes"]["value"] == package.stat().st_size
 
 

@@ -171,6 +171,13 @@ class CompiledPackage : public Module {
                 .copy_(given);
       }
     }
+    const auto untaken = [&](const auto& parameter) { return !weights_.contains(parameter.first); };
+    if (const auto first = std::ranges::find_if(parameters, untaken); first != parameters.end()) {
+      facts_.warnings.push_back(
+          fmt::format("the package does not take {} of the parameters, such as '{}': weights that "
+                      "are tiny are compiled into its code, and unused ones are dropped",
+                      std::ranges::count_if(parameters, untaken), first->first));
+    }
     loader_->load_constants(weights_, /*use_inactive=*/false, /*check_full_update=*/true,
                             /*user_managed=*/true);
   }
