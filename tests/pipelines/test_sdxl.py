@@ -66,7 +66,9 @@ def make_exports(folder):
     np.save(folder / "image.npy", images.numpy())
 
     slowed = Altered(export.VaeDecoder(pipeline), slow_down)
-    longer = Altered(export.PromptEncoder(pipeline), lambda out: (out[0], out[1] @ out[1].T))
+    longer = Altered(
+        export.PromptEncoder(pipeline), lambda out: (out[0], out[1] @ torch.ones(8, 8))
+    )
     export.compile_package(slowed, (load("noise"),), folder / "slowed.pt2", export.QUICK_COMPILE)
     export.compile_package(
         longer, (load("ids_1"), load("ids_2")), folder / "longer.pt2", export.QUICK_COMPILE

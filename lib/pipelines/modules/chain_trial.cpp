@@ -85,8 +85,10 @@ class ChainTrial : public Trial {
     result.metrics["code_bytes"] = {static_cast<double>(total.code_bytes), "bytes", Better::lower};
     result.metrics["weight_bytes"] = {static_cast<double>(total.weight_bytes), "bytes",
                                       Better::lower};
-    result.notes["weights"] =
-        "each file's own, so where they lie in memory can differ between files";
+    if (result.params.get("module", 0) > 0) {
+      result.notes["weights"] =
+          "not shared with the other files, and their place in memory can move the time";
+    }
     if (total.kernel_calls) {
       result.metrics["dispatch_count"] = {static_cast<double>(*total.kernel_calls), "",
                                           Better::lower};
