@@ -9,10 +9,10 @@
 #include <cmath>
 
 #include "core/files.hpp"
+#include "core/safetensors.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "models/checkpoint/folder.hpp"
-#include "models/checkpoint/safetensors.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -26,15 +26,15 @@ class Shard {
     const std::uint64_t size = std::filesystem::file_size(path);
     std::string start(std::min<std::uint64_t>(size, 8), '\0');
     read(start.data(), 0, start.size());
-    start.resize(safetensors_header_size(start, size, name_));
+    start.resize(detail::safetensors_header_size(start, size, name_));
     read(start.data(), 0, start.size());
-    tensors_ = parse_safetensors_header(start, size, name_);
+    tensors_ = detail::parse_safetensors_header(start, size, name_);
   }
 
   bool contains(const std::string& name) const { return tensors_.contains(name); }
 
   at::Tensor tensor(const std::string& name, at::IntArrayRef shape) const {
-    const StoredTensor& stored = tensors_.at(name);
+    const detail::StoredTensor& stored = tensors_.at(name);
     if (!shape.equals(stored.shape)) {
       throw InputError(
           fmt::format("{}: tensor '{}' has the shape [{}], but the config implies [{}]", name_,
@@ -82,7 +82,7 @@ class Shard {
 
   std::string name_;
   detail::Descriptor file_;
-  std::map<std::string, StoredTensor> tensors_;
+  std::map<std::string, detail::StoredTensor> tensors_;
 };
 
 class StoredWeights : public Weights {
