@@ -7,12 +7,26 @@
 #include <set>
 
 #include "core/files.hpp"
+#include "core/json_count.hpp"
 
 namespace torchlap {
 namespace detail {
 namespace {
 
 using Strings = std::vector<std::string>;
+
+/// Thirty years. Below it, no sum or ratio of times overflows.
+constexpr double kLongestSample = 1e9;
+
+std::vector<std::int64_t> counts_at(const Json& object, const char* key) {
+  const Json list = object.value(key, Json::array());
+  std::vector<std::int64_t> counts;
+  counts.reserve(list.size());
+  for (const Json& count : list.get_ref<const Json::array_t&>()) {
+    counts.push_back(json_count(count, key));
+  }
+  return counts;
+}
 
 /// `last` is the enumeration's last value.
 template <class Enum>
@@ -58,7 +72,7 @@ Comparison comparison_from_json(const Json& object) {
                        unless_null(object.at("interval").at(1))},
           .verdict = enum_named(object.at("verdict"), Verdict::unresolved),
           .total_ratio = object.value("total_ratio", speedup),
-          .observations = object.value("observations", std::int64_t{0}),
+          .observations = json_count(object.value("observations", Json(0)), "observations"),
           .warnings = object.value("warnings", Strings())};
 }
 
@@ -162,8 +176,8 @@ CellResult cell_from_json(const Json& object) {
                   .status = status_named(object.at("status")),
                   .reason = object.value("reason", ""),
                   .samples_s = object.value("samples_s", std::vector<double>()),
-                  .rounds = object.value("rounds", std::vector<std::int64_t>()),
-                  .launches = object.value("launches", std::vector<std::int64_t>()),
+                  .rounds = counts_at(object, "rounds"),
+                  .launches = counts_at(object, "launches"),
                   .metrics = metrics_from_json(object.value("metrics", Json::object())),
                   .stages = stages_from_json(object.value("stages", Json::array())),
                   .notes = object.value("notes", std::map<std::string, std::string>()),
@@ -174,6 +188,10 @@ CellResult cell_from_json(const Json& object) {
   }
   if (std::ranges::any_of(cell.samples_s, [](double seconds) { return seconds < 0; })) {
     throw InputError("\"samples_s\" holds a negative time");
+  }
+  if (std::ranges::any_of(cell.samples_s,
+                          [](double seconds) { return seconds > kLongestSample; })) {
+    throw InputError(fmt::format("\"samples_s\" holds a time above {:g} seconds", kLongestSample));
   }
   return cell;
 }
@@ -195,8 +213,10 @@ Results results_from_json(const Json& document, const std::string& source) {
         .errors = document.value("errors", Strings())};
     read.paired =
         document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
-    read.planned_comparisons = document.value(
-        "planned_comparisons", std::max<std::int64_t>(std::ssize(read.comparisons), 1));
+    read.planned_comparisons = std::max<std::int64_t>(
+        json_count(document.value("planned_comparisons", Json(read.comparisons.size())),
+                   "planned_comparisons"),
+        1);
     return read;
   });
   std::set<std::pair<std::string_view, std::string_view>> seen;

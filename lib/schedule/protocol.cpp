@@ -1,5 +1,6 @@
 #include "schedule/protocol.hpp"
 
+#include "core/json_count.hpp"
 #include "results/results_json.hpp"
 
 namespace torchlap::detail {
@@ -41,7 +42,7 @@ Plan plan_from_json(const Json& object) {
   Plan plan{.study = object.at("study"),
             .settings = {.min_warm_up = Seconds(object.value("min_warm_up_s", 0.0)),
                          .delay = Seconds(object.value("delay_s", 0.0)),
-                         .seed = object.value("seed", std::uint64_t{0}),
+                         .seed = json_count<std::uint64_t>(object.value("seed", Json(0)), "seed"),
                          .require = object.value("require", std::vector<std::string>())},
             .identity = params_at(object, "identity"),
             .has_reporters = object.value("has_reporters", false)};
@@ -49,7 +50,7 @@ Plan plan_from_json(const Json& object) {
     plan.settings.budget = Seconds(object["budget_s"].get<double>());
   }
   if (object.contains("rounds")) {
-    plan.settings.rounds = object["rounds"].get<std::int64_t>();
+    plan.settings.rounds = json_count(object["rounds"], "rounds");
   }
   for (const Json& b : object.at("backends")) {
     plan.backends.push_back({b.at("name"), params_at(b, "params"),
@@ -70,8 +71,8 @@ Plan plan_from_json(const Json& object) {
 Json answer_sample(Runner& runner, const Json& request) {
   std::vector<Slot> slots;
   for (const Json& slot : request.at("slots")) {
-    slots.push_back({slot.at("backend"), slot.at("calls"), slot.value("kept", true),
-                     slot.value("short_calls", false)});
+    slots.push_back({slot.at("backend"), json_count(slot.at("calls"), "calls"),
+                     slot.value("kept", true), slot.value("short_calls", false)});
     if (slots.back().calls < 1) {
       throw InputError("a slot must have at least one call");
     }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/json.hpp"
 #include "core/unicode.hpp"
@@ -20,6 +21,12 @@ constexpr const char* kSchedulerFile = "scheduler/scheduler_config.json";
 constexpr std::int64_t kMostLayers = 1024;
 constexpr std::int64_t kWidest = 65536;
 constexpr std::size_t kMostLevels = 8;
+
+/// Converting such a number to an integer is undefined.
+bool holds_huge_number(const detail::Json& value) {
+  return value.is_array() ? std::any_of(value.begin(), value.end(), holds_huge_number)
+                          : value.is_number_float() && std::abs(value.get<double>()) > 1e18;
+}
 
 /// One component's settings. A missing or null one keeps diffusers' default.
 class Component {
@@ -51,6 +58,7 @@ class Component {
   template <class T>
   void read(const char* name, T& into, std::string_view expected) const {
     if (const detail::Json* value = find(name)) {
+      require(!holds_huge_number(*value), name, expected);
       try {
         into = value->get<T>();
       } catch (const detail::Json::exception&) {
