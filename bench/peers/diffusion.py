@@ -40,10 +40,10 @@ class Sizes:
     text_layers: int = 2
     layers: int = 3
     heads: int = 4
-    rotary_axes: tuple[int, int, int] = (8, 12, 12)
+    rotary_axes: tuple[int, int, int] = (4, 6, 6)
     vae_width: int = 8
     vae_multipliers: tuple[int, ...] = (1, 2, 4, 4)
-    vae_blocks: int = 1
+    vae_blocks: int = 0
 
 
 def make_tokenizer(vocabulary: int) -> Any:

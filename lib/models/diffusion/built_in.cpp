@@ -30,12 +30,9 @@ Config small_config() {
                            .kv_heads = 2,
                            .head_dim = 16,
                            .rope_theta = 1e6},
-          .transformer = {.layers = 3,
-                          .heads = 4,
-                          .head_dim = 32,
-                          .text_width = 64,
-                          .rotary_axes = {8, 12, 12}},
-          .vae = {.base_width = 8, .residual_blocks = 1},
+          .transformer =
+              {.layers = 3, .heads = 4, .head_dim = 16, .text_width = 64, .rotary_axes = {4, 6, 6}},
+          .vae = {.base_width = 8, .residual_blocks = 0},
           .scheduler = published_config().scheduler};
 }
 

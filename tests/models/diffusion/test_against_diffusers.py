@@ -26,7 +26,7 @@ QUICK += ["--width", 80, "--height", 48, "--steps", 3]
 def pipeline():
     torch.set_num_threads(1)
     made = peer.make_pipeline(
-        peer.Sizes(text_width=32, layers=2, heads=2, rotary_axes=(4, 6, 6), vae_width=4)
+        peer.Sizes(text_width=32, layers=2, heads=2, vae_width=4, vae_blocks=1)
     )
     # Fresh norms are all 1 and the text encoder's biases 0, which would hide a mix-up among them.
     with torch.no_grad():
