@@ -30,7 +30,7 @@ endforeach()
 foreach(folder attention conformance timing run pipelines gpu)
   torchlap_add_tests(${folder} aten_test torchlap ${CMAKE_DL_LIBS})
 endforeach()
-foreach(folder models models/batching models/diffusion)
+foreach(folder models models/batching models/diffusion fuzz)
   torchlap_add_tests(${folder} aten_test torchlap_models)
 endforeach()
 
