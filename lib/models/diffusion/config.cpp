@@ -24,8 +24,9 @@ constexpr std::size_t kMostLevels = 8;
 
 /// Converting such a number to an integer is undefined.
 bool holds_huge_number(const detail::Json& value) {
-  return value.is_array() ? std::any_of(value.begin(), value.end(), holds_huge_number)
-                          : value.is_number_float() && std::abs(value.get<double>()) > 1e18;
+  return value.is_array()
+             ? std::ranges::any_of(value.get_ref<const detail::Json::array_t&>(), holds_huge_number)
+             : value.is_number_float() && std::abs(value.get<double>()) > 1e18;
 }
 
 /// One component's settings. A missing or null one keeps diffusers' default.
