@@ -35,6 +35,7 @@ def test_every_backend_generates_the_same_count_from_config_alone(measure, tmp_p
     )
     for cell in cells:
         parts = metric(cell, "time_to_first_token") + 2 * metric(cell, "time_per_token")
+        assert cell["notes"]["optimized"] == ("false" if "math" in cell["backend"] else "true")
         assert 0 < parts <= cell["samples_s"][0]
         assert (
             metric(cell, "prompt_tokens")

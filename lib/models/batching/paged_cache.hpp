@@ -10,7 +10,7 @@
 
 namespace torchlap::models {
 
-/// The keys and values in the scheduler's blocks.
+/// The keys and values in the scheduler's blocks. Copies share them.
 class PagedCache {
  public:
   /// Throws InputError if it cannot fit in memory.

@@ -19,6 +19,8 @@ namespace {
 
 using attention::Problem;
 
+/// One running sum over a thousand keys would round more than a matrix product does.
+constexpr std::int64_t kKeysInPartialSum = 32;
 constexpr std::int64_t kEight = 8;
 using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
 
@@ -58,7 +60,8 @@ TORCHLAP_WIDE_VECTORS void attend_single(const Problem& problem, const SingleQue
         call.blocks[key / problem.block_size] * problem.block_size + key % problem.block_size;
     return reinterpret_cast<const Eight*>(cache) + slot * kv_heads * vectors;
   };
-  scores.resize(heads * length);
+  scores.assign(heads * (length + problem.head_dim), 0);
+  auto* partial = reinterpret_cast<Eight*>(&scores[heads * length]);
   for (std::int64_t index = 0; index < length; ++index) {
     const Eight* key = token_in(call.keys, index);
     const auto* query = reinterpret_cast<const Eight*>(call.query);
@@ -79,13 +82,19 @@ TORCHLAP_WIDE_VECTORS void attend_single(const Problem& problem, const SingleQue
   }
   for (std::int64_t index = 0; index < length; ++index) {
     const Eight* value = token_in(call.values, index);
-    auto* output = reinterpret_cast<Eight*>(call.output);
+    Eight* output = partial;
     for (std::int64_t head = 0; head < heads; value += vectors) {
       for (const std::int64_t end = head + group; head < end; ++head, output += vectors) {
         const float weight = scores[head * length + index];
         for (std::int64_t i = 0; i < vectors; ++i) {
           output[i] += weight * value[i];
         }
+      }
+    }
+    if ((index + 1) % kKeysInPartialSum == 0 || index + 1 == length) {
+      for (std::int64_t i = 0; i < heads * vectors; ++i) {
+        reinterpret_cast<Eight*>(call.output)[i] += partial[i];
+        partial[i] = Eight{};
       }
     }
   }

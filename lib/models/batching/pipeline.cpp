@@ -23,11 +23,13 @@ std::int64_t engine_setting(const Params& params, const char* name, std::int64_t
   return value;
 }
 
-/// The caches of one workload, by their sizes. Backends that ask for the same one share it.
-struct SharedCaches {
-  std::map<std::pair<std::int64_t, std::int64_t>, PagedCache> paged;
-  std::map<std::int64_t, DenseCache> dense;
-};
+/// The workload's shared cache of this kind, unless an earlier backend made it in another size.
+template <class Cache, class Make>
+Cache cache_for(const Cell& cell, std::pair<std::int64_t, std::int64_t> size, const Make& make) {
+  using Sized = std::pair<decltype(size), Cache>;
+  const auto shared = cell.shared<Sized>([&] { return Sized(size, make()); });
+  return shared->first == size ? shared->second : make();
+}
 
 struct Server {
   BatchingOptions options;
@@ -73,16 +75,15 @@ void record_counts(const SchedulerCounts& counts, Lap& lap) {
 
 class ServingTrial : public Trial {
  public:
-  ServingTrial(const Server& server, const Cell& cell)
-      : server_(server), caches_(cell.shared<SharedCaches>([] { return SharedCaches(); })) {
+  ServingTrial(const Server& server, const Cell& cell) : server_(server) {
     const Params& params = cell.workload.params;
     const SchedulerOptions options = scheduler_options(server, params);
     const bool compile = params.get("compile", false);
     if (params.contains("padded_batch")) {
       use_padded_batches(
-          std::min(engine_setting(params, "padded_batch", 1), server.requests.sequences()));
+          cell, std::min(engine_setting(params, "padded_batch", 1), server.requests.sequences()));
     } else {
-      use_engine(options, compile && supports_graphs(cell.device));
+      use_engine(cell, options, compile && supports_graphs(cell.device));
     }
     if (compile) {
       compile_note_ = graphs_ ? "decode steps are replayed from graphs"
@@ -111,9 +112,6 @@ class ServingTrial : public Trial {
     result.metrics.insert(sizes_.begin(), sizes_.end());
     if (!compile_note_.empty()) {
       result.notes["compile"] = compile_note_;
-      if (!graphs_) {
-        result.warnings.push_back("compile " + compile_note_);
-      }
     }
     if (requests.passed_over > 0) {
       result.warnings.push_back(
@@ -123,29 +121,27 @@ class ServingTrial : public Trial {
   }
 
  private:
-  void use_padded_batches(std::int64_t rows) {
-    DenseCache& cache = caches_->dense[rows];
-    if (cache.empty()) {
-      cache =
-          make_dense_cache(server_.model->decoder(), rows,
-                           server_.requests.longest_prompt() + server_.requests.longest_output());
-    }
-    engine_ = [&cache](Service& service) { serve_padded(service, cache); };
+  void use_padded_batches(const Cell& cell, std::int64_t rows) {
+    const std::int64_t capacity =
+        server_.requests.longest_prompt() + server_.requests.longest_output();
+    const auto cache = cache_for<DenseCache>(cell, {rows, capacity}, [&] {
+      return make_dense_cache(server_.model->decoder(), rows, capacity);
+    });
+    engine_ = [cache](Service& service) { serve_padded(service, cache); };
   }
 
-  void use_engine(const SchedulerOptions& options, bool with_graphs) {
+  void use_engine(const Cell& cell, const SchedulerOptions& options, bool with_graphs) {
     const Decoder& decoder = server_.model->decoder();
-    const PagedCache& cache = caches_->paged
-                                  .try_emplace({options.blocks, options.block_size}, decoder,
-                                               options.blocks, options.block_size)
-                                  .first->second;
+    const auto cache = cache_for<PagedCache>(cell, {options.blocks, options.block_size}, [&] {
+      return PagedCache(decoder, options.blocks, options.block_size);
+    });
     if (with_graphs) {
       graphs_ = std::make_unique<DecodeGraphs>(
           decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMostGraphTokens}),
           capture_graph);
     }
     sizes_["num_blocks"] = {static_cast<double>(options.blocks)};
-    engine_ = [this, options, &cache](Service& service) {
+    engine_ = [this, options, cache](Service& service) {
       record_counts(serve_continuously(service, options, cache, graphs_.get()), service.lap());
     };
   }
@@ -157,7 +153,6 @@ class ServingTrial : public Trial {
   }
 
   const Server& server_;
-  std::shared_ptr<SharedCaches> caches_;
   std::unique_ptr<DecodeGraphs> graphs_;
   std::function<void(Service&)> engine_;
   std::map<std::string, Metric> sizes_;

@@ -19,8 +19,6 @@ constexpr std::int64_t kCheckedSteps = 32;
 struct SharedBatch {
   Decoding decoding;
   std::int64_t prompt_tokens;
-  /// Made by the first backend that uses one.
-  DenseCache cache{};
 };
 
 class LlmTrial : public Trial {
@@ -29,11 +27,9 @@ class LlmTrial : public Trial {
            const Cell& cell)
       : model_(model), sampling_(sampling), batch_(std::move(batch)), decoding_(batch_->decoding) {
     if (cell.workload.params.get("kv_cache", true)) {
-      if (batch_->cache.empty()) {
-        batch_->cache =
-            make_dense_cache(model.decoder(), decoding_.batch(), decoding_.cache_length());
-      }
-      cache_ = batch_->cache;
+      cache_ = *cell.shared<DenseCache>([&] {
+        return make_dense_cache(model.decoder(), decoding_.batch(), decoding_.cache_length());
+      });
     }
     optimized_ =
         !cache_.empty() && (!cell.backend.attention || cell.backend.attention->name != "math");

@@ -2,6 +2,7 @@
 
 #include "serving.hpp"
 #include "support/catch.hpp"
+#include "torchlap/attention/conformance.hpp"
 #include "torchlap/core/error.hpp"
 
 using namespace torchlap;
@@ -97,4 +98,11 @@ TEST_CASE("a given prompt generates as much as it states, or as its answer has")
   CHECK(requests.all[2].output_tokens == 3);
   CHECK(requests.passed_over == 2);
   CHECK_THROWS_AS(make_requests({.prompts = prompts, .samples = 4}, small_model(), 0), InputError);
+}
+
+TEST_CASE("the paged kernel is attention") {
+  const attention::Conformance result =
+      attention::check_conformance(paged_kernel(), {.support = {.dtypes = {at::kFloat}}});
+  INFO(result.to_string());
+  CHECK(result.ok());
 }
