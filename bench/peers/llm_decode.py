@@ -46,12 +46,12 @@ def transformers_rate(model: Any, batch: int, longest: int, new_tokens: int) -> 
 
 
 def read_bandwidth() -> float:
-    """Bytes a second, at best, in summing more memory than any cache holds."""
-    data = torch.ones(1 << 27)
+    """Bytes a second, at best, in a sum or a matrix-vector product larger than any cache."""
+    data = torch.ones(1 << 13, 1 << 14)
     times = []
-    for _ in range(5):
+    for read in [data.sum, lambda: data @ data[0]] * 5:
         start = time.perf_counter()
-        data.sum()
+        read()
         times.append(time.perf_counter() - start)
     return float(data.nbytes / min(times))
 

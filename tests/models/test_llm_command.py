@@ -141,7 +141,7 @@ def test_serving_does_the_same_work_on_every_backend(measure):
 
 
 def test_a_sweep_goes_on_after_a_row_that_fails(run, tmp_path):
-    (tmp_path / "my prompts.jsonl").write_text('{"prompt": "a", "output_tokens": 2}\n' * 2)
+    (tmp_path / "my prompts.jsonl").write_text('{"prompt": "a", "output_tokens": 2.0}\n' * 2)
     lines = [
         "# rows",
         "A title",

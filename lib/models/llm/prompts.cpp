@@ -73,7 +73,8 @@ std::optional<Prompt> prompt_of(const Json& record, const std::string& where) {
     prompt.answer = answer->is_string() ? answer->get<std::string>() : detail::dump_json(*answer);
   }
   if (const Json* count = field(record, {"output_tokens"})) {
-    if (!count->is_number_integer() || *count < 1 || *count > kMaxOutputTokens) {
+    if (!count->is_number() || *count < 1 || *count > kMaxOutputTokens ||
+        *count != count->get<std::int64_t>()) {
       throw InputError(
           fmt::format("{}: \"output_tokens\" is {}, and must be a whole number from 1 to {}", where,
                       detail::shorten(detail::dump_json(*count), 40), kMaxOutputTokens));
