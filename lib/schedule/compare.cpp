@@ -82,7 +82,8 @@ Results compare_builds(const BuildComparison& comparison) {
     plan.settings = {.budget = own.settings.budget,
                      .rounds = own.settings.rounds,
                      .min_warm_up = own.settings.min_warm_up,
-                     .seed = own.settings.seed};
+                     .seed = own.settings.seed,
+                     .default_budget = own.settings.default_budget};
     for (const WorkloadPlan& workload : own.workloads) {
       for (const BackendPlan& backend : own.backends) {
         const std::string name = backend.name == "default"

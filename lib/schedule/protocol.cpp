@@ -13,6 +13,7 @@ Json plan_to_json(const Plan& plan) {
                  {"has_reporters", plan.has_reporters},
                  {"min_warm_up_s", settings.min_warm_up.count()},
                  {"delay_s", settings.delay.count()},
+                 {"default_budget_s", settings.default_budget.count()},
                  {"seed", settings.seed},
                  {"require", settings.require}};
   if (settings.budget) {
@@ -46,6 +47,8 @@ Plan plan_from_json(const Json& object) {
                          .require = object.value("require", std::vector<std::string>())},
             .identity = params_at(object, "identity"),
             .has_reporters = object.value("has_reporters", false)};
+  plan.settings.default_budget =
+      Seconds(object.value("default_budget_s", plan.settings.default_budget.count()));
   if (object.contains("budget_s")) {
     plan.settings.budget = Seconds(object["budget_s"].get<double>());
   }

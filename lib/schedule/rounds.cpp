@@ -15,8 +15,6 @@
 namespace torchlap::detail {
 namespace {
 
-constexpr Seconds kDefaultBudget{10};
-
 /// One attempt at a workload, in one process. The caller's cells change only as each one ends.
 class Attempt {
  public:
@@ -191,7 +189,9 @@ class Attempt {
     layout_.emplace(std::move(entrants));
 
     const Seconds budget =
-        context_.settings.rounds ? Seconds(0) : context_.settings.budget.value_or(kDefaultBudget);
+        context_.settings.rounds
+            ? Seconds(0)
+            : context_.settings.budget.value_or(context_.settings.default_budget);
     const Seconds start = context_.now();
     std::int64_t next_look = 1;
     while (!live_.empty() && rounds_ != context_.max_rounds) {

@@ -21,6 +21,7 @@ struct Settings {
   Seconds delay{0};
   std::uint64_t seed = 0;
   std::vector<std::string> require;
+  Seconds default_budget{10};
 };
 
 struct BackendPlan {

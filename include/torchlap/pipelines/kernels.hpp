@@ -14,9 +14,8 @@ std::vector<Workload> read_cases(const std::filesystem::path& file);
 
 /// Compares kernels on `cases`, whose names are case lines. A backend is an attention kernel,
 /// `onednn`, `im2col`, `cudnn`, or a loaded `ns::op` with the schema of `convolution` or
-/// `convolution_backward`. With none, it compares `native` with `math` or `im2col`. Unless
-/// `options` say otherwise, a case has a budget of 2 s, and on a GPU a cold cache. Throws
-/// InputError.
+/// `convolution_backward`. With none, it compares `native` with `math` or `im2col`. The default
+/// budget is at most 2 s a case, and on a GPU the cache is cold by default. Throws InputError.
 Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backends = {},
                    StudyOptions options = {});
 

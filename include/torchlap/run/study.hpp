@@ -22,7 +22,7 @@ struct StudyOptions {
   at::Device device = at::kCPU;
   /// By default fp32 on the CPU and bf16 elsewhere.
   std::optional<at::ScalarType> dtype{};
-  /// Sampling time for each workload. By default 10 s, or as long as a verdict's rounds take.
+  /// Sampling time for each workload. See also `default_budget`.
   std::optional<Seconds> budget{};
   std::uint64_t seed = 0;
   /// libtorch's CPU threads while the study runs.
@@ -51,6 +51,8 @@ struct StudyOptions {
   std::stop_token stop{};
   /// False leaves out the console reporter.
   bool console = true;
+  /// Without `budget`, sampling takes this long, or as long as a verdict's rounds take.
+  Seconds default_budget{10};
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

@@ -101,7 +101,7 @@ Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backend
       backends.emplace_back("im2col");
     }
   }
-  options.budget = options.budget.value_or(Seconds(2));
+  options.default_budget = std::min(options.default_budget, Seconds(2));
   options.cache = options.cache.value_or(options.device.is_cpu() ? Cache::warm : Cache::cold);
 
   Study study("kernels", std::move(options));
