@@ -36,7 +36,7 @@ make_conda_prefix() {
 }
 
 pip_install() {
-  PIP_ROOT_USER_ACTION=ignore python -m pip install --quiet "$@"
+  PIP_ROOT_USER_ACTION=ignore python -m pip install --quiet --no-compile "$@"
 }
 
 make_venv() {

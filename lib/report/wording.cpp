@@ -82,7 +82,7 @@ std::string describe_setup(const Results& results) {
       threads && device == "cpu") {
     facts.push_back(format_count(*threads, "thread"));
   }
-  if (results.load_s) {
+  if (results.load_s >= 1e-3) {  // a lambda has nothing to load
     facts.push_back("loaded in " + format_seconds(*results.load_s));
   }
   std::erase(facts, "");

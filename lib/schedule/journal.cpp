@@ -27,12 +27,13 @@ class JournalReporter : public Reporter {
       : file_(std::move(file)), identity_(std::move(identity)) {}
 
   void begin(const Results& results) override {
+    if (!results.load_s) return;  // the load failed, so what an earlier run left still stands
     const Params kept{{"run_id", results.environment.get("run_id", "")},
                       {"timestamp", results.environment.get<std::int64_t>("timestamp", 0)}};
     write_file(file_, dump_json({{"format", kJournalFormat},
                                  {"identity", to_json(identity_)},
                                  {"environment", to_json(kept)}}) +
-                          "\n" + (results.load_s ? journal_line(results.cells) : ""));
+                          "\n" + journal_line(results.cells));
     whole_ = true;
   }
 
