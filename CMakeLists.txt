@@ -12,7 +12,7 @@ option(TORCHLAP_CHARTS "Draw charts as PNG too, if Cairo is found" ON)
 option(TORCHLAP_TESTS "Build the tests, examples and benchmarks" OFF)
 option(TORCHLAP_INSTALL "Add install and CPack rules" ${PROJECT_IS_TOP_LEVEL})
 option(TORCHLAP_WERROR "Treat compiler warnings as errors" OFF)
-option(TORCHLAP_UNITY "Compile each folder as one file" OFF)
+option(TORCHLAP_UNITY "Compile each folder as one file" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -196,7 +196,9 @@ Row summary_row(const BackendSummary& summary, const Column& column) {
           unless_zero(summary.skipped),
           unless_zero(summary.pending),
           column_text(summary.mean_metrics, column)};
-  if (summary.speedup) {
+  if (summary.ever_wrong) {
+    row.emplace_back("not ranked: wrong");
+  } else if (summary.speedup) {
     extend(row, {speedup_text(summary.speedup->geometric_mean),
                  interval_text(summary.speedup->interval)});
   }

@@ -40,6 +40,7 @@ BackendSummary summarise_backend(const Results& results, const std::string& back
     if (cell.backend != backend) {
       continue;
     }
+    summary.ever_wrong = summary.ever_wrong || cell.status == Status::wrong;
     if (cell.status != Status::ok) {
       ++(cell.status == Status::skipped   ? summary.skipped
          : cell.status == Status::pending ? summary.pending

@@ -30,6 +30,7 @@ struct BackendSummary {
   std::int64_t pending = 0;
   /// Wrong, unused, failed, crashed or timed out.
   std::int64_t failed = 0;
+  bool ever_wrong = false;
   /// Indexed by Verdict.
   std::array<std::int64_t, 4> verdicts{};
   /// Means over the cells that are `ok`.

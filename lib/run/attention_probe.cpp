@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "attention/masks.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "run/probes.hpp"
@@ -37,7 +38,7 @@ Lengths key_lengths(const Problem& p) {
   if (!p.mask.defined()) {
     return Lengths(p.batch, p.kv_length);
   }
-  const at::Tensor seen = p.mask.scalar_type() == at::kBool ? p.mask : p.mask > -1e4;
+  const at::Tensor seen = attention::detail::keys_left_in(p.mask);
   return counts_of(seen.any(2).any(1), p.batch, p.kv_length);
 }
 

@@ -7,14 +7,16 @@
 namespace torchlap::detail {
 
 std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
+                                   const std::string& variant,
                                    const std::function<std::shared_ptr<void>()>& make) {
-  if (!state.entries.contains(type)) {
+  const SharedState::Key key{type, variant};
+  if (!state.entries.contains(key)) {
     SharedState::Entry entry;
     entry.bytes = measure_memory(state.device, [&] { entry.value = make(); }).held;
-    state.entries[type] = std::move(entry);
+    state.entries[key] = std::move(entry);
   }
-  state.asked_for[type] = state.entries[type].bytes;
-  return state.entries[type].value;
+  state.asked_for[key] = state.entries[key].bytes;
+  return state.entries[key].value;
 }
 
 attention::Selection select_kernel(attention::Kernel kernel) {
@@ -73,7 +75,7 @@ void BoundCell::bind(Pipeline& pipeline) {
   timers_[0] = bench_.timer({bench_.stream});
   cell_.shared_state.asked_for.clear();
   held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
-  for (const auto& [type, bytes] : cell_.shared_state.asked_for) {
+  for (const auto& [key, bytes] : cell_.shared_state.asked_for) {
     held_bytes_ += bytes;
   }
   if (!trial_) {

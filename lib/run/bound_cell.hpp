@@ -17,6 +17,8 @@ namespace torchlap::detail {
 /// What the backends of one workload share.
 class SharedState {
  public:
+  /// A type, and a variant of it.
+  using Key = std::pair<std::type_index, std::string>;
   struct Entry {
     std::shared_ptr<void> value;
     std::int64_t bytes = 0;
@@ -25,9 +27,9 @@ class SharedState {
   explicit SharedState(at::Device on) : device(on) {}
 
   at::Device device;
-  std::map<std::type_index, Entry> entries;
+  std::map<Key, Entry> entries;
   /// What the cell that is being bound has asked for.
-  std::map<std::type_index, std::int64_t> asked_for;
+  std::map<Key, std::int64_t> asked_for;
 };
 
 /// How and where a study's cells run, with every default filled in.

@@ -151,6 +151,25 @@ TEST_CASE("a pipeline is loaded once, shares its inputs, and is reset before eve
   }
 }
 
+TEST_CASE("a cell's memory holds the shared variant that it uses, whoever made it") {
+  struct Sized : Pipeline {
+    struct Idle : Trial {
+      Outputs run(Lap& /*lap*/) override { return {}; }
+    };
+    std::unique_ptr<Trial> bind(const Cell& cell) override {
+      const int size = cell.workload.params.get<int>("size");
+      cell.shared<at::Tensor>([&] { return at::ones({size}); }, std::to_string(size));
+      return std::make_unique<Idle>();
+    }
+  };
+  const Results results = quick_study()
+                              .pipeline(std::make_shared<Sized>())
+                              .backends({"size=100", "size=200", "size=100"})
+                              .run();
+  CHECK(results.cells[1].metric("peak_memory_bytes") == 800);
+  CHECK(results.cells[2].metric("peak_memory_bytes") == 400);
+}
+
 TEST_CASE("a study leaves threads, the random state and overrides as it found them") {
   const int threads = at::get_num_threads();
   at::manual_seed(3);

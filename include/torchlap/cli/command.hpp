@@ -22,7 +22,7 @@ struct Flag {
   std::optional<double> min{};
   std::optional<double> max{};
   bool required = false;
-  /// The only values that a string may take.
+  /// The only values that text may take.
   std::vector<std::string> choices{};
   /// Whether "a,b" gives a vector two values.
   bool comma_separated = false;

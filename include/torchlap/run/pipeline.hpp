@@ -17,6 +17,7 @@ namespace detail {
 class BoundCell;
 class SharedState;
 std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
+                                   const std::string& variant,
                                    const std::function<std::shared_ptr<void>()>& make);
 }  // namespace detail
 
@@ -39,11 +40,13 @@ struct Cell {
   detail::SharedState& shared_state;
 
   /// The one `T` of this workload, made by the first backend that asks. Keep inputs and caches
-  /// here: the same code on separately allocated tensors can differ by 20%.
+  /// here: the same code on separately allocated tensors can differ by 20%. Backends that need
+  /// different ones, such as two layouts, name a `variant`. It lives as long as the workload, and
+  /// counts towards the memory of each cell that asks for it.
   template <class T, class Make>
-  std::shared_ptr<T> shared(const Make& make) const {
+  std::shared_ptr<T> shared(const Make& make, const std::string& variant = "") const {
     return std::static_pointer_cast<T>(detail::find_or_make(
-        shared_state, typeid(T), [&] { return std::shared_ptr<T>(new T(make())); }));
+        shared_state, typeid(T), variant, [&] { return std::shared_ptr<T>(new T(make())); }));
   }
 };
 

@@ -23,14 +23,6 @@ std::int64_t engine_setting(const Params& params, const char* name, std::int64_t
   return value;
 }
 
-/// The workload's shared cache of this kind, unless an earlier backend made it in another size.
-template <class Cache, class Make>
-Cache cache_for(const Cell& cell, std::pair<std::int64_t, std::int64_t> size, const Make& make) {
-  using Sized = std::pair<decltype(size), Cache>;
-  const auto shared = cell.shared<Sized>([&] { return Sized(size, make()); });
-  return shared->first == size ? shared->second : make();
-}
-
 struct Server {
   BatchingOptions options;
   std::optional<LanguageModel> model{};
@@ -124,17 +116,17 @@ class ServingTrial : public Trial {
   void use_padded_batches(const Cell& cell, std::int64_t rows) {
     const std::int64_t capacity =
         server_.requests.longest_prompt() + server_.requests.longest_output();
-    const auto cache = cache_for<DenseCache>(cell, {rows, capacity}, [&] {
-      return make_dense_cache(server_.model->decoder(), rows, capacity);
-    });
+    const auto cache = *cell.shared<DenseCache>(
+        [&] { return make_dense_cache(server_.model->decoder(), rows, capacity); },
+        std::to_string(rows));
     engine_ = [cache](Service& service) { serve_padded(service, cache); };
   }
 
   void use_engine(const Cell& cell, const SchedulerOptions& options, bool with_graphs) {
     const Decoder& decoder = server_.model->decoder();
-    const auto cache = cache_for<PagedCache>(cell, {options.blocks, options.block_size}, [&] {
-      return PagedCache(decoder, options.blocks, options.block_size);
-    });
+    const auto cache = *cell.shared<PagedCache>(
+        [&] { return PagedCache(decoder, options.blocks, options.block_size); },
+        fmt::format("{}x{}", options.blocks, options.block_size));
     if (with_graphs) {
       graphs_ = std::make_unique<DecodeGraphs>(
           decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMostGraphTokens}),

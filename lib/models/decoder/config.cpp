@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/json.hpp"
+#include "core/json_count.hpp"
 #include "core/unicode.hpp"
 
 namespace torchlap::models {
@@ -147,7 +147,9 @@ void read_window_settings(const Settings& settings, DecoderConfig& config) {
   for (std::int64_t layer = 0; layer < config.layers; ++layer) {
     config.windowed.push_back(settings.has("layer_types")
                                   ? settings.at("layer_types").at(layer) == "sliding_attention"
-                                  : layer >= settings.at("max_window_layers").get<std::int64_t>());
+                                  : layer >=
+                                        torchlap::detail::json_count(
+                                            settings.at("max_window_layers"), "max_window_layers"));
   }
 }
 

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <list>
 #include <numeric>
 
 #include "core/files.hpp"
@@ -91,15 +90,15 @@ class DiffusionPipeline : public Pipeline {
 
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     // A backend may change a parameter such as `steps`, and then has inputs of its own.
-    using Prepared = std::list<Inputs>;
     const Request request = read_request(cell.workload, model_->config());
-    const auto prepared = cell.shared<Prepared>([] { return Prepared(); });
-    auto inputs = std::ranges::find(*prepared, request, &Inputs::request);
-    if (inputs == prepared->end()) {
-      inputs = prepared->insert(inputs, model_->prepare(request, tokenize_, cell.seed));
+    auto& requests = *cell.shared<std::vector<Request>>([] { return std::vector<Request>(); });
+    const auto variant = std::ranges::find(requests, request) - requests.begin();
+    if (variant == std::ssize(requests)) {
+      requests.push_back(request);
     }
-    return std::make_unique<DiffusionTrial>(
-        *model_, std::shared_ptr<const Inputs>(prepared, &*inputs), options_.image_folder);
+    const auto inputs = cell.shared<Inputs>(
+        [&] { return model_->prepare(request, tokenize_, cell.seed); }, std::to_string(variant));
+    return std::make_unique<DiffusionTrial>(*model_, inputs, options_.image_folder);
   }
 
  private:

@@ -30,9 +30,6 @@ struct PackedCase {
   at::Tensor query_rows{};
 };
 
-/// Backends that take the same layout get the very same tensors. The values are made as varlen.
-using CaseLayouts = std::map<Layout, PackedCase>;
-
 PackedCase make_varlen_case(const AttentionCase& attention, const Cell& cell,
                             at::ScalarType dtype) {
   Problem problem{.layout = Layout::varlen,
@@ -127,8 +124,9 @@ Layout layout_for_case(const AttentionCase& attention) {
 
 class AttentionCaseTrial : public KernelTrial {
  public:
-  AttentionCaseTrial(const AttentionCase& attention, const Cell& cell, at::ScalarType dtype)
-      : layouts_(cell.shared<CaseLayouts>([&] {
+  AttentionCaseTrial(const AttentionCase& attention, const Cell& cell, at::ScalarType dtype) {
+    const PackedCase& varlen = *cell.shared<PackedCase>(
+        [&] {
           const auto rows =
               static_cast<double>(attention.batch) *
               (static_cast<double>(attention.q * attention.heads) +
@@ -137,23 +135,23 @@ class AttentionCaseTrial : public KernelTrial {
           require_case_memory(
               rows * static_cast<double>(attention.dim * 2 * (2 * c10::elementSize(dtype) + 4)),
               cell.device);
-          return CaseLayouts{{Layout::varlen, make_varlen_case(attention, cell, dtype)}};
-        })) {
-    const PackedCase& varlen = layouts_->at(Layout::varlen);
+          return make_varlen_case(attention, cell, dtype);
+        },
+        "varlen");
     const Layout layout = layout_for_case(attention);
-    if (!layouts_->contains(layout)) {
-      layouts_->emplace(
-          layout, layout == Layout::paged
-                      ? pack_paged_case(varlen, attention.page > 0 ? attention.page : kDefaultPage,
-                                        cell.seed)
-                      : pack_dense_case(varlen, attention, layout));
-    }
-    packed_ = &layouts_->at(layout);
+    notes_["layout"] =
+        std::array{"bhsd", "bshd", "varlen", "paged"}.at(static_cast<std::size_t>(layout));
+    packed_ = cell.shared<PackedCase>(
+        [&] {
+          return layout == Layout::paged
+                     ? pack_paged_case(varlen, attention.page > 0 ? attention.page : kDefaultPage,
+                                       cell.seed)
+                     : pack_dense_case(varlen, attention, layout);
+        },
+        notes_["layout"]);
     attend_ = attention::plan(packed_->problem);
     flops_ = attention::flops(varlen.problem);
     bytes_ = 2.0 * static_cast<double>(varlen.query.nbytes() + varlen.key.nbytes());
-    notes_["layout"] =
-        std::array{"bhsd", "bshd", "varlen", "paged"}.at(static_cast<std::size_t>(layout));
   }
 
   std::optional<std::string> check(const CheckContext& context) override {
@@ -182,8 +180,7 @@ class AttentionCaseTrial : public KernelTrial {
     return rows.flatten(0, 1).index_select(0, packed_->query_rows.to(output.device()));
   }
 
-  std::shared_ptr<CaseLayouts> layouts_;
-  const PackedCase* packed_ = nullptr;
+  std::shared_ptr<const PackedCase> packed_;
   attention::Attend attend_;
 };
 

@@ -58,30 +58,27 @@ class ConvolutionData {
   }
 
   /// ATen pads both sides alike, so what one side has beyond the other is made part of the input.
-  const ConvolutionCall& call(bool channels_last) {
-    if (!calls_.contains(channels_last)) {
-      Sizes common = conv_.left_pad;
-      Sizes before = common;
-      Sizes after = common;
-      for (std::size_t d = 0; d < common.size(); ++d) {
-        common[d] = std::min(conv_.left_pad[d], conv_.right_pad[d]);
-        before[d] = conv_.left_pad[d] - common[d];
-        after[d] = conv_.right_pad[d] - common[d];
-      }
-      // Copies, so that a kernel that writes to its inputs cannot change the reference.
-      const auto arrange = [&](const at::Tensor& tensor) {
-        const std::int64_t channels = channels_last ? -1 : 1;
-        return tensor.defined() ? tensor.movedim(1, channels)
-                                      .clone(at::MemoryFormat::Contiguous)
-                                      .movedim(channels, 1)
-                                : tensor;
-      };
-      calls_.emplace(channels_last,
-                     ConvolutionCall{conv_.direction, arrange(pad_spatially(input_, before, after)),
-                                     arrange(weight_), arrange(grad_output_), conv_.stride, common,
-                                     conv_.dilation, conv_.groups});
+  ConvolutionCall call(bool channels_last) const {
+    Sizes common = conv_.left_pad;
+    Sizes before = common;
+    Sizes after = common;
+    for (std::size_t d = 0; d < common.size(); ++d) {
+      common[d] = std::min(conv_.left_pad[d], conv_.right_pad[d]);
+      before[d] = conv_.left_pad[d] - common[d];
+      after[d] = conv_.right_pad[d] - common[d];
     }
-    return calls_.at(channels_last);
+    // Copies, so that a kernel that writes to its inputs cannot change the reference.
+    const auto arrange = [&](const at::Tensor& tensor) {
+      const std::int64_t channels = channels_last ? -1 : 1;
+      return tensor.defined() ? tensor.movedim(1, channels)
+                                    .clone(at::MemoryFormat::Contiguous)
+                                    .movedim(channels, 1)
+                              : tensor;
+    };
+    return {conv_.direction,  arrange(pad_spatially(input_, before, after)),
+            arrange(weight_), arrange(grad_output_),
+            conv_.stride,     common,
+            conv_.dilation,   conv_.groups};
   }
 
   const at::Tensor& reference() {
@@ -97,7 +94,6 @@ class ConvolutionData {
   at::Tensor weight_;
   at::Tensor grad_output_;
   at::Tensor reference_;
-  std::map<bool, ConvolutionCall> calls_;
 };
 
 bool wants_channels_last(const ConvolutionCase& conv, const Params& params) {
@@ -116,7 +112,9 @@ class ConvolutionCaseTrial : public KernelTrial {
       : conv_(conv),
         data_(cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); })) {
     const bool channels_last = wants_channels_last(conv, cell.workload.params);
-    call_ = &data_->call(channels_last);
+    call_ = cell.shared<ConvolutionCall>([&] { return data_->call(channels_last); },
+                                         channels_last ? "channels_last" : "contiguous")
+                .get();
     planned_ = name.find("::") == std::string::npos
                    ? plan_builtin_convolution(name, *call_)
                    : plan_convolution_operator(name, *call_, operator_params(cell.workload.params));

@@ -34,7 +34,8 @@ void require_suite_keys(const SortedJson& object, SuiteKeys known) {
   for (const auto& item : object.items()) {
     if (std::ranges::find(known, item.key()) == known.end()) {
       throw InputError(fmt::format(R"(there is no key "{}"; the keys are {})",
-                                   shorten(item.key(), 40), fmt::join(known, ", ")));
+                                   shorten(item.key(), 40),
+                                   fmt::join(known.begin(), known.end(), ", ")));
     }
   }
 }
