@@ -97,7 +97,7 @@ enter_lane() {
   if type -P ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
     # These let checkouts share objects, those made with a precompiled header too.
-    export CCACHE_BASEDIR=${root:?} CCACHE_NOHASHDIR=1
+    export CCACHE_BASEDIR=${root:?} CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
     export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
   fi
 }
