@@ -6,7 +6,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 parts=("$@")
 ((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds llm_decode batching diffusion)
 for part in "${parts[@]}"; do
-  if [[ -f bench/peers/$part.py ]]; then
+  if [[ $part == llm_decode ]]; then
+    python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
+  elif [[ -f bench/peers/$part.py ]]; then
     python "bench/peers/$part.py" --build build/cpu
   else
     python bench/peers/accuracy.py "$part" --build build/cpu

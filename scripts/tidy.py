@@ -99,7 +99,7 @@ def main() -> int:
                 if not f.startswith("-D") or all(f in other for other in users)
             ]
             command = [arguments.tools / "clang++", *flags, "-fpch-instantiate-templates"]
-            subprocess.run([*command, "-x", "c++-header", header, "-o", output], check=True)
+            subprocess.run([*command, "-c", "-x", "c++-header", header, "-o", output], check=True)
             return output
 
         compiled: dict[str | None, str] = dict(

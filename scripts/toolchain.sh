@@ -108,11 +108,23 @@ add_test_packages() {
   once "$lane_prefix/.tests-$1" pip_install "${packages[@]}"
 }
 
-add_linters() {
+require_conda() {
   if [[ -z $conda ]]; then
-    echo "dev: the linters come from conda-forge; install micromamba, mamba or conda" >&2
+    echo "dev: $1 come from conda-forge; install micromamba, mamba or conda" >&2
     return 1
   fi
+}
+
+add_linters() {
+  require_conda "the linters"
   once "$cache/lint/.toolchain" make_conda_prefix "$cache/lint" "${lint_packages[@]}"
   export TORCHLAP_LINTERS=$cache/lint/bin
+}
+
+add_peers() {
+  require_conda "the peers"
+  add_test_packages cpu
+  once "$lane_prefix/.peers" pip_install gguf
+  once "$cache/peers/.toolchain" make_conda_prefix "$cache/peers" 'llama.cpp=*=cpu*'
+  export TORCHLAP_LLAMA_CPP=$cache/peers/bin
 }

@@ -96,7 +96,7 @@ def builds(build: Path, trials: int | None) -> None:
             shutil.copy(build / "bin/known_build", f"{folder}/build-{n}") for n in (100, 110)
         )
         for name, new in (("10% more work", slower), ("against itself", old)):
-            command = [build / "bin/torchlap", "compare", "--run", old, new, "--out", folder]
+            command = [f"{build}/bin/torchlap", "compare", "--run", old, new, "--out", folder]
             statuses = Counter(
                 subprocess.run(command, capture_output=True, check=False).returncode
                 for _ in range(count)

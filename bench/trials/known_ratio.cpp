@@ -54,7 +54,7 @@ void set_benchmark_flag(std::string flag) {
 /// Ten repetitions of each share the budget, and their medians are compared.
 Answer ask_google_benchmark(std::int64_t more, double budget) {
   constexpr int kRepetitions = 10;
-  for (const auto& [name, units] : {std::pair{"first", kUnits}, {"second", more}}) {
+  const auto add = [&](const char* name, std::int64_t units) {
     benchmark::RegisterBenchmark(name,
                                  [units](benchmark::State& state) {
                                    while (state.KeepRunning()) {
@@ -64,7 +64,9 @@ Answer ask_google_benchmark(std::int64_t more, double budget) {
         ->UseRealTime()
         ->Repetitions(kRepetitions)
         ->MinTime(budget / 2 / kRepetitions);
-  }
+  };
+  add("first", kUnits);
+  add("second", more);
   Collector collector;
   benchmark::RunSpecifiedBenchmarks(&collector);
   benchmark::ClearRegisteredBenchmarks();

@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kBeatPeriod{500};
 /// The store, and a thread that tells the others that this rank lives and listens for them.
 class RankGroup::Link {
  public:
-  Link(const RankInfo& rank, Seconds timeout) : info(rank), timeout_(timeout) {
+  Link(RankInfo rank, Seconds timeout) : info(std::move(rank)), timeout_(timeout) {
     // Each study of one process has keys of its own.
     static int studies = 0;
     prefix_ = fmt::format("torchlap/{}/{}/", info.attempt, studies++);

@@ -27,7 +27,9 @@ class JournalReporter : public Reporter {
       : file_(std::move(file)), identity_(std::move(identity)) {}
 
   void begin(const Results& results) override {
-    if (!results.load_s) return;  // the load failed, so what an earlier run left still stands
+    if (!results.load_s) {
+      return;  // the load failed, so what an earlier run left still stands
+    }
     const Params kept{{"run_id", results.environment.get("run_id", "")},
                       {"timestamp", results.environment.get<std::int64_t>("timestamp", 0)}};
     write_file(file_, dump_json({{"format", kJournalFormat},

@@ -55,7 +55,7 @@ TEST_CASE("an attention case is the same problem in every layout") {
   std::vector<std::string> names;
   for (const auto layout : {attention::Layout::bhsd, attention::Layout::bshd,
                             attention::Layout::varlen, attention::Layout::paged}) {
-    names.push_back(std::array{"bhsd", "bshd", "varlen", "paged"}.at(names.size()));
+    names.emplace_back(std::array{"bhsd", "bshd", "varlen", "paged"}.at(names.size()));
     const auto plan = [layout](const attention::Problem& problem) {
       CHECK(problem.layout == layout);
       return attention::plan(*attention::find_kernel("math"), problem);

@@ -47,9 +47,9 @@ std::vector<std::string> misplaced_texts(const Drawing& drawing) {
         return std::abs(other.y - text.y) < 11 && other.left < text.right &&
                text.left < other.right;
       };
-      if (!(text.left >= 0 && text.right <= drawing.width && text.y > 0 &&
-            text.y < drawing.height) ||
-          std::ranges::any_of(placed, overlaps)) {
+      const bool inside =
+          text.left >= 0 && text.right <= drawing.width && text.y > 0 && text.y < drawing.height;
+      if (!inside || std::ranges::any_of(placed, overlaps)) {
         faults.push_back(text.text);
       }
       placed.push_back(text);
@@ -108,7 +108,7 @@ TEST_CASE("texts stay on the page and apart") {
   }
   analyse(results);
   for (const NamedChart& chart : charts_of(results)) {
-    CHECK(misplaced_texts(chart.drawing) == std::vector<std::string>());
+    CHECK_THAT(misplaced_texts(chart.drawing), Catch::Matchers::IsEmpty());
   }
 }
 

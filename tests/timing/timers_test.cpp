@@ -189,7 +189,7 @@ TEST_CASE("caches: a cold cache is flushed before every call, outside its time")
 
 TEST_CASE("graphs: a replay leaves launches out, and work that escaped capture is wrong") {
   SimulatedDevice& device = SimulatedDevice::fresh();
-  const at::Tensor output = at::zeros({4}, GENERATE(at::kFloat, at::kLong));
+  at::Tensor output = at::zeros({4}, GENERATE(at::kFloat, at::kLong));
   const auto writing_on = [&](c10::StreamId stream) {
     return simulate(
         [&](Lap& lap) {

@@ -52,7 +52,7 @@ class Params {
   /// As `get<T>(name)`, with a value for a missing name.
   template <class T>
   T get(std::string_view name, T fallback) const {
-    return contains(name) ? get<T>(name) : fallback;
+    return contains(name) ? get<T>(name) : std::move(fallback);
   }
   std::string get(std::string_view name, const char* fallback) const {
     return get<std::string>(name, fallback);

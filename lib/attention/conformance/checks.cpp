@@ -144,7 +144,7 @@ class CaseRun {
 
   Fault new_values() {
     sample_.refill();
-    const Fault fault = mismatch(sample_.problem, call(), expect(sample_.problem, sample_.inputs));
+    Fault fault = mismatch(sample_.problem, call(), expect(sample_.problem, sample_.inputs));
     if (!fault && !identical(output_, kept_)) {
       return "a later call overwrote the first call's output";
     }

@@ -114,17 +114,17 @@ std::vector<Prompt> read_prompts(const std::filesystem::path& file) {
   const bool named_lines = extension == ".jsonl" || extension == ".ndjson";
   const bool bracketed =
       !lines.empty() && (lines[0].text.starts_with('[') || lines[0].text.starts_with('{'));
+  const bool record_lines =
+      named_lines || std::ranges::count_if(lines, is_object_line) * 2 >= std::ssize(lines);
 
   std::vector<Prompt> prompts;
-  if (bracketed && Json::accept(text)) {
+  if ((bracketed && Json::accept(text)) || (extension == ".json" && !record_lines)) {
     add_records(detail::parse_json(text, source), source, prompts);
-  } else if (named_lines || std::ranges::count_if(lines, is_object_line) * 2 >= std::ssize(lines)) {
+  } else if (record_lines) {
     for (const detail::Line& line : lines) {
       add_records(detail::parse_json(line.text, source, line.number),
                   fmt::format("{}:{}", source, line.number), prompts);
     }
-  } else if (extension == ".json") {
-    add_records(detail::parse_json(text, source), source, prompts);
   } else {
     for (const detail::Line& line : lines) {
       prompts.push_back({.text = line.text});

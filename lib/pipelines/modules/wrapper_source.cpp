@@ -42,7 +42,8 @@ void read_input_check(std::string_view line, CompiledInput& input) {
     input.element = find_element_type(&ElementType::torch, dtype);
   }
   const auto index = number_between(line, "[", "]");
-  if (!line.starts_with("if (") || !index || static_cast<std::uint64_t>(*index) >= kMaxInputRank) {
+  if (!line.starts_with("if (") || !index || *index < 0 ||
+      std::cmp_greater_equal(*index, kMaxInputRank)) {
     return;
   }
   input.dimensions.resize(std::max<std::size_t>(input.dimensions.size(), *index + 1));

@@ -52,7 +52,7 @@ void add_output(Outputs& outputs, const std::string& name, const T& value) {
     }
   } else {
     static_assert(
-        requires { std::tuple_size<T>::value; },
+        requires { typename std::tuple_size<T>::type; },
         "a pipeline returns void, Outputs, a tensor, IValue, number or string, or a range or tuple "
         "of these");
     int index = 0;
