@@ -16,6 +16,7 @@ class SimulatedDevice final : public detail::DeviceOps {
  public:
   static constexpr double kLaunchCost = 5e-6;
   static constexpr double kWaitCost = 2e-6;
+  static constexpr double kRecordCost = 1e-6;
   static constexpr std::size_t kQueueDepth = 1024;
   static constexpr double kWatts = 300;
 
@@ -180,6 +181,7 @@ class SimulatedDevice final : public detail::DeviceOps {
     void record(void** event, const c10::Stream& on, c10::DeviceIndex index,
                 c10::EventFlag flag) const override {
       TORCH_CHECK(flag == c10::EventFlag::BACKEND_DEFAULT, "this event cannot be timed");
+      s_.host_ += kRecordCost;
       destroyEvent(*event, index);
       *event = new std::shared_ptr<Mark>(std::make_shared<Mark>(Mark{on}));
       s_.enqueue(on, {.mark = mark(*event)});
