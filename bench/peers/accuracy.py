@@ -57,9 +57,13 @@ def verdicts(build: Path, trials: int | None) -> None:
 
 
 def error(build: Path, trials: int | None) -> None:
+    # The tools take turns, so that a change in the machine's noise reaches all.
+    answers: dict[str, list[Trial]] = {tool: [] for tool in TOOLS}
+    for done in range(0, trials or 100, 10):
+        for tool, found in answers.items():
+            found += ask(build, tool, 3, 0.5, min(10, (trials or 100) - done))
     print("| Tool | Median error | Within 1% | Seconds a trial |\n|---|--:|--:|--:|")
-    for tool in TOOLS:
-        found = ask(build, tool, 3, 0.5, trials or 100)
+    for tool, found in answers.items():
         errors = [abs(trial["ratio"] / 1.03 - 1) for trial in found]
         within = f"{sum(e <= 0.01 for e in errors)} of {len(errors)}"
         seconds = statistics.mean(trial["seconds"] for trial in found)
@@ -77,7 +81,7 @@ def time_to_find(build: Path, trials: int | None) -> None:
                 return None
         return float(statistics.mean(trial["seconds"] for trial in found))
 
-    budgets = (0.03, 0.125, 0.5, 2)
+    budgets = (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4)
     print("| Tool | Seconds to find 3% |\n|---|--:|")
     for tool in TOOLS:
         seconds = next(filter(None, (seconds_if_found(tool, budget) for budget in budgets)), None)

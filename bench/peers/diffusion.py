@@ -138,7 +138,9 @@ def run_torchlap(build: Path, threads: int, calls: int) -> list[dict[str, Any]]:
         command = [str(build / "bin/torchlap"), "diffusion", "--device", "cpu", "--out", out]
         command += ["--backends", "native", "--threads", str(threads), "--rounds", str(calls)]
         command += ["--prompt", SHORT_PROMPT, "--prompt", LONG_PROMPT]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise SystemExit(done.stdout + done.stderr)
         cells: list[dict[str, Any]] = json.loads(Path(out, "results.json").read_text())["cells"]
         return cells
 

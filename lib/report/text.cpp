@@ -34,24 +34,44 @@ void add_text_block(std::string& text, const std::vector<Row>& rows, std::size_t
   }
 }
 
-void add_text_table(std::string& text, const Table& table) {
-  const std::vector<Row> rows = padded_rows(table, terminal_cell);
-  const Row& header = rows.front();
+/// The columns that start a new block, so that none is wider than `limit`.
+std::vector<std::size_t> folds(const Row& header, std::size_t limit) {
   // Long names must not leave room for only one column a block.
   const std::size_t lead = std::min(2 + display_width(header.front()), kPageWidth / 4);
-  std::size_t begin = 1;
+  std::vector<std::size_t> starts;
   std::size_t width = lead;
   for (std::size_t i = 1; i < header.size(); ++i) {
     const std::size_t more = 2 + display_width(header[i]);
-    if (table.foldable && i > begin && width + more > kPageWidth) {
-      add_text_block(text, rows, begin, i);
-      text += '\n';
-      begin = i;
+    if (width > lead && width + more > limit) {
+      starts.push_back(i);
       width = lead;
     }
     width += more;
   }
-  add_text_block(text, rows, begin, header.size());
+  return starts;
+}
+
+/// As few blocks as the page allows, and as even as they can be.
+std::vector<std::size_t> even_folds(const Row& header) {
+  const std::size_t fewest = folds(header, kPageWidth).size();
+  std::size_t limit = kPageWidth / 2;
+  while (folds(header, limit).size() > fewest) {
+    ++limit;
+  }
+  return folds(header, limit);
+}
+
+void add_text_table(std::string& text, const Table& table) {
+  const std::vector<Row> rows = padded_rows(table, terminal_cell);
+  std::size_t begin = 1;
+  if (table.foldable) {
+    for (const std::size_t next : even_folds(rows.front())) {
+      add_text_block(text, rows, begin, next);
+      text += '\n';
+      begin = next;
+    }
+  }
+  add_text_block(text, rows, begin, rows.front().size());
 }
 
 }  // namespace

@@ -15,6 +15,10 @@
 namespace torchlap::detail {
 namespace {
 
+/// A short call can have its verdict within a few rounds, but this much more costs little and makes
+/// the estimate several times closer.
+constexpr Seconds kLeastSampling{0.5};
+
 /// One attempt at a workload, in one process. The caller's cells change only as each one ends.
 class Attempt {
  public:
@@ -95,7 +99,8 @@ class Attempt {
       return sample.seconds;
     };
     try {
-      const WarmUp found = warm_up(time_calls, context_.now, context_.settings.min_warm_up);
+      const WarmUp found = warm_up(time_calls, context_.now, context_.settings.min_warm_up,
+                                   context_.settings.budget);
       live.entrant.call_seconds = found.call_seconds;
       live.entrant.cost_seconds = live.entrant.batchable ? found.call_seconds : found.cost_seconds;
       if (found.capped) {
@@ -200,7 +205,7 @@ class Attempt {
       if (owed <= 0 && spent >= budget) {
         break;
       }
-      if (owed <= 0 && rounds_ >= next_look) {
+      if (owed <= 0 && spent >= kLeastSampling && rounds_ >= next_look) {
         if (is_resolved()) {
           break;
         }

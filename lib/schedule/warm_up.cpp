@@ -7,8 +7,11 @@
 namespace torchlap::detail {
 
 WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
-               const std::function<Seconds()>& now, Seconds at_least) {
-  constexpr Seconds kWindow{0.05};
+               const std::function<Seconds()>& now, Seconds at_least,
+               std::optional<Seconds> budget) {
+  // A small budget is not to be dwarfed by its warm-up.
+  const Seconds window =
+      std::clamp(budget.value_or(Seconds(2)) / 40, Seconds(0.002), Seconds(0.05));
   constexpr Seconds kCap{5};
   constexpr int kMinWindowsAtCap = 5;
   constexpr double kMaxCalls = 1e7;
@@ -23,10 +26,10 @@ WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
     const double call_seconds = time_calls(calls);
     const Seconds took = now() - before;
     const auto size = static_cast<double>(calls);
-    if (took < 0.7 * kWindow && size < kMaxCalls) {
+    if (took < 0.7 * window && size < kMaxCalls) {
       // Too short to count as a window. One noisy reading must not inflate the next too far.
       calls = static_cast<std::int64_t>(
-          std::min(std::ceil(size * std::min(kWindow / took, 100.0)), kMaxCalls));
+          std::min(std::ceil(size * std::min(window / took, 100.0)), kMaxCalls));
       continue;
     }
     ++windows;

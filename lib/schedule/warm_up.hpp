@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "torchlap/core/seconds.hpp"
 
@@ -19,6 +20,7 @@ struct WarmUp {
 /// Runs windows of calls until their time stops falling. `time_calls(n)` gives seconds per call.
 /// `now` sizes the windows, since resets and flushes take time that no sample shows.
 WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
-               const std::function<Seconds()>& now, Seconds at_least);
+               const std::function<Seconds()>& now, Seconds at_least,
+               std::optional<Seconds> budget = {});
 
 }  // namespace torchlap::detail

@@ -95,7 +95,7 @@ void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
     if (100 * rate / ceiling > share) {
       share = 100 * rate / ceiling;
       cell.metrics["roofline_share"] = {share, "%", Better::higher};
-      cell.notes["nearest_ceiling"] = name;
+      cell.notes["ceiling"] = name;
     }
   };
   if (const auto rate = cell.metric("flops_per_second")) {
@@ -110,7 +110,7 @@ void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
   if (share > kImplausiblePercent) {
     cell.warnings.push_back(fmt::format(
         "{:.0f}% of this device's measured {} ceiling: some work may be skipped, cached or untimed",
-        share, cell.notes["nearest_ceiling"]));
+        share, cell.notes["ceiling"]));
   }
 }
 

@@ -94,8 +94,15 @@ TEST_CASE("short calls are batched with one count, and clear results stop early"
   CHECK(results.comparisons.at(0).speedup == Approx(1.0 / 3));
   for (const CellResult& cell : results.cells) {
     CHECK(cell.metric("calls_per_sample").value() == Approx(200).margin(1));
-    CHECK(cell.samples_s.size() == 7);
   }
+  CHECK(runner.clock == Approx(6 * 0.05 + 0.5).margin(0.05));
+}
+
+TEST_CASE("a small budget gets a short warm-up") {
+  FakeRunner runner([](const std::string&) { return 1e-4; });
+  runner.plan.settings.budget = Seconds(0.2);
+  runner.run();
+  CHECK(runner.clock == Approx(6 * 0.005 + 0.2).margin(0.015));
 }
 
 TEST_CASE("lead-ins stay while one backend slows the next, and go when none does") {

@@ -256,7 +256,7 @@ TEST_CASE("roofline: a cell is a share of the nearer ceiling, and is flagged abo
                                 {"bytes_per_second", {bytes}},
                                 {"bytes", {1e6}}}};
     detail::add_roofline(cell, ceilings, at::kFloat, cached);
-    return std::tuple(cell.metric("roofline_share").value(), cell.notes["nearest_ceiling"],
+    return std::tuple(cell.metric("roofline_share").value(), cell.notes["ceiling"],
                       cell.warnings.size());
   };
   CHECK(share_of(5e11, 1e8, 0) == std::tuple(50.0, "compute", 0));
