@@ -74,12 +74,13 @@ int backends(const Arguments& arguments) {
   std::vector<std::string> libraries;
   const Usage usage{
       .subcommand = "backends",
-      .description = "Lists the attention backends that run here, and why the others do not.",
+      .description = "List the attention backends that run here, and why the others do not.",
       .example = "torchlap backends --device cpu --dtype bf16",
       .flags = {
-          {"--device", &device_flag, "cpu, cuda, cuda:N or auto"},
+          {"--device DEVICE", &device_flag, "auto, cpu, cuda or cuda:N"},
           {"--dtype", &dtype_flag, "fp32, fp16 or bf16 (default: fp32 on the CPU, else bf16)"},
-          {"--load", &libraries, "A shared library whose attention operators are listed too"}}};
+          {"--load LIB.so", &libraries,
+           "A shared library whose attention operators are listed too"}}};
   return run_command(arguments, usage, [&] {
     const c10::Device device = parse_device(device_flag);
     const c10::ScalarType dtype = dtype_flag ? parse_dtype(*dtype_flag) : default_dtype(device);

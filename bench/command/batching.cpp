@@ -124,7 +124,7 @@ Program batching_program(BatchingFlags& flags) {
             "Draw tokens, at a temperature of 1 unless another is given"},
            {"--samples", &traffic.samples,
             "Requests to serve (default: 100, or all of a smaller file)", 1, kLargestCount},
-           {"--prompt-file", &flags.prompt_file,
+           {"--prompt-file FILE", &flags.prompt_file,
             "A prompt a line, JSON Lines, or ShareGPT or GSM8K-style JSON"},
            {"--prompt-length", &traffic.prompt_length, "Tokens in the longest built-in prompt", 1,
             kLargestCount},
@@ -152,7 +152,7 @@ Program batching_program(BatchingFlags& flags) {
            {"--no-prefix-sharing", &flags.no_prefix_sharing,
             "Never reuse another request's blocks"},
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
-           {"--sweep", &flags.sweep,
+           {"--sweep FILE", &flags.sweep,
             "Run each line of this file as more arguments, and print one table"}})};
   program.make_study = [&flags](const Options& options) { return batching_study(flags, options); };
   program.aliases = {{"--backends", "--attn"}};

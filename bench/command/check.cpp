@@ -24,7 +24,10 @@ int check(const Arguments& arguments) {
       .example = "torchlap check out/results.json --golden golden.json",
       .flags = {
           {.names = "RESULTS", .target = &file, .help = "A results.json", .required = true},
-          {.names = "--golden", .target = &golden, .help = "The golden file", .required = true},
+          {.names = "--golden FILE",
+           .target = &golden,
+           .help = "The golden file",
+           .required = true},
           {.names = "--update",
            .target = &update,
            .help = "First store these results as the goldens of their device"},
@@ -35,7 +38,7 @@ int check(const Arguments& arguments) {
           {.names = "--mean",
            .target = &options.mean,
            .help = "With --update: hold the mean time, and not the median"},
-          {.names = "--out",
+          {.names = "--out DIR",
            .target = &out,
            .help = "The folder for job_summary.md and junit.xml; by default that of RESULTS"}}};
   return run_command(arguments, usage, [&] {

@@ -57,16 +57,15 @@ Usage conform_usage(ConformFlags& flags) {
   std::ranges::transform(kClaims, claims.begin(), [](const auto& claim) { return claim.first; });
   return {
       .subcommand = "conform",
-      .description =
-          "Tests attention kernels against an fp64 reference. Exits with 1 if one fails.",
+      .description = "Test attention kernels against an fp64 reference. Exits with 1 if one fails.",
       .example = "torchlap conform --load libmine.so --backends mine::attention --dtype fp16,bf16",
       .flags = {
           {.names = "--backends",
            .target = &flags.backends,
            .help = "The kernels, built in or ns::op (default: the built-in ones that run here)",
            .comma_separated = true},
-          {"--load", &flags.libraries, "A shared library that registers operators"},
-          {"--device", &flags.device, "cpu, cuda, cuda:N or auto"},
+          {"--load LIB.so", &flags.libraries, "A shared library that registers operators"},
+          {"--device DEVICE", &flags.device, "auto, cpu, cuda or cuda:N"},
           {.names = "--dtype",
            .target = &flags.dtypes,
            .help = "The dtypes that the kernels take (default: fp32,fp16,bf16)",
@@ -81,11 +80,12 @@ Usage conform_usage(ConformFlags& flags) {
            .choices = claims,
            .comma_separated = true},
           {"--gradients", &flags.gradients, "Check the gradients too"},
-          {"--case", &flags.cases, "Run this case, as a failure prints it, in place of the suite"},
+          {"--case LINE", &flags.cases,
+           "Run this case, as a failure prints it, in place of the suite"},
           {"--seed", &flags.seed, "Chooses the suite's values and mixtures", 0},
           {"--max-failures", &flags.max_failures, "Stop a kernel's run at this many", 1},
-          {"--threads", &flags.threads, "libtorch's threads", 1, 4096},
-          {"--timeout", &flags.timeout, "Seconds that one case may take", 1, 1e6}}};
+          {"--threads", &flags.threads, "libtorch's CPU threads", 1, 4096},
+          {"--timeout SECONDS", &flags.timeout, "Seconds that one case may take", 1, 1e6}}};
 }
 
 Support claimed_support(const ConformFlags& flags) {

@@ -116,15 +116,15 @@ int diffusion(const Arguments& arguments) {
   const Usage usage{
       .subcommand = "diffusion",
       .description =
-          "Times Qwen-Image across attention backends, on one image and on a batch of uneven "
+          "Time Qwen-Image across attention backends, on one image and on a batch of uneven "
           "prompts.",
       .example = "torchlap diffusion --model Qwen/Qwen-Image --save-images",
       .flags = {
-          {"--model,--checkpoint", &flags.model,
+          {"--model,--checkpoint NAME", &flags.model,
            "A diffusers folder or hub name; or seeded weights: small, or full for the real size"},
-          {"--prompts,--prompt", &flags.prompts,
+          {"--prompts,--prompt TEXT...", &flags.prompts,
            "The prompts of the workload batch. The first is also the workload single"},
-          {"--prompt-file", &flags.prompt_file,
+          {"--prompt-file FILE", &flags.prompt_file,
            "The same from a file: a prompt a line, or JSON Lines"},
           {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,

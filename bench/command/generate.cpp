@@ -77,7 +77,7 @@ int generate(const Arguments& arguments) {
       .example = "torchlap generate --checkpoint openai-community/gpt2 --prompt 'The river' --json",
       .flags = model_flags(
           flags.llm.checkpoint, flags.llm.sampling,
-          {{.names = "--prompt",
+          {{.names = "--prompt,--prompts TEXT...",
             .target = &flags.prompts,
             .help = "The text; several run as one batch",
             .required = true},
@@ -88,9 +88,9 @@ int generate(const Arguments& arguments) {
             "A limit on the prompt and the new tokens together", 1, kLargestCount},
            {"--ignore-eos", &flags.ignore_eos, "Go on past the model's end token"},
            {"--json", &flags.json, "Print prompt_ids, output_ids and text, a line for each prompt"},
-           {"--backend,--backends", &flags.backend, "The attention kernel"},
-           {"--load", &flags.libraries, "A shared library that registers a kernel"},
-           {"--device", &flags.device, "cpu, cuda or cuda:N"},
+           {"--backend,--backends NAME", &flags.backend, "The attention kernel"},
+           {"--load LIB.so", &flags.libraries, "A shared library that registers a kernel"},
+           {"--device DEVICE", &flags.device, "auto, cpu, cuda or cuda:N"},
            {"--dtype", &flags.dtype, "fp32, fp16 or bf16 (default: fp32 on the CPU, else bf16)"},
            {"--threads", &flags.threads, "libtorch's CPU threads", 1, 4096},
            {"--seed", &flags.seed, "For sampling and seeded weights", 0}})};

@@ -9,9 +9,9 @@ int kernels(const Arguments& arguments) {
   std::string file;
   const Program program{
       .usage = {.subcommand = "kernels",
-                .description = "Compares attention or convolution kernels on each case of a file.",
+                .description = "Compare attention or convolution kernels on each case of a file.",
                 .example = "torchlap kernels --input-file cases.txt --backends math,flash",
-                .flags = {{.names = "--input-file",
+                .flags = {{.names = "--input-file FILE",
                            .target = &file,
                            .help = "One case a line, such as 'attention batch=2 heads=8 q=512,1024 "
                                    "kv=1024 dim=64', or ckProfiler's grouped_conv lines",

@@ -121,11 +121,11 @@ int llm(const Arguments& arguments) {
             "Built-in prompts in the workload 'batch' (default: 4)", 1, 4096},
            {"--prompt-length", &flags.prompt_length,
             "Tokens in the longest built-in prompt (default: 128)", 1, kLargestCount},
-           {"--prompts", &flags.prompts, "Your own prompts, each a workload"},
-           {"--prompt-file", &flags.prompt_file,
+           {"--prompts,--prompt TEXT...", &flags.prompts, "Your own prompts, each a workload"},
+           {"--prompt-file FILE", &flags.prompt_file,
             "The same from a file: a prompt a line, or JSON Lines"},
-           {"--delay", &flags.delay, "Idle seconds between prompts", 0, 86400},
-           {"--benchmark-dir", &flags.benchmark_dir,
+           {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
+           {"--benchmark-dir DIR", &flags.benchmark_dir,
             "Add the results to this folder's history and charts"}})};
   program.make_study = [&](const Options& options) { return llm_study(flags, options); };
   program.reporters = [&] {

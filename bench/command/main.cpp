@@ -17,20 +17,20 @@ struct Subcommand {
 };
 
 constexpr std::array kSubcommands{
-    Subcommand{"kernels", "Compare kernels on each case of a file", command::kernels},
-    Subcommand{"module", "Time AOTInductor packages or TorchScript files", command::modules},
-    Subcommand{"suite", "Time a suite of compiled modules and their pipelines", command::suite},
     Subcommand{"llm", "Time text generation across backends", command::llm},
     Subcommand{"generate", "Continue a prompt with a language model", command::generate},
     Subcommand{"batching", "Serve many requests by continuous batching", command::batching},
     Subcommand{"diffusion", "Time Qwen-Image across attention backends", command::diffusion},
+    Subcommand{"kernels", "Compare kernels on each case of a file", command::kernels},
+    Subcommand{"module", "Time AOTInductor packages or TorchScript files", command::modules},
+    Subcommand{"suite", "Time a suite of compiled modules and their pipelines", command::suite},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
-    Subcommand{"selftest", "Tell whether timings here can be trusted", command::selftest},
-    Subcommand{"report", "Make every report again from results.json", command::report},
-    Subcommand{"merge", "Join the shards of one study", command::merge},
+    Subcommand{"conform", "Test whether a kernel is attention", command::conform},
     Subcommand{"check", "Hold results to golden values", command::check},
     Subcommand{"compare", "Compare two builds, or two stored runs", command::compare},
-    Subcommand{"conform", "Test whether a kernel is attention", command::conform},
+    Subcommand{"report", "Make every report again from results.json", command::report},
+    Subcommand{"merge", "Join the shards of one study", command::merge},
+    Subcommand{"selftest", "Tell whether timings here can be trusted", command::selftest},
 };
 
 void print_subcommands(std::FILE* to) {

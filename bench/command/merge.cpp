@@ -20,7 +20,7 @@ int merge(const Arguments& arguments) {
                                .target = &files,
                                .help = "The results.json of each shard",
                                .required = true},
-                              {.names = "--out",
+                              {.names = "--out DIR",
                                .target = &out,
                                .help = "The folder for the reports",
                                .required = true}}};

@@ -15,7 +15,7 @@ inline constexpr double kLargestCount = 1 << 24;
 inline std::vector<Flag> model_flags(models::Checkpoint& checkpoint, models::Sampling& sampling,
                                      const std::vector<Flag>& more) {
   std::vector<Flag> flags{
-      {"--checkpoint,--model", &checkpoint.name,
+      {"--checkpoint,--model NAME", &checkpoint.name,
        "A Hugging Face folder or hub name, or the built-in model 'small'"},
       {"--random-weights", &checkpoint.random_weights,
        "Read only config.json, and seed the weights"},

@@ -19,27 +19,27 @@ int modules(const Arguments& arguments) {
   std::string parameters;
   const Program program{
       .usage = {.subcommand = "module",
-                .description = "Times AOTInductor packages or TorchScript files. Several are "
+                .description = "Time AOTInductor packages or TorchScript files. Several are "
                                "compared, with the first as the baseline.",
                 .example =
                     "torchlap module old.pt2 new.pt2 --input=1x4x128x128xf16 --input=1xi64=7",
-                .flags = {{.names = "files",
+                .flags = {{.names = "FILE",
                            .target = &files,
                            .help = "The packages or TorchScript files",
                            .required = true},
-                          {.names = "--function",
+                          {.names = "--function NAME",
                            .target = &call.function,
                            .help = "A package's model, or a TorchScript method; by default the "
                                    "only model, or forward"},
-                          {.names = "--input",
+                          {.names = "--input SPEC",
                            .target = &call.inputs,
                            .help = "The next input: 1x64xi64, f32=1, '2x2xf32=1 2 3 4', @x.npy or "
                                    "2x2xi32=@raw.bin"},
-                          {.names = "--parameters",
+                          {.names = "--parameters FILE",
                            .target = &parameters,
                            .help =
                                "A safetensors file of the weights that are kept outside the files"},
-                          {.names = "--expected",
+                          {.names = "--expected SPEC",
                            .target = &call.expected,
                            .help = "What the next output must be, in the form of an input"}}},
       .make_study =
@@ -56,15 +56,18 @@ int suite(const Arguments& arguments) {
   std::string file;
   std::vector<std::string> entries;
   const Program program{
-      .usage =
-          {.subcommand = "suite",
-           .description = "Times a suite's compiled modules, and the pipelines chained from them.",
-           .example = "torchlap suite sdxl/suite.json --entries scheduled_unet,end_to_end",
-           .flags = {{.names = "file", .target = &file, .help = "The suite file", .required = true},
-                     {.names = "--entries",
-                      .target = &entries,
-                      .help = "Run only these modules and pipelines",
-                      .comma_separated = true}}},
+      .usage = {.subcommand = "suite",
+                .description =
+                    "Time a suite's compiled modules, and the pipelines chained from them.",
+                .example = "torchlap suite sdxl/suite.json --entries scheduled_unet,end_to_end",
+                .flags = {{.names = "SUITE",
+                           .target = &file,
+                           .help = "The suite file",
+                           .required = true},
+                          {.names = "--entries",
+                           .target = &entries,
+                           .help = "Run only these modules and pipelines",
+                           .comma_separated = true}}},
       .make_study = [&](const Options& options) { return suite_study(file, entries, options); },
       .aliases = google_benchmark_aliases()};
   return torchlap::main(arguments, program);

@@ -19,10 +19,10 @@ int report(const Arguments& arguments) {
       .description = "Analyse stored results again and make every report, without measuring.",
       .example = "torchlap report out/results.json --out reports",
       .flags = {{.names = "RESULTS", .target = &file, .help = "A results.json", .required = true},
-                {.names = "--out",
+                {.names = "--out DIR",
                  .target = &out,
                  .help = "The folder for the reports; without it, only the tables are printed"},
-                {.names = "--benchmark-dir",
+                {.names = "--benchmark-dir DIR",
                  .target = &history,
                  .help = "Add the run to the history in this folder"}}};
   return run_command(arguments, usage, [&] {

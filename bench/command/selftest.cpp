@@ -16,14 +16,15 @@ int selftest(const Arguments& arguments) {
   const Usage usage{
       .subcommand = "selftest",
       .description =
-          "Tells whether timings on this machine can be trusted. Status 1 if a check fails.",
+          "Tell whether timings on this machine can be trusted. Status 1 if a check fails.",
       .example = "torchlap selftest --device cuda:0",
-      .flags = {{.names = "--device", .target = &device, .help = "auto, cpu, cuda or cuda:N"},
-                {.names = "--trials",
-                 .target = &options.trials,
-                 .help = "Studies of a backend against itself",
-                 .min = 1,
-                 .max = 10000}}};
+      .flags = {
+          {.names = "--device DEVICE", .target = &device, .help = "auto, cpu, cuda or cuda:N"},
+          {.names = "--trials",
+           .target = &options.trials,
+           .help = "Studies of a backend against itself",
+           .min = 1,
+           .max = 10000}}};
   return run_command(arguments, usage, [&] {
     options.device = parse_device(device);
     fmt::print("Self-test on {} ({})\n\n", options.device.str(), device_name(options.device));

@@ -71,7 +71,7 @@ def error(build: Path, trials: int | None) -> None:
 
 
 def time_to_find(build: Path, trials: int | None) -> None:
-    count = trials or 20
+    count = trials or 100
 
     def seconds_if_found(tool: str, budget: float) -> float | None:
         found: list[Trial] = []
@@ -123,7 +123,7 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="+", choices=list(PARTS))
     parser.add_argument("--build", type=Path, default=Path("build/cpu"))
-    parser.add_argument("--trials", type=int, help="default: 100, or 20 for time and builds")
+    parser.add_argument("--trials", type=int, help="default: 100, or 20 for builds")
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
     parser.add_argument("--core", type=int)
     arguments = parser.parse_args()

@@ -3,6 +3,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <fmt/format.h>
 
+#include "cli/flags/parse.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "schedule/ranks.hpp"
@@ -87,10 +88,12 @@ Usage CommonFlags::usage_for(const Program& program) {
        .target = &backends,
        .help = "What to compare; the first is the baseline. math+kv_cache=off composes",
        .comma_separated = true},
-      {.names = "--device", .target = &device, .help = "auto (the default), cpu, cuda or cuda:N"},
+      {.names = "--device DEVICE",
+       .target = &device,
+       .help = "auto (the default), cpu, cuda or cuda:N"},
       {.names = "--dtype",
        .target = &dtype,
-       .help = "fp32, fp16 or bf16. Default: fp32 on the CPU, bf16 on a GPU"},
+       .help = "fp32, fp16 or bf16 (default: fp32 on the CPU, bf16 on a GPU)"},
       {.names = "--threads",
        .target = &threads,
        .help = "libtorch's CPU threads",
@@ -98,15 +101,15 @@ Usage CommonFlags::usage_for(const Program& program) {
        .max = 4096},
       {.names = "--seed",
        .target = &seed,
-       .help = "Seeds weights, inputs, sampling and the order of rounds. Default: 0",
+       .help = "Seeds weights, inputs, sampling and the order of rounds (default: 0)",
        .min = 0},
-      {.names = "--budget",
+      {.names = "--budget SECONDS",
        .target = &budget,
-       .help = "Seconds of sampling for each workload. Default: 10, or what a verdict needs",
+       .help = "Seconds of sampling for each workload (default: 10, or what a verdict needs)",
        .min = 0,
        .max = kYear},
       {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1},
-      {.names = "--min-warm-up",
+      {.names = "--min-warm-up SECONDS",
        .target = &min_warm_up,
        .help = "Seconds to warm each cell up, at least",
        .min = 0,
@@ -122,21 +125,20 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--no-verify",
        .target = &no_verify,
        .help = "Time backends without checking what they compute"},
-      {.names = "--load",
+      {.names = "--load LIB.so",
        .target = &load,
-       .help = "Shared libraries that register operators",
-       .comma_separated = true},
+       .help = "A shared library that registers operators"},
       {.names = "--require",
        .target = &require,
        .help = "Backends for which a skip is a failure",
        .comma_separated = true},
-      {.names = "--param",
+      {.names = "--param NAME=VALUE",
        .target = &params,
-       .help = "name=value settings for the study's factory"},
-      {.names = "--out",
+       .help = "A setting for the study's factory"},
+      {.names = "--out DIR",
        .target = &out,
-       .help = "The folder for reports. Default: torchlap-results/COMMAND"},
-      {.names = "--capture-cases",
+       .help = "The folder for reports (default: torchlap-results/COMMAND)"},
+      {.names = "--capture-cases FILE",
        .target = &capture_cases,
        .help = "Write the attention calls to this case file"},
       {.names = "--trace",
@@ -146,12 +148,12 @@ Usage CommonFlags::usage_for(const Program& program) {
        .target = &isolate,
        .help = "One worker process, one for each backend, or none",
        .choices = {"worker", "backend", "none"}},
-      {.names = "--restarts",
-       .target = &restarts,
+      {.names = "--max-launches",
+       .target = &max_launches,
        .help = "With --isolate backend: the most launches of each. A verdict needs 7 or more",
        .min = 1,
        .max = 1000},
-      {.names = "--timeout",
+      {.names = "--timeout SECONDS",
        .target = &timeout,
        .help = "Seconds that one call, or the load, may take in a worker",
        .min = 0.001,
@@ -162,18 +164,17 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--resume",
        .target = &resume,
        .help = "Keep the cells that an interrupted run finished in --out"},
-      {.names = "--shard",
+      {.names = "--shard I/N",
        .target = &shard,
-       .help =
-           "I/N: measure every Nth workload, from the Ith (from 0). Default: a Slurm array's task"},
+       .help = "Measure every Nth workload, counting I from 0 (default: a Slurm array's task)"},
   };
   for (const auto& [name, alias] : program.aliases) {
     const auto flag = std::ranges::find_if(
-        common, [&wanted = name](const Flag& f) { return split(f.names, ',').front() == wanted; });
+        common, [&wanted = name](const Flag& f) { return first_name(f) == wanted; });
     if (flag == common.end()) {
       throw Error(fmt::format("there is no common flag {} for {} to stand for", name, alias));
     }
-    flag->names += "," + alias;
+    flag->names.insert(std::min(flag->names.find(' '), flag->names.size()), "," + alias);
   }
   Usage usage = program.usage;
   usage.flags.insert(usage.flags.end(), common.begin(), common.end());

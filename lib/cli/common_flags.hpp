@@ -25,7 +25,7 @@ struct CommonFlags {
   std::string capture_cases;
   bool trace = false;
   std::string isolate = "worker";
-  std::int64_t restarts = 1;
+  std::int64_t max_launches = 1;
   double timeout = 600;
   bool show_output = false;
   bool resume = false;

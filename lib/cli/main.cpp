@@ -31,8 +31,8 @@ class Measurement {
         log_(std::make_shared<WorkerLog>(
             out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log"),
             flags.show_output, flags.resume)) {
-    if (flags.restarts > 1 && flags.isolate != "backend") {
-      throw InputError("--restarts goes with --isolate backend");
+    if (flags.max_launches > 1 && flags.isolate != "backend") {
+      throw InputError("--max-launches goes with --isolate backend");
     }
     if (rank_ && flags.isolate != "worker") {
       throw InputError("several ranks need --isolate worker");
@@ -69,7 +69,7 @@ class Measurement {
 
     const Plan plan = worker->describe();
     worker = make_worker({});  // the first one's factory may hold a model
-    Restarts::Options options{.max_launches = flags_.restarts};
+    Restarts::Options options{.max_launches = flags_.max_launches};
     for (const BackendPlan& backend : plan.backends) {
       options.backends.push_back(backend.name);
     }

@@ -35,10 +35,10 @@ Study& Study::define(Backend backend) {
 }
 
 Study& Study::workload(std::string name, std::vector<std::string> prompts, Params params) {
-  return add({std::move(name), std::move(prompts), std::move(params)});
+  return workload(Workload{std::move(name), std::move(prompts), std::move(params)});
 }
 
-Study& Study::add(Workload workload) {
+Study& Study::workload(Workload workload) {
   parts_.workloads.push_back(std::move(workload));
   return *this;
 }

@@ -52,7 +52,7 @@ def test_a_process_for_each_backend_sets_its_environment_and_is_unpaired(measure
 
 
 def test_restarts_give_separate_processes_a_verdict(measure):
-    arguments = ["--isolate", "backend", "--restarts", 7, "--rounds", 3]
+    arguments = ["--isolate", "backend", "--max-launches", 7, "--rounds", 3]
     results = measure("misbehaving", *arguments, "--backends", "ms=40,ms=2")
     assert sorted(set(results["cells"][0]["launches"])) == list(range(7))
     assert results["comparisons"][0]["verdict"] == "faster"

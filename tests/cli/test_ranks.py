@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+from itertools import groupby
 
 from support.processes import hanging_worker, is_running, wait_for
 
@@ -32,6 +34,19 @@ def test_the_slowest_rank_is_the_time_and_one_rank_writes(build, tmp_path):
         assert min(cell["samples_s"]) >= 0.02
         assert cell["metrics"]["rank_0_time"]["value"] < cell["metrics"]["rank_1_time"]["value"]
         assert cell["notes"]["straggler"].startswith("rank 1")
+
+
+def test_no_rank_starts_a_sample_before_the_others_have_ended_the_last(build, tmp_path):
+    done = torchrun(build, tmp_path, "--backends", "do=log_a,do=log_b", "--rounds", "8")
+    assert done.returncode == 0, done.stderr
+    logs = [(tmp_path / f"worker-{rank}.log").read_text() for rank in "01"]
+
+    def changes_of_backend(log):
+        calls = sorted((int(at), name) for at, name in re.findall(r"(\d+) (log_.)", log))
+        return len(list(groupby(name for _, name in calls)))
+
+    # Rank 0 is five times quicker. If it ran ahead, its calls would fall among the other backend's.
+    assert changes_of_backend(logs[0] + logs[1]) == changes_of_backend(logs[1]) > 8
 
 
 def test_a_crash_on_one_rank_ends_the_run_with_a_message(build, tmp_path):

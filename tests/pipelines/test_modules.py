@@ -80,7 +80,12 @@ def test_files_are_compared_as_backends(module):
 
 
 def test_parameters_replace_a_script_s_weights(module):
-    call = ("a.pt", "--input=@x.npy", "--expected=@y.npy")
+    call = (
+        "--input=@x.npy",
+        "--expected",
+        "@y.npy",
+        "a.pt",
+    )  # a flag takes one value, not the file
     assert statuses(module(*call, status=1)) == {"a.pt": "wrong"}
     results = module(*call, "--parameters", "b.safetensors", "--backends", "math,flash")
     assert statuses(results) == {"math": "ok", "flash": "ok"}

@@ -26,6 +26,8 @@ void misbehave(const std::string& how, const std::string& workload) {
   } else if (how == "hang" || workload == environment_variable("HANG_ON")) {
     fmt::print(stderr, "hanging in {}\n", ::getpid());
     std::this_thread::sleep_for(std::chrono::hours(1));
+  } else if (how.starts_with("log")) {
+    fmt::print(stderr, "{} {}\n", std::chrono::steady_clock::now().time_since_epoch().count(), how);
   } else if (how == "flood") {
     fmt::print("{}\n{{\"samples\": []}}\n", std::string(100000, 'x'));
   }

@@ -11,9 +11,11 @@ namespace torchlap {
 
 /// One flag of a command, and the variable that receives it.
 struct Flag {
-  /// "--steps", with aliases after commas. A name with no dashes is a positional argument.
+  /// "--out,--folder DIR": aliases after commas, and then what help calls the value, if it matters.
+  /// A name with no dashes is a positional argument.
   std::string names{};
-  /// A bool is a switch, and a vector takes several values. The value that it holds is the default.
+  /// A bool is a switch. A vector's flag can be repeated, and takes several values at once if their
+  /// name ends in "...". The value that the variable holds is the default.
   std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*,
                std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*>
       target{};

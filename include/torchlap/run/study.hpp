@@ -93,7 +93,7 @@ class Study {
   Study& define(Backend backend);
 
   Study& workload(std::string name, std::vector<std::string> prompts = {}, Params params = {});
-  Study& add(Workload workload);
+  Study& workload(Workload workload);
 
   /// Replaces the check of outputs. An attention kernel is still held against the reference.
   Study& check(Check check);

@@ -59,8 +59,7 @@ class Assign {
   }
 
   [[noreturn]] void reject(const std::string& expected) const {
-    throw InputError(fmt::format("{} is '{}', but must be {}", split(flag_.names, ',').front(),
-                                 text_, expected));
+    throw InputError(fmt::format("{} is '{}', but must be {}", first_name(flag_), text_, expected));
   }
 
   const Flag& flag_;
@@ -81,6 +80,9 @@ std::string shown_default(const Flag& flag) {
 }
 
 std::string value_name(const Flag& flag) {
+  if (const std::size_t space = flag.names.find(' '); space != std::string::npos) {
+    return flag.names.substr(space + 1);
+  }
   if (!flag.choices.empty()) {
     return join(flag.choices, "|");
   }
@@ -96,25 +98,31 @@ std::string value_name(const Flag& flag) {
 }
 
 CLI::Option* add_to(CLI::App& app, const Flag& flag) {
+  const std::string names = flag.names.substr(0, flag.names.find(' '));
   if (std::holds_alternative<bool*>(flag.target)) {
-    return app.add_flag(flag.names, flag.help);
+    return app.add_flag(names, flag.help);
   }
-  CLI::Option* option = app.add_option(flag.names, CLI::callback_t(), flag.help)
+  CLI::Option* option = app.add_option(names, CLI::callback_t(), flag.help)
                             ->type_name(value_name(flag))
                             ->default_str(shown_default(flag))
                             ->required(flag.required);
   option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  if (std::holds_alternative<std::vector<std::string>*>(flag.target) && !flag.comma_separated) {
+  if (std::holds_alternative<std::vector<std::string>*>(flag.target)) {
     // With allow_extra_args, CLI11 would split a prompt that is written in brackets.
-    option->type_size(1, CLI::detail::expected_max_vector_size);
-    if (!flag.names.starts_with('-')) {
-      option->type_size(1)->expected(1, CLI::detail::expected_max_vector_size);
+    if (!names.starts_with('-')) {
+      option->expected(1, CLI::detail::expected_max_vector_size);
+    } else if (flag.names.ends_with("...")) {
+      option->type_size(1, CLI::detail::expected_max_vector_size);
     }
   }
   return option;
 }
 
 }  // namespace
+
+std::string first_name(const Flag& flag) {
+  return flag.names.substr(0, flag.names.find_first_of(", "));
+}
 
 std::string command_name(const std::vector<std::string>& arguments, const Usage& usage) {
   const std::string program =

@@ -4,6 +4,8 @@
 
 namespace torchlap::detail {
 
+std::string first_name(const Flag& flag);
+
 /// Sets the flags' variables. Returns the help text instead, if that was asked for. Throws
 /// InputError.
 std::optional<std::string> parse_flags(const std::vector<std::string>& arguments,

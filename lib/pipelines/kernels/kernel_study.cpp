@@ -113,7 +113,7 @@ Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backend
       .backends(std::move(backends))
       .columns({{"tflops_per_second", "TFLOP/s"}, {"gigabytes_per_second", "GB/s"}});
   for (Workload& workload : cases) {
-    study.add(std::move(workload));
+    study.workload(std::move(workload));
   }
   return study;
 }
