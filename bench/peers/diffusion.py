@@ -137,7 +137,8 @@ def run_torchlap(build: Path, threads: int, calls: int) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as out:
         command = [str(build / "bin/torchlap"), "diffusion", "--device", "cpu", "--out", out]
         command += ["--backends", "native", "--threads", str(threads), "--rounds", str(calls)]
-        command += ["--prompt", SHORT_PROMPT, "--prompt", LONG_PROMPT]
+        # At the model's default size, Python's overhead would be most of diffusers' time.
+        command += ["--size", "256", "--steps", "6", "--prompts", SHORT_PROMPT, LONG_PROMPT]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(done.stdout + done.stderr)

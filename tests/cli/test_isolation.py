@@ -120,4 +120,5 @@ def test_bad_usage_is_one_message_and_leaves_nothing(run, tmp_path, arguments, c
     done = run("misbehaving", *arguments, status=2)
     assert cause in done.stderr
     assert len(done.stderr.splitlines()) == 1
+    assert "misbehaving: misbehaving" not in done.stderr
     assert not list(tmp_path.iterdir())

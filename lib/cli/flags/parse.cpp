@@ -151,7 +151,11 @@ std::optional<std::string> parse_flags(const std::vector<std::string>& arguments
   } catch (const CLI::CallForHelp&) {
     return app.help() + (usage.example.empty() ? "" : "\nExample:\n  " + usage.example + "\n");
   } catch (const CLI::ParseError& error) {
-    throw InputError(fmt::format("{} (see --help)", error.what()));
+    // Some of CLI11's messages open with the command's name, which the caller adds to all.
+    const std::string_view message = error.what();
+    const std::string name = app.get_name() + ": ";
+    throw InputError(fmt::format("{} (see --help)",
+                                 message.substr(message.starts_with(name) ? name.size() : 0)));
   }
   for (std::size_t i = 0; i < options.size(); ++i) {
     const Flag& flag = usage.flags[i];
