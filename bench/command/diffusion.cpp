@@ -26,7 +26,7 @@ struct Experiment {
 };
 constexpr Experiment kStandardExperiment{512, 30, 25};
 /// Short calls give many rounds, which a verdict of `same` needs.
-constexpr Experiment kSmallExperiment{64, 4, 3};
+constexpr Experiment kSmallExperiment{48, 5, 5};
 constexpr Seconds kSmallBudget{30};
 
 struct DiffusionFlags {
@@ -129,11 +129,11 @@ int diffusion(const Arguments& arguments) {
           {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,
            kMostImages},
-          {"--size", &flags.size, "Width and height in pixels (default: 512; small: 64)", 1},
+          {"--size", &flags.size, "Width and height in pixels (default: 512; small: 48)", 1},
           {"--width", &flags.width, "Width in pixels, in place of --size", 1},
           {"--height", &flags.height, "Height in pixels, in place of --size", 1},
           {"--steps", &flags.steps,
-           "Denoising steps (default: 30 in single, 25 in batch; small: 4, 3)", 1},
+           "Denoising steps (default: 30 in single, 25 in batch; small: 5)", 1},
           {"--negative-prompt", &flags.negative_prompt,
            "Turns on true CFG, which runs the transformer twice a step"},
           {"--cfg-scale", &flags.cfg_scale, "The strength of true CFG (default: 4)", 1},
