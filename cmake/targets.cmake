@@ -19,6 +19,7 @@ function(torchlap_defaults target)
   set(warnings -Wall -Wextra -Wpedantic -Wno-missing-field-initializers)
   if(TORCHLAP_WERROR)
     list(APPEND warnings -Werror)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
   set_target_properties(

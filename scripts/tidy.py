@@ -28,10 +28,20 @@ class Unit:
     header: str | None
 
 
-def clang_flags(words: list[str]) -> tuple[str, ...]:
-    """What of a GCC command line bears on parsing, and where that GCC keeps its own headers."""
-    prefix = Path(words[0]).parent.parent
-    flags = ["-std=c++20", "-w", f"--gcc-toolchain={prefix}"]
+def clang_flags(words: list[str], prefix: Path) -> tuple[str, ...]:
+    """What of a command line bears on parsing, and where the lane's GCC keeps its own headers."""
+    flags = ["-w", f"--gcc-toolchain={prefix}"]
+    if Path(words[0]).name == "nvcc":
+        toolkit = Path(words[0]).parent.parent
+        flags += [
+            "-std=c++17",
+            "-xcuda",
+            "--cuda-host-only",
+            "-nocudalib",
+            f"--cuda-path={toolkit}",
+        ]
+    else:
+        flags.append("-std=c++20")
     for previous, word in pairwise(words):
         if word.startswith(("-D", "-I")):
             flags.append(word)
@@ -42,21 +52,22 @@ def clang_flags(words: list[str]) -> tuple[str, ...]:
 
 def units_of(build: Path) -> list[Unit]:
     units = []
-    for entry in json.loads((build / "compile_commands.json").read_text()):
+    entries = json.loads((build / "compile_commands.json").read_text())
+    compiler = next(shlex.split(e["command"])[0] for e in entries if e["file"].endswith(".cpp"))
+    prefix = Path(compiler).parent.parent
+    for entry in entries:
         file = Path(entry["file"])
-        if file.suffix == ".cu":
-            continue
         included = re.findall(r'#include "(/.*\.cpp)"', file.read_text())
         sources = {Path(name).resolve() for name in included or [file]}
         words = shlex.split(entry["command"])
         header = words[words.index("-include") + 1] if "-include" in words else None
-        units.append(Unit(file, frozenset(sources), clang_flags(words), header))
+        units.append(Unit(file, frozenset(sources), clang_flags(words, prefix), header))
     return units
 
 
 def cover(builds: list[Path]) -> list[Unit]:
     """Units that between them hold each source of the project."""
-    listed = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.cpp"]
+    listed = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.cpp", "*.cu"]
     left = {
         ROOT / name for name in subprocess.check_output(listed, cwd=ROOT, text=True).splitlines()
     }

@@ -42,6 +42,7 @@ __global__ void attend(WarpCall call) {
   // In fp32, sums that are rescaled at every key lose more than a naive softmax does.
   double peak = -INFINITY;
   double total = 0;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the members of std::array are host functions.
   double sums[kPerLane] = {};
   const std::int64_t keys = call.is_causal && token < k.length ? token + 1 : k.length;
   for (std::int64_t j = 0; j < keys; ++j) {
