@@ -31,5 +31,5 @@ if ((unpacked > limit)); then
   exit 1
 fi
 tar -C "$stage" -czf "$archive" torchlap-gpu-bundle
-"$bundle/run.sh" backends >/dev/null
+OUT=$stage/results "$bundle/run.sh" backends >/dev/null
 echo "$archive: $(($(stat -c %s "$archive") / 1000000)) MB, $((unpacked / 1000000)) MB unpacked"
