@@ -68,12 +68,13 @@ std::array<at::Tensor, 3> gradients_of(const Attend& attend, const Inputs& input
 /// The checks of one case. Each relies on those before it.
 class CaseRun {
  public:
-  CaseRun(const Kernel& kernel, const Spec& spec, const ConformanceOptions& options)
+  CaseRun(const Kernel& kernel, const Spec& spec, const ConformanceOptions& options, double slack)
       : kernel_(kernel),
         options_(options),
         sample_(spec, options.device),
         expected_(expect(sample_.problem, sample_.inputs)) {
     sample_.problem.params = options.params;
+    expected_.tolerance *= slack;
     if (!options.support.empty_rows && has_empty_rows(sample_.problem)) {
       throw Unsupported("not claimed: empty_rows");
     }
@@ -228,7 +229,7 @@ std::string message_of(const std::exception& error) {
 }  // namespace
 
 std::optional<Failure> run_case(const Kernel& kernel, const Spec& spec,
-                                const ConformanceOptions& options, bool explain) {
+                                const ConformanceOptions& options, bool explain, double slack) {
   if (const auto feature = unclaimed_feature(spec, options.support)) {
     throw Unsupported("not claimed: " + *feature);
   }
@@ -237,7 +238,7 @@ std::optional<Failure> run_case(const Kernel& kernel, const Spec& spec,
   }
   const c10::InferenceMode outside_inference(false);
   try {
-    CaseRun run(kernel, spec, options);
+    CaseRun run(kernel, spec, options, slack);
     for (const auto& [name, check] : {std::pair{"unchanged inputs", &CaseRun::unchanged_inputs},
                                       {"values", &CaseRun::values},
                                       {"repeats", &CaseRun::repeats},

@@ -18,6 +18,8 @@ namespace {
 using detail::Spec;
 
 constexpr int kMostShrinkingRuns = 300;
+/// So many times the tolerance.
+constexpr double kGrossFault = 4;
 
 std::vector<Spec> specs_to_run(const Kernel& kernel, const ConformanceOptions& options) {
   std::vector<Spec> specs;
@@ -40,27 +42,29 @@ std::vector<Spec> specs_to_run(const Kernel& kernel, const ConformanceOptions& o
 Failure shrink(const Kernel& kernel, const Spec& found, const Failure& first,
                const ConformanceOptions& options) {
   int runs_left = kMostShrinkingRuns;
-  const auto fails_alike = [&](const Spec& spec, bool explain) -> std::optional<Failure> {
+  const auto fails_alike = [&](const Spec& spec, bool explain,
+                               double slack = 1) -> std::optional<Failure> {
     try {
-      auto failure = detail::run_case(kernel, spec, options, explain);
+      auto failure = detail::run_case(kernel, spec, options, explain, slack);
       return failure && failure->check == first.check ? failure : std::nullopt;
     } catch (const Unsupported&) {
       return std::nullopt;
     }
   };
+  // A gross fault must not be shrunk into a case that merely rounds badly.
+  const double slack = fails_alike(found, false, kGrossFault) ? kGrossFault : 1;
   Spec smallest = found;
-  Failure failure = first;
   for (bool shrunk = true; shrunk;) {
     shrunk = false;
     for (const Spec& spec : detail::simpler_specs(smallest)) {
-      if (const auto smaller = runs_left-- > 0 ? fails_alike(spec, false) : std::nullopt) {
+      if (runs_left-- > 0 && fails_alike(spec, false, slack)) {
         smallest = spec;
-        failure = *smaller;
         shrunk = true;
         break;
       }
     }
   }
+  Failure failure = fails_alike(smallest, false).value_or(first);
   // In a tiny case several mistakes give one output, so the first case tells them apart better.
   for (const Spec& spec : {found, smallest}) {
     if (failure.cause.empty()) {
