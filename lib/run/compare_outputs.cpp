@@ -4,11 +4,25 @@
 #include <cmath>
 #include <limits>
 
-#include "attention/reference.hpp"
 #include "torchlap/run/pipeline.hpp"
 
 namespace torchlap {
 namespace {
+
+double rounding_unit(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kDouble:
+      return std::numeric_limits<double>::epsilon();
+    case at::kFloat:
+      return std::numeric_limits<float>::epsilon();
+    case at::kHalf:
+      return 0x1p-10;
+    case at::kBFloat16:
+      return 0x1p-7;
+    default:
+      return at::isFloatingType(dtype) ? 0x1p-3 : 0;
+  }
+}
 
 at::Tensor flat_values(const at::Tensor& tensor) {
   const at::Tensor real = tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor;
@@ -40,9 +54,8 @@ std::optional<std::string> tensor_difference(const at::Tensor& output, const at:
   }
   // The coarsest type on the way decides: a backend may compute in half precision on purpose.
   const double unit =
-      std::max({attention::detail::epsilon_of(dtype),
-                attention::detail::epsilon_of(c10::toRealValueType(output.scalar_type())),
-                attention::detail::epsilon_of(c10::toRealValueType(expected.scalar_type()))});
+      std::max({rounding_unit(dtype), rounding_unit(c10::toRealValueType(output.scalar_type())),
+                rounding_unit(c10::toRealValueType(expected.scalar_type()))});
   const double allowed = std::sqrt(unit) * theirs.nan_to_num(0, 0, 0).abs().max().item<double>();
   const at::Tensor error =
       (ours - theirs).abs().nan_to_num(std::numeric_limits<double>::max()).masked_fill(equal, 0);
