@@ -40,6 +40,11 @@ std::string_view to_string(Better better) {
   return names.at(static_cast<std::size_t>(better));
 }
 
+std::string_view to_string(Pairing pairing) {
+  constexpr std::array names{"auto", "runs", "calls"};
+  return names.at(static_cast<std::size_t>(pairing));
+}
+
 std::optional<double> CellResult::metric(const std::string& name) const {
   const auto found = metrics.find(name);
   return found == metrics.end() ? std::nullopt : std::optional(found->second.value);

@@ -45,37 +45,6 @@ std::optional<double> unless_null(const Json& value) {
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
 }
 
-Json comparison_to_json(const Comparison& c) {
-  return {{"workload", c.workload},
-          {"baseline", c.baseline},
-          {"backend", c.backend},
-          {"paired", c.paired},
-          {"speedup", c.speedup},
-          {"interval", Json::array({or_null(c.interval.low), or_null(c.interval.high)})},
-          {"verdict", to_string(c.verdict)},
-          {"total_ratio", c.total_ratio},
-          {"observations", c.observations},
-          {"warnings", c.warnings}};
-}
-
-Comparison comparison_from_json(const Json& object) {
-  const double speedup = object.at("speedup");
-  if (speedup <= 0) {
-    throw InputError("\"speedup\" must be above 0");
-  }
-  return {.workload = object.at("workload"),
-          .baseline = object.at("baseline"),
-          .backend = object.at("backend"),
-          .paired = object.value("paired", true),
-          .speedup = speedup,
-          .interval = {unless_null(object.at("interval").at(0)),
-                       unless_null(object.at("interval").at(1))},
-          .verdict = enum_named(object.at("verdict"), Verdict::unresolved),
-          .total_ratio = object.value("total_ratio", speedup),
-          .observations = json_count(object.value("observations", Json(0)), "observations"),
-          .warnings = object.value("warnings", Strings())};
-}
-
 /// Reads each element of an array, and says which one is at fault.
 template <class Read>
 auto read_each(const Json& array, const std::string& place, const Read& read) {
@@ -91,6 +60,61 @@ auto read_each(const Json& array, const std::string& place, const Read& read) {
     }
   }
   return items;
+}
+
+Json interval_to_json(const Interval& interval) {
+  return Json::array({or_null(interval.low), or_null(interval.high)});
+}
+
+Interval interval_from_json(const Json& ends) {
+  return {unless_null(ends.at(0)), unless_null(ends.at(1))};
+}
+
+Json comparison_to_json(const Comparison& c) {
+  Json object = {{"workload", c.workload},
+                 {"baseline", c.baseline},
+                 {"backend", c.backend},
+                 {"paired", c.paired},
+                 {"pairing", to_string(c.pairing)},
+                 {"speedup", c.speedup},
+                 {"interval", interval_to_json(c.interval)},
+                 {"verdict", to_string(c.verdict)},
+                 {"total_ratio", c.total_ratio},
+                 {"observations", c.observations},
+                 {"warnings", c.warnings}};
+  for (const PartCost& cost : c.parts) {
+    object["parts"].push_back({{"part", cost.part},
+                               {"extra", cost.extra},
+                               {"interval", interval_to_json(cost.interval)}});
+  }
+  if (c.budget_needed_s) {
+    object["budget_needed_s"] = *c.budget_needed_s;
+  }
+  return object;
+}
+
+Comparison comparison_from_json(const Json& object) {
+  const double speedup = object.at("speedup");
+  if (speedup <= 0) {
+    throw InputError("\"speedup\" must be above 0");
+  }
+  return {.workload = object.at("workload"),
+          .baseline = object.at("baseline"),
+          .backend = object.at("backend"),
+          .paired = object.value("paired", true),
+          .speedup = speedup,
+          .interval = interval_from_json(object.at("interval")),
+          .verdict = enum_named(object.at("verdict"), Verdict::unresolved),
+          .total_ratio = object.value("total_ratio", speedup),
+          .observations = json_count(object.value("observations", Json(0)), "observations"),
+          .warnings = object.value("warnings", Strings()),
+          .pairing = pairing_named(object.value("pairing", "runs")),
+          .parts = read_each(object.value("parts", Json::array()), "parts",
+                             [](const Json& cost) {
+                               return PartCost{cost.at("part"), cost.at("extra"),
+                                               interval_from_json(cost.at("interval"))};
+                             }),
+          .budget_needed_s = unless_null(object.value("budget_needed_s", Json()))};
 }
 
 }  // namespace
@@ -124,6 +148,9 @@ Json to_json(const CellResult& cell) {
   if (!cell.launches.empty()) {
     object["launches"] = cell.launches;
   }
+  if (!cell.kernel.empty()) {
+    object["kernel"] = cell.kernel;
+  }
   return object;
 }
 
@@ -153,6 +180,7 @@ Json to_json(const Results& results) {
 }
 
 Status status_named(const std::string& name) { return enum_named(name, Status::pending); }
+Pairing pairing_named(const std::string& name) { return enum_named(name, Pairing::calls); }
 
 std::map<std::string, Metric> metrics_from_json(const Json& object) {
   std::map<std::string, Metric> metrics;
@@ -181,7 +209,8 @@ CellResult cell_from_json(const Json& object) {
                   .metrics = metrics_from_json(object.value("metrics", Json::object())),
                   .stages = stages_from_json(object.value("stages", Json::array())),
                   .notes = object.value("notes", std::map<std::string, std::string>()),
-                  .warnings = object.value("warnings", Strings())};
+                  .warnings = object.value("warnings", Strings()),
+                  .kernel = object.value("kernel", "")};
   if (cell.rounds.size() != cell.samples_s.size() ||
       (!cell.launches.empty() && cell.launches.size() != cell.samples_s.size())) {
     throw InputError(R"("rounds" and "launches" must have one entry for each of "samples_s")");

@@ -14,6 +14,7 @@ Json to_json(const CellResult& cell);
 Json to_json(const Results& results);
 
 Status status_named(const std::string& name);
+Pairing pairing_named(const std::string& name);
 std::map<std::string, Metric> metrics_from_json(const Json& object);
 std::vector<StageTime> stages_from_json(const Json& array);
 CellResult cell_from_json(const Json& object);

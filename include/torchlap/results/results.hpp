@@ -28,9 +28,17 @@ enum class Verdict : std::uint8_t { faster, slower, same, unresolved };
 /// The direction in which a metric improves.
 enum class Better : std::uint8_t { higher, lower, neither };
 
+/// What is set side by side to compare two backends.
+enum class Pairing : std::uint8_t {
+  automatic,  ///< Whole runs where they can resolve within the budget, and else calls.
+  runs,       ///< Whole runs of one backend each.
+  calls,      ///< Neighbouring attention calls of runs that alternate two kernels.
+};
+
 std::string_view to_string(Status status);
 std::string_view to_string(Verdict verdict);
 std::string_view to_string(Better better);
+std::string_view to_string(Pairing pairing);
 
 struct Metric {
   double value = 0;
@@ -49,6 +57,32 @@ struct StageTime {
   double count = 1;
 
   bool operator==(const StageTime&) const = default;
+};
+
+/// Observations of a backend's extra time over the baseline's, on attention calls that are alike.
+struct CallStratum {
+  /// "prefill", "decode", "attention" (calls that are not causal) or "planning".
+  std::string part{};
+  /// How many such calls, or plans, one run makes.
+  std::int64_t count = 0;
+  /// Extra nanoseconds inside a call.
+  std::vector<std::int64_t> inside_ns{};
+  /// Extra nanoseconds from its end to the start of the next. Empty for planning.
+  std::vector<std::int64_t> after_ns{};
+
+  bool operator==(const CallStratum&) const = default;
+};
+
+/// What the runs that alternated a backend's kernel with the baseline's showed.
+struct PairedCalls {
+  std::string baseline{};
+  /// An undisturbed run of the baseline, put together from the same calls.
+  double baseline_s = 0;
+  /// The typical difference between the log times of two like runs.
+  double run_noise = 0;
+  std::vector<CallStratum> strata{};
+
+  bool operator==(const PairedCalls&) const = default;
 };
 
 /// One backend on one workload.
@@ -70,18 +104,35 @@ struct CellResult {
   /// Facts in words, such as the kernel that libtorch chose.
   std::map<std::string, std::string> notes{};
   std::vector<std::string> warnings{};
+  /// The attention kernel that ran: for `native`, libtorch's choice where the check saw it. Empty
+  /// if the backend has none.
+  std::string kernel{};
+  /// Set if the cell was paired by calls.
+  std::optional<PairedCalls> paired_calls{};
 
   std::optional<double> metric(const std::string& name) const;
 
   bool operator==(const CellResult&) const = default;
 };
 
-/// Bounds on a speedup. A missing end is unbounded.
+/// Bounds on an estimate. A missing end is unbounded.
 struct Interval {
   std::optional<double> low{};
   std::optional<double> high{};
 
   bool operator==(const Interval&) const = default;
+};
+
+/// What a backend gains or loses in one part of the run.
+struct PartCost {
+  /// A CallStratum's part, or "after attention".
+  std::string part{};
+  /// Extra time as a share of the baseline's whole run. Below 0, the backend wins here.
+  double extra = 0;
+  /// Statistical bounds on `extra`.
+  Interval interval{};
+
+  bool operator==(const PartCost&) const = default;
 };
 
 /// One backend against the baseline, on one workload.
@@ -96,9 +147,16 @@ struct Comparison {
   Verdict verdict = Verdict::unresolved;
   /// The ratio of mean times, in which a slow tail shows.
   double total_ratio = 1;
-  /// Rounds, or launches where processes were restarted.
+  /// Rounds, launches where processes were restarted, or pairs of calls.
   std::int64_t observations = 0;
   std::vector<std::string> warnings{};
+  /// What gave the speedup: `runs` or `calls`.
+  Pairing pairing = Pairing::runs;
+  /// Where the difference comes from. Only pairing by calls can tell.
+  std::vector<PartCost> parts{};
+  /// While `unresolved`: the budget, in seconds, that is likely to bring a verdict. Missing where
+  /// a larger budget would not help.
+  std::optional<double> budget_needed_s{};
 
   bool operator==(const Comparison&) const = default;
 };
