@@ -51,7 +51,7 @@ Row csv_header(const CsvColumns& columns) {
   for (const std::string& name : columns.notes) {
     row.push_back(csv_text("note:" + name));
   }
-  row.emplace_back("warnings");
+  row.insert(row.end(), {"warnings", "pairing"});
   return row;
 }
 
@@ -87,6 +87,7 @@ Row csv_row(const CellResult& cell, const Comparison* comparison, const CsvColum
     row.push_back(note == cell.notes.end() ? "" : csv_text(note->second));
   }
   row.push_back(csv_text(join(warnings, "; ")));
+  row.emplace_back(comparison == nullptr ? "" : to_string(comparison->pairing));
   return row;
 }
 
