@@ -8,6 +8,8 @@
 
 #include "core/quantities.hpp"
 #include "core/unicode.hpp"
+#include "report/answer.hpp"
+#include "report/call_tables.hpp"
 #include "report/remarks.hpp"
 #include "report/wording.hpp"
 #include "results/summary.hpp"
@@ -83,7 +85,7 @@ std::string stage_text(const StageTime& stage) {
 }
 
 Table detail_table(const WorkloadView& workload, const std::vector<Column>& columns) {
-  Table table{.header = {"backend"}, .foldable = true};
+  Table table{.header = {"backend"}, .foldable = true, .is_detail = true};
   for (const Column& column : columns) {
     table.header.push_back(column.title);
   }
@@ -109,15 +111,18 @@ Table detail_table(const WorkloadView& workload, const std::vector<Column>& colu
   return table;
 }
 
-Section workload_section(const WorkloadView& workload, std::vector<Column> columns) {
+Section workload_section(const WorkloadView& workload, std::vector<Column> columns,
+                         const std::set<std::string>& repeated) {
   const std::string counted = what_is_dispatched(workload).value_or("dispatches");
   if (const auto own = std::ranges::find(columns, "dispatch_count", &Column::metric);
       own != columns.end()) {
     own->title = counted;
   }
+  const std::span<const Column> first = leading(columns, kLeadingColumns);
   Section section{.title = workload.name.empty() ? "(unnamed)" : workload.name,
-                  .tables = {verdict_table(workload, leading(columns, kLeadingColumns))},
-                  .remarks = workload_remarks(workload)};
+                  .tables = pairs_calls(workload) ? call_tables(workload, first)
+                                                  : std::vector{verdict_table(workload, first)},
+                  .remarks = workload_remarks(workload, repeated)};
   if (Table details = detail_table(workload, detail_columns(columns, counted));
       details.header.size() > 1) {
     section.tables.push_back(std::move(details));
@@ -149,40 +154,57 @@ std::string percent_interval(const Interval& interval) {
              : "";
 }
 
+Row sweep_header(std::size_t backends, std::span<const Column> columns) {
+  // The verdict comes early, as the end of a wide row may be out of sight.
+  Row header{"workload", "verdict", "B speed / A", "95% interval", "paired by"};
+  for (std::size_t i = 0; i < backends; ++i) {
+    const std::string side = backends == 1 ? "" : std::array{"A ", "B "}.at(i);
+    header.push_back(side + "time");
+    for (const Column& column : columns) {
+      header.push_back(side + column.title);
+    }
+    extend(header, {side + "roofline", side + "configuration"});
+  }
+  return header;
+}
+
 /// `backends` holds A, and B if there is one.
 Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& backends,
                       std::span<const Column> columns) {
-  const bool alone = backends.size() == 1;
-  // The verdict comes early, as the end of a wide row may be out of sight.
-  Table table{.header = {"workload", "verdict", "B speed / A", "95% interval"}};
-  for (std::size_t i = 0; i < backends.size(); ++i) {
-    const std::string side = alone ? "" : std::array{"A ", "B "}.at(i);
-    table.header.push_back(side + "time");
-    for (const Column& column : columns) {
-      table.header.push_back(side + column.title);
-    }
-    extend(table.header, {side + "roofline", side + "configuration"});
-  }
-
+  const bool by_calls =
+      std::ranges::any_of(workloads, [](const WorkloadView& one) { return pairs_calls(one); });
+  Table table{.header = sweep_header(backends.size(), columns),
+              .caption = by_calls ? "The times are of whole runs: noisier than paired calls, so do "
+                                    "not rank by them"
+                                  : ""};
+  std::vector<const Comparison*> shown;
   for (const WorkloadView& workload : workloads) {
     Row& row = table.rows.emplace_back(Row{workload.name});
 
     const CellResult* b = cell_of(workload, backends.back());
     const Comparison* comparison = b == nullptr ? nullptr : workload.comparison_of(*b);
     if (comparison != nullptr && comparison->baseline == backends.front()) {
+      shown.push_back(comparison);
       extend(row, {std::string(to_string(comparison->verdict)),
                    format_quantity(100 * comparison->speedup, "%"),
-                   percent_interval(comparison->interval)});
+                   percent_interval(comparison->interval),
+                   std::string(by_calls ? to_string(comparison->pairing) : "")});
     }
-    row.resize(4);
+    row.resize(5);
     for (const std::string& backend : backends) {
       extend(row, sweep_cells(cell_of(workload, backend), columns));
     }
   }
   table.drop_empty_columns();
-  return {.title = alone ? backends.front()
-                         : fmt::format("A = {}, B = {}", backends.front(), backends.back()),
-          .tables = {std::move(table)}};
+  Section section{.title = backends.size() == 1
+                               ? backends.front()
+                               : fmt::format("A = {}, B = {}", backends.front(), backends.back()),
+                  .tables = {std::move(table)}};
+  if (auto parts = parts_table(shown, "workload", &Comparison::workload)) {
+    parts->is_detail = true;
+    section.tables.push_back(std::move(*parts));
+  }
+  return section;
 }
 
 Row summary_row(const BackendSummary& summary, const Column& column) {
@@ -205,12 +227,40 @@ Row summary_row(const BackendSummary& summary, const Column& column) {
   return row;
 }
 
+/// Where the backend gains and loses most. An estimate without that verdict names no workload.
+void add_extremes(std::vector<Remark>& remarks, const Results& results,
+                  const BackendSummary& summary) {
+  std::vector<const Comparison*> faster;
+  std::vector<const Comparison*> slower;
+  for (const Comparison& comparison : results.comparisons) {
+    if (comparison.backend != summary.backend ||
+        comparison.baseline != results.cells.front().backend) {
+      continue;
+    }
+    if (comparison.verdict == Verdict::faster && !summary.ever_wrong) {
+      faster.push_back(&comparison);
+    } else if (comparison.verdict == Verdict::slower) {
+      slower.push_back(&comparison);
+    }
+  }
+  const auto add = [&](std::string_view verb, const Comparison* comparison) {
+    remarks.push_back({fmt::format("{} {} most on {}", printable(summary.backend), verb,
+                                   shorten(printable(comparison->workload), 200))});
+  };
+  if (!faster.empty()) {
+    add("gains", std::ranges::max(faster, {}, &Comparison::speedup));
+  }
+  if (!slower.empty()) {
+    add("loses", std::ranges::min(slower, {}, &Comparison::speedup));
+  }
+}
+
 /// The spread of the speedups says little over a few workloads, so only a sweep has it.
 Section summary_section(const Results& results, const Column& column, std::size_t workloads) {
   Table totals{.header = {"backend", "succeeded", "failed", "skipped", "pending",
                           "mean " + column.title, "overall speedup", "95% interval"}};
   Table spread{.header = {"backend", "faster", "slower", "same", "unresolved", "mean", "geomean",
-                          "median", "best", "worst"}};
+                          "median", "highest", "lowest"}};
   Section section{.title = "Summary of " +
                            format_count(static_cast<std::int64_t>(workloads), "workload")};
   for (const BackendSummary& summary : summarise(results)) {
@@ -227,11 +277,10 @@ Section summary_section(const Results& results, const Column& column, std::size_
                                  overall.best->speedup, overall.worst->speedup}) {
       row.push_back(speedup_text(speedup));
     }
-    for (const auto& [end, comparison] :
-         {std::pair("best", overall.best), std::pair("worst", overall.worst)}) {
-      section.remarks.push_back(fmt::format("{} is {} on {}", printable(summary.backend), end,
-                                            shorten(printable(comparison->workload), 200)));
-    }
+    add_extremes(section.remarks, results, summary);
+  }
+  if (pairs_calls(results)) {
+    totals.caption = "The means are of whole runs: noisier than the speedups from paired calls";
   }
   totals.drop_empty_columns();
   section.tables.push_back(std::move(totals));
@@ -246,10 +295,12 @@ Section summary_section(const Results& results, const Column& column, std::size_
 Document compose(const Results& results) {
   Document document{.title = results.study, .subtitle = describe_setup(results)};
   const std::vector<WorkloadView> workloads = by_workload(results);
+  document.answer = answer_of(results, workloads);
   const std::vector<Column> columns = columns_of(results);
   if (!is_sweep(results, workloads.size())) {
+    const std::set<std::string> repeated = repeated_warnings(workloads);
     for (const WorkloadView& workload : workloads) {
-      document.sections.push_back(workload_section(workload, columns));
+      document.sections.push_back(workload_section(workload, columns, repeated));
     }
   } else if (!workloads.empty()) {
     Row backends = backends_of(results);
@@ -274,7 +325,7 @@ Document compose(const Results& results) {
         summary_section(results, columns.empty() ? Column{"median_time", "time"} : columns.front(),
                         workloads.size()));
   }
-  if (std::vector<std::string> remarks = study_remarks(results); !remarks.empty()) {
+  if (std::vector<Remark> remarks = study_remarks(results); !remarks.empty()) {
     document.sections.push_back({.remarks = std::move(remarks)});
   }
   return document;

@@ -45,6 +45,20 @@ std::vector<bool> Table::numeric_columns() const {
   return numeric;
 }
 
+std::vector<std::string> Answer::details() const {
+  std::vector<std::string> all = lines;
+  all.insert(all.end(), faults.begin(), faults.end());
+  all.insert(all.end(), notes.begin(), notes.end());
+  return all;
+}
+
+std::vector<Remark> as_remarks(const std::vector<std::string>& texts) {
+  std::vector<Remark> remarks(texts.size());
+  std::ranges::transform(texts, remarks.begin(),
+                         [](const std::string& text) { return Remark{text}; });
+  return remarks;
+}
+
 std::vector<Row> padded_rows(const Table& table, std::string (*escape)(std::string_view)) {
   std::vector<Row> rows{table.header};
   rows.insert(rows.end(), table.rows.begin(), table.rows.end());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,10 @@ struct Table {
   std::vector<Row> rows{};
   /// Whether a terminal may show the columns in several blocks, each led by the first column.
   bool foldable = false;
+  /// A line above it.
+  std::string caption{};
+  /// Whether a page hides it until the reader asks.
+  bool is_detail = false;
 
   /// Also fills short rows. The first column always stays.
   void drop_empty_columns();
@@ -22,20 +27,44 @@ struct Table {
   std::vector<bool> numeric_columns() const;
 };
 
+/// Under which heading a page hides a remark until the reader asks.
+enum class Hidden : std::uint8_t { never, as_note, as_warning };
+
+struct Remark {
+  /// It may have several lines.
+  std::string text{};
+  Hidden hidden = Hidden::never;
+};
+
 struct Section {
   std::string title{};
   std::vector<Table> tables{};
-  /// Each may have several lines.
-  std::vector<std::string> remarks{};
+  std::vector<Remark> remarks{};
+};
+
+/// What the reader came for. Each text is one line.
+struct Answer {
+  /// Empty if the document has no answer.
+  std::string headline{};
+  /// On single workloads.
+  std::vector<std::string> lines{};
+  std::vector<std::string> faults{};
+  std::vector<std::string> notes{};
+
+  /// All but the headline, in that order.
+  std::vector<std::string> details() const;
 };
 
 struct Document {
   std::string title{};
   std::string subtitle{};
   std::vector<Section> sections{};
+  Answer answer{};
 };
 
-/// For a terminal or a log.
+std::vector<Remark> as_remarks(const std::vector<std::string>& texts);
+
+/// For a terminal or a log. The answer comes last, where the eye lands.
 std::string to_text(const Document& document);
 std::string to_markdown(const Document& document);
 

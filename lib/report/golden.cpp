@@ -61,7 +61,7 @@ Section checks_section(const GoldenReport& report, std::string_view title) {
     }
   }
   if (table.rows.empty()) {
-    return {.title = std::string(title), .remarks = {"no goldens"}};
+    return {.title = std::string(title), .remarks = {{"no goldens"}}};
   }
   table.drop_empty_columns();
   return {.title = std::string(title), .tables = {std::move(table)}};
@@ -80,10 +80,10 @@ Document golden_document(const GoldenReport& report) {
     }
   }
   if (!report.notes.empty()) {
-    document.sections.push_back({.title = "Notes", .remarks = report.notes});
+    document.sections.push_back({.title = "Notes", .remarks = as_remarks(report.notes)});
   }
   if (!failures.empty()) {
-    document.sections.push_back({.title = "Failures", .remarks = failures});
+    document.sections.push_back({.title = "Failures", .remarks = as_remarks(failures)});
   }
   return document;
 }

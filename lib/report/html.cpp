@@ -30,7 +30,17 @@ h2 { margin: 36px 0 8px; border-bottom: 1px solid #d1d9e0 }
 h3 { margin: 20px 0 6px; font-size: 16px }
 p, ul { color: #59636e; margin: 6px 0 }
 ul { font-size: 14px; padding-left: 20px }
-summary { cursor: pointer; margin: 6px 0 }
+summary { cursor: pointer; margin: 6px 0; color: #59636e; font-size: 14px }
+summary h2 { display: inline; border: 0; color: #1f2328; font-size: 22px }
+body > details.part { margin-top: 24px }
+.answer { margin: 16px 0; padding: 10px 16px; max-width: 868px; background: #f6f8fa;
+          border-left: 4px solid #0072b2 }
+.answer p { color: #1f2328; font-size: 20px; font-weight: 600; line-height: 1.35 }
+.answer ul { color: #1f2328; font-size: 15px }
+.caption { font-size: 14px; margin-bottom: 0 }
+.chart { overflow-x: auto }
+.chart svg { min-width: 760px }
+.narrow { display: none }
 svg { display: block; max-width: 100%; height: auto; margin: 12px 0 }
 .table { overflow: auto; max-height: 620px; margin: 6px 0 14px }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
@@ -41,6 +51,13 @@ th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflo
 .good { color: #00704f; font-weight: 600 }
 .bad { color: #c62828; font-weight: 600 }
 .quiet { color: #59636e }
+@media (max-width: 700px) {
+  body { padding: 12px }
+  .answer p { font-size: 17px }
+  th, td { padding: 4px 6px }
+  .wide { display: none }
+  .narrow { display: block }
+}
 </style>
 )";
 
@@ -65,7 +82,10 @@ std::string_view style_of(std::string_view text, bool numeric) {
 
 std::string html_of(const Table& table) {
   const std::vector<bool> numeric = table.numeric_columns();
-  std::string html = "<div class=\"table\"><table>\n<tr>";
+  std::string html = table.caption.empty()
+                         ? ""
+                         : fmt::format("<p class=\"caption\">{}</p>\n", xml_text(table.caption));
+  html += "<div class=\"table\"><table>\n<tr>";
   for (std::size_t i = 0; i < numeric.size(); ++i) {
     html += fmt::format("<th{}>{}</th>", numeric[i] ? " class=\"number\"" : "",
                         xml_text(table.header[i]));
@@ -81,19 +101,63 @@ std::string html_of(const Table& table) {
   return html + "</tr>\n</table></div>\n";
 }
 
+/// Closed until the reader opens it.
+std::string disclosure(const std::string& summary, const std::string& content) {
+  return fmt::format("<details><summary>{}</summary>\n{}</details>\n", xml_text(summary), content);
+}
+
+/// On a narrow screen it scrolls, as shrinking would leave its text too small to read.
+std::string chart_html(const Drawing& drawing) {
+  return fmt::format("<div class=\"chart\">{}</div>\n", to_svg(drawing));
+}
+
+std::string remarks_html(const std::vector<Remark>& remarks, Hidden hidden) {
+  std::string items;
+  std::int64_t count = 0;
+  for (const Remark& remark : remarks) {
+    if (remark.hidden == hidden) {
+      std::vector<std::string> lines = split(trim(remark.text), '\n');
+      std::ranges::transform(lines, lines.begin(), xml_text);
+      items += fmt::format("<li>{}</li>\n", join(lines, "<br>"));
+      ++count;
+    }
+  }
+  if (count == 0) {
+    return "";
+  }
+  const std::string list = fmt::format("<ul>\n{}</ul>\n", items);
+  return hidden == Hidden::never
+             ? list
+             : disclosure(format_count(count, hidden == Hidden::as_note ? "note" : "warning"),
+                          list);
+}
+
 std::string html_of(const Section& section) {
   std::string html =
       section.title.empty() ? "" : fmt::format("<h3>{}</h3>\n", xml_text(section.title));
+  std::string details;
   for (const Table& table : section.tables) {
-    html += html_of(table);
+    std::string& place = table.is_detail ? details : html;
+    place += html_of(table);
   }
+  html += remarks_html(section.remarks, Hidden::never);
+  html += details.empty() ? "" : disclosure("Details", details);
+  html += remarks_html(section.remarks, Hidden::as_note);
+  return html + remarks_html(section.remarks, Hidden::as_warning);
+}
+
+std::string html_of(const Answer& answer) {
   std::string items;
-  for (const std::string& remark : section.remarks) {
-    std::vector<std::string> lines = split(trim(remark), '\n');
-    std::ranges::transform(lines, lines.begin(), xml_text);
-    items += fmt::format("<li>{}</li>\n", join(lines, "<br>"));
-  }
-  return items.empty() ? html : fmt::format("{}<ul>\n{}</ul>\n", html, items);
+  const auto add = [&](const std::vector<std::string>& lines, std::string_view attributes) {
+    for (const std::string& line : lines) {
+      items += fmt::format("<li{}>{}</li>\n", attributes, xml_text(line));
+    }
+  };
+  add(answer.lines, "");
+  add(answer.faults, " class=\"bad\"");
+  add(answer.notes, " class=\"quiet\"");
+  return fmt::format("<div class=\"answer\">\n<p>{}</p>\n{}</div>\n", xml_text(answer.headline),
+                     items.empty() ? "" : fmt::format("<ul>\n{}</ul>\n", items));
 }
 
 /// What holds for the whole run comes first, and a sweep's summary before its cases.
@@ -155,21 +219,42 @@ std::string samples_html(const Results& results, const Workloads& all) {
                                "<p>The {} workloads on which the backends differ most. "
                                "results.json has the samples of all {}.</p>\n",
                                shown.size(), all.size());
-  html += to_svg(*strips);
+  html += chart_html(*strips);
   for (const WorkloadView& workload : shown) {
-    html += fmt::format("<details><summary>Every metric of {}</summary>\n{}</details>\n",
-                        xml_text(workload.name), html_of(metrics_table(workload)));
+    html += disclosure("Every metric of " + workload.name, html_of(metrics_table(workload)));
   }
   return html;
 }
 
 std::string environment_html(const Params& environment) {
-  std::string html = "<table>\n";
+  std::string html = "<div class=\"chart\"><table>\n";
   for (const auto& [name, value] : environment.items()) {
     html += fmt::format("<tr><td class=\"quiet\">{}</td><td class=\"long\">{}</td></tr>\n",
                         xml_text(name), xml_text(Params::to_string(value)));
   }
-  return html + "</table>\n";
+  return html + "</table></div>\n";
+}
+
+/// Takes the chart of speedups out of `charts`. A phone gets a layout of its own where there is
+/// one.
+std::string speedups_html(const Results& results, const Workloads& workloads,
+                          std::vector<NamedChart>& charts) {
+  if (charts.front().name != "speedups" && charts.front().name != "ratios") {
+    return "";
+  }
+  const NamedChart chart = std::move(charts.front());
+  charts.erase(charts.begin());
+  if (chart.name == "ratios") {
+    return to_svg(chart.drawing);  // whole, as one side of parity alone would mislead
+  }
+  return fmt::format("<div class=\"wide\">{}</div>\n<div class=\"narrow\">{}</div>\n",
+                     to_svg(chart.drawing),
+                     to_svg(*speedup_intervals(results, workloads, ChartWidth::narrow)));
+}
+
+std::string closed_part(std::string_view heading, const std::string& content) {
+  return fmt::format("<details class=\"part\"><summary><h2>{}</h2></summary>\n{}</details>\n",
+                     heading, content);
 }
 
 }  // namespace
@@ -186,6 +271,7 @@ std::vector<NamedChart> charts_of(const Results& results) {
     add("ratios", sweep_ratios(results, workloads));
     add("times", sweep_times(results, workloads));
   } else {
+    add("speedups", speedup_intervals(results, workloads));
     add("times", time_bars(results, workloads));
     add("stages", stage_bars(results, workloads));
   }
@@ -197,19 +283,23 @@ std::string to_html(const Results& results) {
   std::string html = fmt::format(
       "{0}<title>{1}: torchlap report</title>\n</head>\n<body>\n<h1>{1}</h1>\n<p>{2}</p>\n",
       kHtmlHead, xml_text(results.study), xml_text(describe_setup(results)));
-  html +=
-      "<h2>Verdicts</h2>\n" + verdicts_html(compose(results), is_sweep(results, workloads.size()));
+  Document document = compose(results);
+  std::vector<NamedChart> charts = charts_of(results);
+  html += html_of(document.answer);
+  html += speedups_html(results, workloads, charts);
+  html += "<h2>Verdicts</h2>\n" +
+          verdicts_html(std::move(document), is_sweep(results, workloads.size()));
   html += "<h2>Charts</h2>\n";
   if (!can_draw_png()) {
     html +=
         "<p>This torchlap was built without Cairo, so it writes charts as SVG and not as "
         "PNG.</p>\n";
   }
-  for (const NamedChart& chart : charts_of(results)) {
-    html += to_svg(chart.drawing);
+  for (const NamedChart& chart : charts) {
+    html += chart_html(chart.drawing);
   }
-  html += "<h2>Samples</h2>\n" + samples_html(results, workloads);
-  html += "<h2>Environment</h2>\n" + environment_html(results.environment);
+  html += closed_part("Samples", samples_html(results, workloads));
+  html += closed_part("Environment", environment_html(results.environment));
   return html + "</body>\n</html>\n";
 }
 

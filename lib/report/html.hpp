@@ -14,10 +14,11 @@ struct NamedChart {
   Drawing drawing;
 };
 
-/// The charts that suit these results.
+/// The charts that suit these results. That of the speedups, if there is one, comes first.
 std::vector<NamedChart> charts_of(const Results& results);
 
-/// One page with no script and no link: verdicts, charts, samples, metrics and environment.
+/// One page with no script and no link: the answer, the speedups, verdicts, charts, samples,
+/// metrics and environment.
 std::string to_html(const Results& results);
 
 }  // namespace torchlap::detail

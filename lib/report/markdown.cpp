@@ -70,10 +70,24 @@ std::string markdown_of(const Table& table) {
   return text;
 }
 
+std::string markdown_of(const Answer& answer) {
+  if (answer.headline.empty()) {
+    return "";
+  }
+  const std::vector<std::string> details = answer.details();
+  std::string text =
+      fmt::format("\n**{}**\n{}", markdown_inline(answer.headline), details.empty() ? "" : "\n");
+  for (const std::string& line : details) {
+    text += fmt::format("- {}\n", markdown_block(line));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_markdown(const Document& document) {
   std::string text = fmt::format("## {}\n", markdown_inline(document.title));
+  text += markdown_of(document.answer);
   if (!document.subtitle.empty()) {
     text += fmt::format("\n{}\n", markdown_block(document.subtitle));
   }
@@ -82,12 +96,12 @@ std::string to_markdown(const Document& document) {
       text += fmt::format("\n### {}\n", markdown_inline(section.title));
     }
     for (const Table& table : section.tables) {
-      text += '\n';
+      text += table.caption.empty() ? "\n" : fmt::format("\n{}\n\n", markdown_block(table.caption));
       text += markdown_of(table);
     }
     text += section.remarks.empty() ? "" : "\n";
-    for (const std::string& remark : section.remarks) {
-      text += fmt::format("- {}\n", markdown_block(remark));
+    for (const Remark& remark : section.remarks) {
+      text += fmt::format("- {}\n", markdown_block(remark.text));
     }
   }
   return text;

@@ -8,6 +8,7 @@
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "report/phrases.hpp"
 #include "report/wording.hpp"
 
 namespace torchlap::detail {
@@ -57,15 +58,11 @@ class Sayings {
   std::vector<Saying> sayings_;
 };
 
-void add_remarks(std::vector<std::string>& remarks, const std::vector<std::string>& lines,
+void add_remarks(std::vector<Remark>& remarks, const std::vector<std::string>& lines, Hidden hidden,
                  const std::string& prefix = "") {
   for (const std::string& line : lines) {
-    remarks.push_back(prefix + line);
+    remarks.push_back({prefix + line, hidden});
   }
-}
-
-bool needs_reason(const CellResult& cell) {
-  return cell.status != Status::ok && cell.status != Status::pending;
 }
 
 std::string reason_of(const CellResult& cell) {
@@ -94,13 +91,16 @@ std::vector<std::string> warnings_of(const WorkloadView& workload, const CellRes
   return warnings;
 }
 
-/// Amdahl's law.
+/// Its words up to the first figure or colon.
+std::string warning_kind(const std::string& warning) {
+  return warning.substr(0, warning.find_first_of(":0123456789"));
+}
+
 std::string attention_remark(const CellResult& cell, double percent) {
   const std::string share =
       fmt::format("attention is {:.1f}% of the time of {}", percent, printable(cell.backend));
-  return percent >= 99 ? share
-                       : fmt::format("{}, so no kernel can give more than {:.2f}x", share,
-                                     100 / (100 - percent));
+  const std::optional<std::string> ceiling = attention_ceiling(percent);
+  return ceiling ? fmt::format("{}, so {}", share, *ceiling) : share;
 }
 
 /// The workloads of a sweep on which each thing is said of each backend.
@@ -132,13 +132,30 @@ std::vector<std::string> shared_lines(const SweepSayings& by_backend, std::size_
 
 }  // namespace
 
-std::vector<std::string> workload_remarks(const WorkloadView& workload) {
+std::set<std::string> repeated_warnings(const std::vector<WorkloadView>& workloads) {
+  std::set<std::string> seen;
+  std::set<std::string> repeated;
+  for (const WorkloadView& workload : workloads) {
+    for (const CellResult* cell : workload.cells) {
+      for (const std::string& warning : warnings_of(workload, *cell)) {
+        if (const auto [kind, is_new] = seen.insert(warning_kind(warning)); !is_new) {
+          repeated.insert(*kind);
+        }
+      }
+    }
+  }
+  return repeated;
+}
+
+std::vector<Remark> workload_remarks(const WorkloadView& workload,
+                                     const std::set<std::string>& repeated) {
   Sayings reasons;
   Sayings notes;
-  Sayings warnings;
+  Sayings rare_warnings;
+  Sayings common_warnings;
 
   for (const CellResult* cell : workload.cells) {
-    if (needs_reason(*cell)) {
+    if (cell->status == Status::skipped || is_fault(cell->status)) {
       reasons.add(reason_of(*cell), cell->backend);
     }
     for (const std::string& note :
@@ -146,24 +163,27 @@ std::vector<std::string> workload_remarks(const WorkloadView& workload) {
       notes.add(note, cell->backend);
     }
     for (const std::string& warning : warnings_of(workload, *cell)) {
+      Sayings& warnings =
+          repeated.contains(warning_kind(warning)) ? common_warnings : rare_warnings;
       warnings.add(warning, cell->backend);
     }
   }
-  std::vector<std::string> remarks = reasons.lines();
-  add_remarks(remarks, notes.lines(workload.cells.size()));
+  std::vector<Remark> remarks = as_remarks(reasons.lines());
+  add_remarks(remarks, notes.lines(workload.cells.size()), Hidden::as_note);
   for (const CellResult* cell : workload.cells) {
     if (const auto share = cell->metric("attention_share")) {
-      remarks.push_back(attention_remark(*cell, *share));
+      remarks.push_back({attention_remark(*cell, *share), Hidden::as_note});
       break;
     }
   }
-  add_remarks(remarks, warnings.lines(), "warning: ");
+  add_remarks(remarks, rare_warnings.lines(), Hidden::never, "warning: ");
+  add_remarks(remarks, common_warnings.lines(), Hidden::as_warning, "warning: ");
   return remarks;
 }
 
-std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workloads,
-                                       bool shows_dispatches) {
-  std::vector<std::string> remarks;
+std::vector<Remark> sweep_remarks(const std::vector<WorkloadView>& workloads,
+                                  bool shows_dispatches) {
+  std::vector<Remark> remarks;
   SweepSayings skips;
   SweepSayings notes;
   SweepSayings warnings;
@@ -172,41 +192,40 @@ std::vector<std::string> sweep_remarks(const std::vector<WorkloadView>& workload
       const std::string backend = printable(cell->backend);
       if (cell->status == Status::skipped) {
         skips[backend].add(reason_of(*cell), workload.name);
-      } else if (needs_reason(*cell)) {
-        remarks.push_back(fmt::format("{} on {}: {}", backend,
-                                      shorten(printable(workload.name), 200), reason_of(*cell)));
+      } else if (is_fault(cell->status)) {
+        remarks.push_back({fmt::format("{} on {}: {}", backend,
+                                       shorten(printable(workload.name), 200), reason_of(*cell))});
       }
       for (const std::string& note :
            notes_of(*cell, {"configuration", shows_dispatches ? "" : "dispatch"})) {
         notes[backend].add(note, workload.name);
       }
       for (const std::string& warning : warnings_of(workload, *cell)) {
-        const std::string kind = warning.substr(0, warning.find_first_of(":0123456789"));
-        warnings[backend].add(kind, warning, workload.name);
+        warnings[backend].add(warning_kind(warning), warning, workload.name);
       }
     }
   }
-  add_remarks(remarks, shared_lines(skips, workloads.size()));
-  add_remarks(remarks, shared_lines(notes, workloads.size()));
-  add_remarks(remarks, shared_lines(warnings, workloads.size()), "warning: ");
+  add_remarks(remarks, shared_lines(skips, workloads.size()), Hidden::as_note);
+  add_remarks(remarks, shared_lines(notes, workloads.size()), Hidden::as_note);
+  add_remarks(remarks, shared_lines(warnings, workloads.size()), Hidden::as_warning, "warning: ");
   return remarks;
 }
 
-std::vector<std::string> study_remarks(const Results& results) {
-  std::vector<std::string> remarks;
+std::vector<Remark> study_remarks(const Results& results) {
+  std::vector<Remark> remarks;
   if (!results.complete) {
     const auto pending = std::ranges::count(results.cells, Status::pending, &CellResult::status);
-    remarks.push_back(pending == 0 ? "The run is not complete."
-                                   : fmt::format("The run is not complete: {} pending.",
-                                                 format_count(pending, "cell")));
+    remarks.push_back({pending == 0 ? "The run is not complete."
+                                    : fmt::format("The run is not complete: {} pending.",
+                                                  format_count(pending, "cell"))});
   }
   if (!results.paired) {
-    remarks.emplace_back(
-        "The comparisons are unpaired: the backends were measured apart, so a change in the "
-        "machine between them counts as a difference.");
+    remarks.push_back(
+        {"The comparisons are unpaired: the backends were measured apart, so a change in the "
+         "machine between them counts as a difference."});
   }
-  add_remarks(remarks, results.warnings, "warning: ");
-  add_remarks(remarks, results.errors, "error: ");
+  add_remarks(remarks, results.warnings, Hidden::never, "warning: ");
+  add_remarks(remarks, results.errors, Hidden::never, "error: ");
   return remarks;
 }
 

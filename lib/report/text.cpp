@@ -63,6 +63,9 @@ std::vector<std::size_t> even_folds(const Row& header) {
 
 void add_text_table(std::string& text, const Table& table) {
   const std::vector<Row> rows = padded_rows(table, terminal_cell);
+  if (!table.caption.empty()) {
+    add_text_line(text, "  " + printable(table.caption));
+  }
   std::size_t begin = 1;
   if (table.foldable) {
     for (const std::size_t next : even_folds(rows.front())) {
@@ -72,6 +75,17 @@ void add_text_table(std::string& text, const Table& table) {
     }
   }
   add_text_block(text, rows, begin, rows.front().size());
+}
+
+void add_text_answer(std::string& text, const Answer& answer) {
+  if (answer.headline.empty()) {
+    return;
+  }
+  text += '\n';
+  add_text_line(text, printable(answer.headline));
+  for (const std::string& line : answer.details()) {
+    add_text_line(text, "  " + printable(line));
+  }
 }
 
 }  // namespace
@@ -89,14 +103,15 @@ std::string to_text(const Document& document) {
       add_text_table(text, table);
     }
     text += section.tables.empty() || section.remarks.empty() ? "" : "\n";
-    for (const std::string& remark : section.remarks) {
+    for (const Remark& remark : section.remarks) {
       std::string_view indent = section.title.empty() ? "" : "  ";
-      for (const std::string& line : split(trim(remark), '\n')) {
+      for (const std::string& line : split(trim(remark.text), '\n')) {
         add_text_line(text, fmt::format("{}{}", indent, printable(line)));
         indent = "      ";
       }
     }
   }
+  add_text_answer(text, document.answer);
   return text;
 }
 

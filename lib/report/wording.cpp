@@ -24,6 +24,14 @@ bool is_sweep(const Results& results, std::size_t workloads) {
          workloads > kMostWorkloadTables;
 }
 
+bool pairs_calls(const WorkloadView& workload) {
+  return std::ranges::count(workload.comparisons, Pairing::calls, &Comparison::pairing) > 0;
+}
+
+bool pairs_calls(const Results& results) {
+  return std::ranges::count(results.comparisons, Pairing::calls, &Comparison::pairing) > 0;
+}
+
 std::vector<std::string> backends_of(const Results& results) {
   std::vector<std::string> backends;
   std::set<std::string_view> seen;

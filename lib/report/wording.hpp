@@ -11,6 +11,9 @@ namespace torchlap::detail {
 
 /// Whether the workloads are so many, or so alike, that each gets one row and not one table.
 bool is_sweep(const Results& results, std::size_t workloads);
+/// Whether any speedup comes from paired calls, and so not from the whole runs that give the times.
+bool pairs_calls(const WorkloadView& workload);
+bool pairs_calls(const Results& results);
 /// In the order of first appearance.
 std::vector<std::string> backends_of(const Results& results);
 /// Null if the workload has no such cell.

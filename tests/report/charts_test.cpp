@@ -72,6 +72,44 @@ TEST_CASE("bars are in proportion to time, and cells that are not ranked say why
   }
 }
 
+TEST_CASE("bars of a few whole runs carry no speedup that they could deny") {
+  const Results results = sample_paired_calls();
+  const Drawing chart = time_bars(results, by_workload(results));
+  CHECK(boxes_in(chart, kBaselineColour).size() == results.cells.size());
+  CHECK_THAT(to_svg(chart), ContainsSubstring("median and range of 3 whole runs") &&
+                                !ContainsSubstring("slower") && !ContainsSubstring("0.960x"));
+  for (const NamedChart& other : charts_of(results)) {
+    CHECK_THAT(misplaced_texts(other.drawing), Catch::Matchers::IsEmpty());
+  }
+}
+
+TEST_CASE("each interval lies on the side of parity that its verdict names") {
+  Results results = sample_paired_calls();
+  results.comparisons[2].verdict = Verdict::unresolved;
+  results.comparisons[2].interval = {};
+  const Drawing chart = *speedup_intervals(results, by_workload(results),
+                                           GENERATE(ChartWidth::wide, ChartWidth::narrow));
+  const auto first = [&](Verdict verdict) {
+    return boxes_in(chart, verdict_colour(verdict)).at(0);
+  };
+  CHECK(first(Verdict::slower).opposite.x < first(Verdict::same).corner.x);
+  CHECK(first(Verdict::same).opposite.x < first(Verdict::faster).corner.x);
+  // An interval with no bounds spans all the others.
+  CHECK(first(Verdict::unresolved).corner.x < first(Verdict::slower).corner.x);
+  CHECK(first(Verdict::unresolved).opposite.x > first(Verdict::faster).opposite.x);
+  CHECK_THAT(to_svg(chart),
+             ContainsSubstring(">faster: 1.080x<") && ContainsSubstring(">batch: against native<"));
+  CHECK_THAT(misplaced_texts(chart), Catch::Matchers::IsEmpty());
+}
+
+TEST_CASE("the chart of speedups shows failures, and needs a comparison") {
+  Results results = sample_study();
+  CHECK_THAT(to_svg(*speedup_intervals(results, by_workload(results))),
+             ContainsSubstring(">wrong: it drops the mask<"));
+  results.comparisons.clear();
+  CHECK_FALSE(speedup_intervals(results, by_workload(results)));
+}
+
 TEST_CASE("a nested stage is not counted twice") {
   const Results results = sample_study();
   const Drawing chart = *stage_bars(results, by_workload(results));
@@ -110,6 +148,11 @@ TEST_CASE("texts stay on the page and apart") {
   for (const NamedChart& chart : charts_of(results)) {
     CHECK_THAT(misplaced_texts(chart.drawing), Catch::Matchers::IsEmpty());
   }
+  if (workloads == 2 && backends > 1) {
+    CHECK_THAT(
+        misplaced_texts(*speedup_intervals(results, by_workload(results), ChartWidth::narrow)),
+        Catch::Matchers::IsEmpty());
+  }
 }
 
 TEST_CASE("times of zero and of absurd size are drawn at finite places") {
@@ -136,6 +179,8 @@ TEST_CASE(
   report_results(sample_study(), folder_reporters(folder.path()));
   CHECK(read_bytes(folder.path() / "ratios.svg") == "someone else's");
   CHECK(fs::exists(folder.path() / "stages.svg"));
+  CHECK(fs::exists(folder.path() / "speedups.svg"));
+  CHECK(fs::exists(folder.path() / "speedups.png") == can_draw_png());
   CHECK(fs::exists(folder.path() / "stages.png") == can_draw_png());
   CHECK(occurrences(read_bytes(folder.path() / "report.html"), "without Cairo") ==
         (can_draw_png() ? 0 : 1));
@@ -143,4 +188,6 @@ TEST_CASE(
   chart_reporter(folder.path())->end(sample_sweep(3));
   CHECK_FALSE(fs::exists(folder.path() / "stages.svg"));
   CHECK_FALSE(fs::exists(folder.path() / "stages.png"));
+  CHECK_FALSE(fs::exists(folder.path() / "speedups.svg"));
+  CHECK_FALSE(fs::exists(folder.path() / "speedups.png"));
 }

@@ -5,6 +5,9 @@
 #include "core/files.hpp"
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
+#include "report/compose.hpp"
+#include "report/csv.hpp"
+#include "report/html.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
 #include "torchlap/core/error.hpp"
@@ -102,9 +105,104 @@ TEST_CASE("a sweep has a row a case, and a summary") {
        {"case 0 faster 200.0% 200.0 to 200.0% 2.000 ms 1.000 ms 1.500 tile=64",
         "case 1 slower 50.0%", "case 3 2.000 ms crashed", "b on case 3: crashed: SIGSEGV",
         "noisy: by 0 (on case 0, and 3 more)", "b 3 1 1.500 1.000x 1.000 to 1.000",
-        "b 1 1 1 0 1.167x 1.000x 1.000x 2.000x 0.500x", "b is worst on case 1"}) {
+        "b 1 1 1 0 1.167x 1.000x 1.000x 2.000x 0.500x", "b gains most on case 0",
+        "b loses most on case 1"}) {
     CHECK_THAT(text, ContainsSubstring(part));
   }
+}
+
+TEST_CASE("a sweep names no case as a gain or a loss without that verdict") {
+  Results results = sample_sweep(12);
+  for (Comparison& comparison : results.comparisons) {
+    comparison.verdict = Verdict::unresolved;
+    comparison.interval = {0.4, 2.5};
+  }
+  const std::string text = console_words(results);
+  CHECK_THAT(text, ContainsSubstring("b is unresolved on 12 of 12 workloads"));
+  for (const char* claim : {"best", "worst", "most on", "Use ", "Keep "}) {
+    CHECK_THAT(text, !ContainsSubstring(claim));
+  }
+}
+
+TEST_CASE("the answer ends the console's report, and opens the others") {
+  const Results results = sample_study();
+  const std::string answer = "Use flash: 1.25x (1.25 to 1.25) the speed of native.";
+  CHECK(console_text(results).ends_with("\n\n" + answer + "\n  sloppy is wrong: do not use it.\n"));
+  CHECK(to_markdown(compose(results)).starts_with("## llm\n\n**" + answer + "**\n\n- sloppy is"));
+  const std::string page = to_html(results);
+  CHECK(page.find(answer) < page.find("<svg"));
+  CHECK(page.find("<svg") < page.find("llm: speedup"));
+  CHECK(page.find("llm: speedup") < page.find("<table"));
+}
+
+TEST_CASE("names in the answer stay text") {
+  Results results{.study = "s",
+                  .complete = true,
+                  .cells = {timed_cell("w", "a", 2), timed_cell("w", "<b>**\x1b\n", 1)}};
+  analyse(results);
+  CHECK_THAT(console_text(results), ContainsSubstring("Use <b>**") && !ContainsSubstring("\x1b"));
+  CHECK_THAT(to_markdown(compose(results)), ContainsSubstring(R"(**Use \<b\>\*\*)"));
+  CHECK_THAT(to_html(results), ContainsSubstring("Use &#60;b&#62;") && !ContainsSubstring("<b>"));
+}
+
+TEST_CASE("the page hides details and repeated warnings, and never a failure") {
+  Results results = sample_study();
+  results.cells[0].warnings = {"noisy: by 7%", "only once"};
+  results.cells[1].warnings = {"noisy: by 9%"};
+  results.errors = {"disk full"};
+  const std::string page = to_html(results);
+  const auto is_hidden = [&](std::string_view part) {
+    REQUIRE(page.find(part) != std::string::npos);
+    const std::string_view before = std::string_view(page).substr(0, page.find(part));
+    return occurrences(before, "<details") > occurrences(before, "</details>");
+  };
+  for (const char* part : {"noisy: by 7%", "noisy: by 9%", "peak memory", "run_id"}) {
+    CHECK(is_hidden(part));
+  }
+  for (const char* part : {"sloppy: wrong: it drops the mask", "only once", "disk full"}) {
+    CHECK_FALSE(is_hidden(part));
+  }
+}
+
+TEST_CASE("speedups from paired calls do not share a table with the times of whole runs") {
+  const std::string text = console_words(sample_paired_calls());
+  for (const char* part :
+       {"from paired attention calls backend status speedup 95% interval verdict",
+        "native ok baseline math ok 0.960x 0.950 to 0.970 slower",
+        "as a share of a run of native backend prefill decode",
+        "math -0.2% (-0.3 to -0.1) +4.4% (4.1 to 4.7)",
+        "do not rank by these times backend runs median range tokens/s",
+        "math 3 1.400 s 1.260 s to 1.680 s 35.71", "The means are of whole runs"}) {
+    CHECK_THAT(text, ContainsSubstring(part));
+  }
+}
+
+TEST_CASE("a comparison that whole runs overruled says so, and shows no parts") {
+  Results results = sample_paired_calls();
+  results.comparisons[0].pairing = Pairing::runs;
+  results.comparisons[0].warnings = {"whole runs rule out the paired estimate"};
+  const std::string text = console_words(results);
+  CHECK_THAT(text, ContainsSubstring("verdict paired by") &&
+                       ContainsSubstring("slower runs flash ok 1.000x 0.990 to 1.010 same calls") &&
+                       ContainsSubstring("warning: math: whole runs rule out"));
+  CHECK(occurrences(text, "math -0.2%") == 1);
+}
+
+TEST_CASE("a sweep says which of its speedups come from paired calls") {
+  Results results = sample_paired_calls();
+  results.study = "kernels";
+  CHECK_THAT(console_words(results),
+             ContainsSubstring("The times are of whole runs") &&
+                 ContainsSubstring("single slower 96.0% 95.0 to 97.0% calls 1.500 s") &&
+                 ContainsSubstring("single -0.2% (-0.3 to -0.1) +4.4%"));
+}
+
+TEST_CASE("results.csv ends each row with the pairing") {
+  const std::vector<std::string> rows = split(to_csv(sample_paired_calls()), '\n');
+  CHECK(rows[0].ends_with(",warnings,pairing"));
+  CHECK(rows[1].ends_with(",,"));
+  CHECK(rows[2].ends_with(",,calls"));
+  CHECK(split(to_csv(sample_study()), '\n')[2].ends_with(",runs"));
 }
 
 TEST_CASE("what holds throughout a sweep is said once") {

@@ -64,17 +64,23 @@ class Page(HTMLParser):
 
 def test_report_analyses_again_and_makes_every_file(run, store, tmp_path):
     file = store("in.json", [cell("w", "a", 0.002), cell("w", "b", 0.001)])
-    assert "2.000x" in run("torchlap", "report", file, "--out", "out").stdout
+    shown = run("torchlap", "report", file, "--out", "out").stdout
+    answer = "Use b: 2.00x (2.00 to 2.00) the speed of a."
+    assert "2.000x" in shown
+    assert answer in shown
     out = tmp_path / "out"
     assert json.loads((out / "results.json").read_text())["comparisons"][0]["verdict"] == "faster"
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
     assert [float(row["median_time"]) for row in rows] == [0.002, 0.001]
     assert float(rows[1]["speedup"]) == pytest.approx(2)
+    assert [row["pairing"] for row in rows] == ["", "runs"]
     assert "| faster " in (out / "results.md").read_text()
 
     page = Page(out / "report.html")
     headings = [t for t in page.texts if t in ("Verdicts", "Charts", "Samples", "Environment")]
     assert headings == ["Verdicts", "Charts", "Samples", "Environment"]
+    assert page.texts.index(answer) < page.texts.index("demo: speedup")
+    assert (out / "speedups.svg").exists()
     assert not page.attributes & {"src", "href"}
     svg = ET.parse(out / "times.svg").getroot()
     assert {"a", "b", "1.000 ms"} <= {text.text for text in svg.iter(SVG + "text")}

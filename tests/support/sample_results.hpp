@@ -74,6 +74,49 @@ inline Results sample_sweep(int cases) {
   return results;
 }
 
+/// On "single" and "batch", flash is native's own kernel and math is slower, though its three whole
+/// runs happen to be the quickest. flash_varlen is slower on "single" and faster on "batch".
+inline Results sample_paired_calls() {
+  Results results{.study = "llm", .complete = true, .environment = {{"model", "gpt2"}}};
+  const auto add = [&](const std::string& workload, const std::string& backend, double seconds,
+                       double speedup, Verdict verdict) {
+    CellResult cell{
+        .workload = workload,
+        .backend = backend,
+        .status = Status::ok,
+        .samples_s = {0.9 * seconds, seconds, 1.2 * seconds},
+        .rounds = {0, 1, 2},
+        .metrics = {{"median_time", {seconds, "s"}}, {"tokens_per_second", {50 / seconds, "1/s"}}},
+        .stages = {{"prefill", 0.1 * seconds}, {"decode", 0.9 * seconds}},
+        .kernel = backend == "native" ? "flash" : backend};
+    if (backend == "native") {
+      cell.metrics["attention_share"] = {workload == "single" ? 5.0 : 12.0, "%"};
+    } else {
+      const double extra = 1 / speedup - 1;
+      results.comparisons.push_back(
+          {.workload = workload,
+           .baseline = "native",
+           .backend = backend,
+           .speedup = speedup,
+           .interval = {speedup - 0.01, speedup + 0.01},
+           .verdict = verdict,
+           .pairing = Pairing::calls,
+           .parts = {{"prefill", -0.002, {-0.003, -0.001}},
+                     {"decode", extra + 0.002, {extra - 0.001, extra + 0.005}}}});
+    }
+    results.cells.push_back(std::move(cell));
+  };
+  for (const std::string workload : {"single", "batch"}) {
+    const bool batch = workload == "batch";
+    add(workload, "native", 1.5, 1, Verdict::same);
+    add(workload, "math", 1.4, 0.96, Verdict::slower);
+    add(workload, "flash", 1.6, 1, Verdict::same);
+    add(workload, "flash_varlen", 1.55, batch ? 1.08 : 0.97,
+        batch ? Verdict::faster : Verdict::slower);
+  }
+  return results;
+}
+
 inline int occurrences(std::string_view text, std::string_view part) {
   int count = 0;
   for (auto at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) {

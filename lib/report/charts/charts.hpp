@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -12,6 +13,12 @@ using Workloads = std::vector<WorkloadView>;
 
 // A panel a workload, and a row a backend.
 
+/// `narrow` is for a phone.
+enum class ChartWidth : std::uint8_t { wide, narrow };
+
+/// Each speedup with its interval. Nothing if no backend was compared.
+std::optional<Drawing> speedup_intervals(const Results& results, const Workloads& workloads,
+                                         ChartWidth width = ChartWidth::wide);
 Drawing time_bars(const Results& results, const Workloads& workloads);
 /// Nothing if no cell has stages.
 std::optional<Drawing> stage_bars(const Results& results, const Workloads& workloads);

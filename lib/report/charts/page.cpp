@@ -1,10 +1,15 @@
 #include "report/charts/page.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "core/quantities.hpp"
+#include "core/strings.hpp"
+#include "report/finding.hpp"
+#include "report/wording.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -185,6 +190,17 @@ double Page::row(const std::string& name, double left, double height) {
   return y;
 }
 
+void Page::status_strip(const CellResult& cell, double left, double y) {
+  const bool fault = is_fault(cell.status);
+  add(Box{{left - 1, y - 8}, {right(), y + 8}, fault ? 0xFDECEAU : 0xF3F4F6U, cell.reason});
+  add(Label{.at = {left + 6, y},
+            .text = fmt::format("{}{}{}", to_string(cell.status), cell.reason.empty() ? "" : ": ",
+                                first_line(cell.reason)),
+            .colour = fault ? kFaultInk : kMutedInk,
+            .size = 11,
+            .room = right() - left - 12});
+}
+
 void Page::whisker(double from, double to, double y) {
   add(Stroke{{{from, y}, {to, y}}, kInk, 1.2});
   for (const double x : {from, to}) {
@@ -195,6 +211,14 @@ void Page::whisker(double from, double to, double y) {
 Drawing Page::finish() {
   take(12);
   return std::move(drawing_);
+}
+
+void add_whole_run_caption(Page& page, const Results& results) {
+  if (pairs_calls(results)) {
+    page.caption(
+        "Whole runs are noisier than the paired calls that gave the speedups, so do not rank by "
+        "these times.");
+  }
 }
 
 double after_names(const std::vector<std::string>& names, double most) {

@@ -76,6 +76,8 @@ class Page {
   void vertical_axis(const Axis& axis, double left, const TickText& text);
   /// Takes a row whose name ends before `left`, and returns its middle.
   double row(const std::string& name, double left, double height);
+  /// The cell's status and reason, from `left` to the margin, where a result would have been.
+  void status_strip(const CellResult& cell, double left, double y);
   /// An error bar.
   void whisker(double from, double to, double y);
 
@@ -84,6 +86,9 @@ class Page {
  private:
   Drawing drawing_;
 };
+
+/// For a chart of times: if calls were paired, says that the verdicts do not come from it.
+void add_whole_run_caption(Page& page, const Results& results);
 
 /// Where rows can begin after these names, which get `most` pixels at most.
 double after_names(const std::vector<std::string>& names, double most);

@@ -37,8 +37,13 @@ Extent ratio_extent(const Ranking& ranking) {
 void add_ratio_rows(Page& page, const Ranking& ranking) {
   std::vector<std::string> names(ranking.size());
   std::ranges::transform(ranking, names.begin(), &Comparison::workload);
-  const Axis axis =
-      Axis::logarithmic(ratio_extent(ranking), after_names(names, kNameRoom), page.right() - 140);
+  Extent extent = ratio_extent(ranking);
+  // A whisker cut off at the edge would pass for a tighter interval.
+  for (const Comparison* comparison : ranking) {
+    extent.add(comparison->interval.low.value_or(1));
+    extent.add(comparison->interval.high.value_or(1));
+  }
+  const Axis axis = Axis::logarithmic(extent, after_names(names, kNameRoom), page.right() - 140);
   const double top = page.top();
   page.horizontal_axis(axis, kCaseRow * static_cast<double>(ranking.size()), percent_tick);
   for (const Comparison* comparison : ranking) {
@@ -77,7 +82,7 @@ void add_ratio_columns(Page& page, const Ranking& ranking) {
   }
   page.add(Stroke{{{kPlotLeft, axis.at(1)}, {page.right(), axis.at(1)}}, kInk, 1.5});
   page.take(kPlotHeight + 4);
-  page.caption(fmt::format("Above: {} cases, from best to worst. Below: the {} at each end.",
+  page.caption(fmt::format("Above: {} cases, highest estimate first. Below: the {} at each end.",
                            ranking.size(), kNamedAtEachEnd));
   page.take(6);
   Ranking ends(ranking.begin(), ranking.begin() + kNamedAtEachEnd);
@@ -219,6 +224,7 @@ Drawing sweep_times(const Results& results, const Workloads& workloads) {
   }
   Page page(kSweepWidth, results.study + ": median time per call, on a log scale",
             describe_setup(results));
+  add_whole_run_caption(page, results);
   std::vector<LegendEntry> legend;
   legend.reserve(backends.size());
   for (const std::string& backend : backends) {

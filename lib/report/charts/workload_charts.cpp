@@ -5,7 +5,6 @@
 #include <map>
 
 #include "core/quantities.hpp"
-#include "core/strings.hpp"
 #include "report/charts/charts.hpp"
 #include "report/charts/page.hpp"
 #include "report/wording.hpp"
@@ -36,20 +35,9 @@ void add_panel(Page& page, const WorkloadView& workload, const Axis& axis, const
     const double y = page.row(cell->backend, axis.from, kPanelRow);
     if (is_ranked(*cell)) {
       draw(*cell, y);
-      continue;
+    } else {
+      page.status_strip(*cell, axis.from, y);
     }
-    const bool harmless = cell->status == Status::skipped || cell->status == Status::pending ||
-                          cell->status == Status::ok;
-    page.add(Box{{axis.from - 1, y - kHalfBar},
-                 {page.right(), y + kHalfBar},
-                 harmless ? 0xF3F4F6U : 0xFDECEAU,
-                 cell->reason});
-    page.add(Label{.at = {axis.from + 6, y},
-                   .text = fmt::format("{}{}{}", to_string(cell->status),
-                                       cell->reason.empty() ? "" : ": ", first_line(cell->reason)),
-                   .colour = harmless ? kMutedInk : kFaultInk,
-                   .size = 11,
-                   .room = page.right() - axis.from - 12});
   }
   page.take(any ? 20 : 0);
 }
@@ -99,6 +87,36 @@ void add_time_bar(Page& page, const WorkloadView& workload, const Axis& axis,
              workload.comparisons.front()->baseline == cell.backend) {
     page.add(Label{.at = {x, y}, .text = "baseline", .colour = kMutedInk});
   }
+}
+
+/// Where calls were paired, a few whole runs may deny the speedup by chance. So the bar has their
+/// range, and neither the speedup nor its colour.
+void add_whole_run_bar(Page& page, const Axis& axis, const CellResult& cell, double y) {
+  const double time = median(cell.samples_s);
+  const auto [low, high] = std::ranges::minmax(cell.samples_s);
+  page.add(Box{{axis.from, y - kHalfBar}, {axis.at(time), y + kHalfBar}, kBaselineColour});
+  page.whisker(axis.at(low), axis.at(high), y);
+  page.add(Label{.at = {axis.at(high) + 6, y}, .text = format_seconds(time)});
+  page.add(
+      Label{.at = {axis.to + 78, y},
+            .text = cell.samples_s.size() == 1
+                        ? "1 whole run"
+                        : fmt::format("median and range of {} whole runs", cell.samples_s.size()),
+            .colour = kMutedInk,
+            .size = 11});
+}
+
+void add_time_captions(Page& page, const Results& results, const Workloads& workloads) {
+  if (results.comparisons.empty()) {
+    page.caption("Medians with their 95% intervals. Shorter is faster.");
+  } else if (!std::ranges::all_of(workloads,
+                                  [](const WorkloadView& w) { return pairs_calls(w); })) {
+    page.caption(
+        fmt::format("Medians with their 95% intervals; shorter is faster. On the "
+                    "right, the {} speedup and its interval.",
+                    results.paired ? "paired" : "unpaired"));
+  }
+  add_whole_run_caption(page, results);
 }
 
 /// The outermost stages, then under an empty name the time in none of them.
@@ -210,19 +228,21 @@ Extent panel_extent(const WorkloadView& workload, const ExtentOf& extent_of) {
 
 Drawing time_bars(const Results& results, const Workloads& workloads) {
   Page page(kPanelWidth, results.study + ": time per call", describe_setup(results));
-  page.caption(results.comparisons.empty()
-                   ? "Medians with their 95% intervals. Shorter is faster."
-                   : fmt::format("Medians with their 95% intervals; shorter is faster. On the "
-                                 "right, the {} speedup and its interval.",
-                                 results.paired ? "paired" : "unpaired"));
+  add_time_captions(page, results, workloads);
   const double right = page.right() - (results.comparisons.empty() ? 70 : 300);
   for (const WorkloadView& workload : workloads) {
-    const Extent extent = panel_extent(workload, [](const CellResult& cell) {
-      return median_bounds(cell).value_or(Extent{0, median(cell.samples_s)});
+    const bool by_calls = pairs_calls(workload);
+    const Extent extent = panel_extent(workload, [&](const CellResult& cell) {
+      return by_calls ? Extent{0, std::ranges::max(cell.samples_s)}
+                      : median_bounds(cell).value_or(Extent{0, median(cell.samples_s)});
     });
     const Axis axis = Axis::linear(extent.high, panel_left(results), right);
     add_panel(page, workload, axis, [&](const CellResult& cell, double y) {
-      add_time_bar(page, workload, axis, cell, y);
+      if (by_calls) {
+        add_whole_run_bar(page, axis, cell, y);
+      } else {
+        add_time_bar(page, workload, axis, cell, y);
+      }
     });
   }
   return page.finish();
@@ -235,6 +255,7 @@ std::optional<Drawing> stage_bars(const Results& results, const Workloads& workl
   }
   legend.push_back({"in no stage", verdict_colour(Verdict::unresolved)});
   Page page(kPanelWidth, results.study + ": where the time goes", describe_setup(results));
+  add_whole_run_caption(page, results);
   page.legend(legend);
   for (const WorkloadView& workload : workloads) {
     const Extent extent = panel_extent(workload, [](const CellResult& cell) {

@@ -1,0 +1,255 @@
+#include "report/answer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "core/quantities.hpp"
+#include "report/caveats.hpp"
+#include "report/change.hpp"
+#include "report/phrases.hpp"
+#include "report/wording.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr std::size_t kMaxWorkloadLines = 8;
+/// Above this share of the time, in percent, the ceiling is too high to guide a choice.
+constexpr double kMaxUsefulShare = 50;
+
+using WorkloadGroup = std::vector<const WorkloadView*>;
+
+/// Words the finding on some workloads.
+class Sentence {
+ public:
+  /// `where` is "" for the study, or else as in " for batch".
+  Sentence(Scope scope, const std::set<std::string>& wrong, std::string where)
+      : scope_(scope),
+        finding_(assess(scope, wrong)),
+        where_(std::move(where)),
+        baseline_(finding_.baseline ? name_text(*finding_.baseline) : "the baseline"),
+        can_keep_(finding_.baseline && !wrong.contains(*finding_.baseline)) {}
+
+  std::string text() const {
+    switch (finding_.outcome) {
+      case Outcome::untimed:
+        return fmt::format("No answer{}: nothing was timed.", where_);
+      case Outcome::uncompared:
+        return uncompared();
+      case Outcome::winner:
+        return join_sentences({winner(), rivals()});
+      case Outcome::mixed:
+        return mixed();
+      case Outcome::unresolved:
+        return join_sentences({unresolved(), budget_advice(finding_.contenders), ceiling()});
+      case Outcome::unfinished:
+        return fmt::format("No answer yet{}: some backends are still to be compared with {}.",
+                           where_, baseline_);
+      case Outcome::keep:
+        break;
+    }
+    return join_sentences({keep(), ceiling()});
+  }
+
+ private:
+  std::string uncompared() const {
+    const bool several = std::ranges::any_of(scope_, [](const WorkloadView* workload) {
+      return std::ranges::count_if(workload->cells,
+                                   [](const CellResult* cell) { return is_ranked(*cell); }) > 1;
+    });
+    if (several || !finding_.baseline) {
+      return fmt::format("No verdict{}: the backends were timed, but not side by side.", where_);
+    }
+    const std::string time =
+        scope_.size() == 1 ? metric_text(*baseline_of(*scope_.front()), "median_time") : "";
+    const bool alone = std::ranges::all_of(
+        scope_, [](const WorkloadView* workload) { return workload->cells.size() == 1; });
+    return fmt::format("Nothing to compare{}: {} was timed, {}.", where_,
+                       alone ? "one backend" : "only " + baseline_,
+                       time.empty() ? "on " + format_count(finding_.timed, "workload")
+                                    : fmt::format("at {} a run", time));
+  }
+
+  std::string winner() const {
+    const Standing& best = finding_.leaders.front();
+    std::vector<std::string> names;
+    names.reserve(finding_.leaders.size());
+    for (const Standing& leader : finding_.leaders) {
+      names.push_back(name_text(leader.backend));
+    }
+    const std::string choice =
+        names.size() == 1
+            ? fmt::format("Use {}{}:", names.front(), where_)
+            : fmt::format("Use {}{}; they cannot be told apart{}. {} is", list_text(names, "or"),
+                          where_, scope_.size() == 1 ? "" : " overall", names.front());
+    const std::string speedup =
+        speedup_with_interval(best.speedup, best.interval, best.comparisons.front()->paired);
+    if (scope_.size() == 1) {
+      return fmt::format("{} {} the speed of {}.", choice, speedup, baseline_);
+    }
+    if (best.count(Verdict::faster) == std::ssize(scope_)) {
+      return fmt::format("{} faster than {} on {}, {} overall.", choice, baseline_,
+                         where_.empty() ? "every workload" : "each", speedup);
+    }
+    return fmt::format("{} {}; {} overall.", choice,
+                       verdict_counts(best, Verdict::faster, baseline_, std::ssize(scope_)),
+                       speedup);
+  }
+
+  std::string rivals() const {
+    if (finding_.contenders.empty()) {
+      return "";
+    }
+    return join_sentences({fmt::format("{} unresolved, and could be faster still.", contenders()),
+                           budget_advice(finding_.contenders)});
+  }
+
+  std::string mixed() const {
+    const Standing& leader = finding_.leaders.front();
+    return fmt::format("No backend is known to win everywhere: {} is {}.",
+                       name_text(leader.backend),
+                       verdict_counts(leader, Verdict::faster, baseline_, std::ssize(scope_)));
+  }
+
+  /// "a is", or "a and b are".
+  std::string contenders() const {
+    std::vector<std::string> names;
+    for (const Comparison* comparison : finding_.contenders) {
+      std::string name = name_text(comparison->backend);
+      if (std::ranges::find(names, name) == names.end()) {
+        names.push_back(std::move(name));
+      }
+    }
+    return list_text(names, "and") + (names.size() == 1 ? " is" : " are");
+  }
+
+  std::string unresolved() const {
+    const Comparison& top = *finding_.contenders.front();
+    std::set<std::string_view> open;
+    for (const Comparison* comparison : finding_.contenders) {
+      open.insert(comparison->workload);
+    }
+    const std::string opening =
+        fmt::format("No answer yet{}: {} unresolved{}", where_, contenders(),
+                    scope_.size() == 1 || !where_.empty()
+                        ? ""
+                        : fmt::format(" on {} of {} workloads", open.size(), scope_.size()));
+    if (top.interval.high) {
+      return fmt::format("{}, and could be up to {} the speed of {}.", opening,
+                         speedup_limit(*top.interval.high), baseline_);
+    }
+    return fmt::format("{}, with too few {}observations for an interval.", opening,
+                       top.paired ? "" : "unpaired ");
+  }
+
+  std::string keep() const {
+    const std::string_view which = finding_.excludes_faulty ? " that works" : "";
+    const std::string extent = finding_.timed == std::ssize(scope_)
+                                   ? ""
+                                   : fmt::format(" on the {} of {} workloads that were timed",
+                                                 finding_.timed, scope_.size());
+    return can_keep_
+               ? fmt::format("Keep {}{}: nothing{} is faster{}.", baseline_, where_, which, extent)
+               : fmt::format("No winner{}: nothing{} is faster than {}{}.", where_, which,
+                             baseline_, extent);
+  }
+
+  std::string ceiling() const {
+    const double share = finding_.attention_share.value_or(0);
+    const std::optional<std::string> limit = attention_ceiling(share);
+    if (!limit || share > kMaxUsefulShare) {
+      return "";
+    }
+    // An interval that is already below the ceiling says more.
+    if (!finding_.contenders.empty()) {
+      const std::optional<double> high = finding_.contenders.front()->interval.high;
+      if (high && *high <= 100 / (100 - share)) {
+        return "";
+      }
+    }
+    return fmt::format("Attention is {}{:.2g}% of the time, so {}.",
+                       finding_.timed > 1 ? "at most " : "", share, *limit);
+  }
+
+  Scope scope_;
+  Finding finding_;
+  std::string where_;
+  std::string baseline_;
+  bool can_keep_;
+};
+
+/// The workloads that call for the same choice, in the order of first appearance.
+std::vector<WorkloadGroup> group_by_choice(Scope all, const std::set<std::string>& wrong) {
+  using Choice = std::tuple<Outcome, std::optional<std::string>, std::set<std::string>>;
+  std::map<Choice, std::size_t> index;
+  std::vector<WorkloadGroup> groups;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const Finding finding = assess(all.subspan(i, 1), wrong);
+    std::set<std::string> winners;
+    for (const Standing& leader : finding.leaders) {
+      winners.insert(leader.backend);
+    }
+    const auto [entry, is_new] =
+        index.try_emplace(Choice(finding.outcome, finding.baseline, winners), groups.size());
+    if (is_new) {
+      groups.emplace_back();
+    }
+    groups[entry->second].push_back(all[i]);
+  }
+  return groups;
+}
+
+std::string group_line(Scope group, const std::set<std::string>& wrong) {
+  std::vector<std::string> names(group.size());
+  std::ranges::transform(group, names.begin(), &WorkloadView::name);
+  return Sentence(group, wrong, " for " + workloads_text(names)).text();
+}
+
+/// None if all agree. Many workloads share a line for each choice, the commonest first.
+std::vector<std::string> workload_lines(Scope all, const std::set<std::string>& wrong) {
+  std::vector<WorkloadGroup> groups = group_by_choice(all, wrong);
+  if (groups.size() < 2) {
+    return {};
+  }
+  if (all.size() <= kMaxWorkloadLines) {
+    groups.clear();
+    for (const WorkloadView* workload : all) {
+      groups.push_back({workload});
+    }
+  }
+  std::ranges::stable_sort(groups, std::greater(), std::ranges::size);
+  std::vector<std::string> lines;
+  std::int64_t rest = std::ssize(all);
+  for (std::size_t i = 0; i < std::min(groups.size(), kMaxWorkloadLines); ++i) {
+    lines.push_back(group_line(groups[i], wrong));
+    rest -= std::ssize(groups[i]);
+  }
+  if (rest > 0) {
+    lines.push_back(fmt::format("The tables have the other {}.", format_count(rest, "workload")));
+  }
+  return lines;
+}
+
+Answer choice_answer(const Results& results, const std::vector<WorkloadView>& workloads) {
+  WorkloadGroup all(workloads.size());
+  std::ranges::transform(workloads, all.begin(), [](const WorkloadView& one) { return &one; });
+  const std::set<std::string> wrong = wrong_backends(results);
+  return {.headline = Sentence(all, wrong, "").text(), .lines = workload_lines(all, wrong)};
+}
+
+}  // namespace
+
+Answer answer_of(const Results& results, const std::vector<WorkloadView>& workloads) {
+  Answer answer = compares_old_with_new(results) ? change_answer(results, std::ssize(workloads))
+                                                 : choice_answer(results, workloads);
+  if (!results.complete) {
+    answer.headline.insert(0, "The run is not complete. ");
+  }
+  answer.faults = fault_lines(results, workloads.size());
+  answer.notes = caveat_lines(workloads);
+  return answer;
+}
+
+}  // namespace torchlap::detail

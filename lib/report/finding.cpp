@@ -1,0 +1,183 @@
+#include "report/finding.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <string_view>
+#include <unordered_map>
+
+namespace torchlap::detail {
+namespace {
+
+double lower_end(const Interval& interval) { return interval.low.value_or(0); }
+double upper_end(const Interval& interval) {
+  return interval.high.value_or(std::numeric_limits<double>::infinity());
+}
+
+/// The single intervals hold together, so the mean of their ends does too.
+void average(Standing& standing) {
+  const double weight = 1 / static_cast<double>(standing.comparisons.size());
+  double low = 1;
+  double high = 1;
+  for (const Comparison* comparison : standing.comparisons) {
+    standing.speedup *= std::pow(comparison->speedup, weight);
+    low *= std::pow(lower_end(comparison->interval), weight);
+    high *= std::pow(upper_end(comparison->interval), weight);
+  }
+  if (low > 0 && std::isfinite(high)) {
+    standing.interval = {low, high};
+  }
+}
+
+/// The highest speedup first.
+std::vector<Standing> standings_in(Scope scope, const std::set<std::string>& wrong) {
+  std::vector<Standing> standings;
+  for (const WorkloadView* workload : scope) {
+    for (const Comparison* comparison : workload->comparisons) {
+      if (wrong.contains(comparison->backend)) {
+        continue;
+      }
+      auto own = std::ranges::find(standings, comparison->backend, &Standing::backend);
+      if (own == standings.end()) {
+        own = standings.insert(own, Standing{.backend = comparison->backend});
+      }
+      own->comparisons.push_back(comparison);
+    }
+  }
+  std::ranges::for_each(standings, average);
+  std::ranges::stable_sort(standings, std::greater(), &Standing::speedup);
+  return standings;
+}
+
+std::vector<Standing> winners_among(std::vector<Standing> standings, std::int64_t workloads) {
+  std::erase_if(standings, [&](const Standing& standing) {
+    const std::int64_t faster = standing.count(Verdict::faster);
+    return faster == 0 || faster + standing.count(Verdict::same) < workloads;
+  });
+  if (!standings.empty()) {
+    const double bar = lower_end(standings.front().interval);
+    std::erase_if(standings,
+                  [&](const Standing& other) { return upper_end(other.interval) < bar; });
+  }
+  return standings;
+}
+
+/// Without a winner, the bar to pass is the baseline's own speed.
+Comparisons contenders_among(const std::vector<Standing>& standings, const Standing* winner) {
+  std::unordered_map<std::string_view, double> bars;
+  if (winner != nullptr) {
+    for (const Comparison* comparison : winner->comparisons) {
+      bars[comparison->workload] = std::max(lower_end(comparison->interval), 1.0);
+    }
+  }
+  Comparisons contenders;
+  for (const Standing& standing : standings) {
+    for (const Comparison* comparison : standing.comparisons) {
+      const double bar = bars.try_emplace(comparison->workload, 1.0).first->second;
+      if (comparison->verdict == Verdict::unresolved && upper_end(comparison->interval) > bar) {
+        contenders.push_back(comparison);
+      }
+    }
+  }
+  std::ranges::stable_sort(contenders, std::greater(), [](const Comparison* comparison) {
+    return upper_end(comparison->interval);
+  });
+  return contenders;
+}
+
+void describe_baselines(Finding& finding, Scope scope) {
+  std::set<std::string> names;
+  std::vector<double> shares;
+  for (const WorkloadView* workload : scope) {
+    if (const CellResult* baseline = baseline_of(*workload)) {
+      ++finding.timed;
+      names.insert(baseline->backend);
+      if (const auto share = baseline->metric("attention_share")) {
+        shares.push_back(*share);
+      }
+    }
+  }
+  if (names.size() == 1) {
+    finding.baseline = *names.begin();
+  }
+  if (!shares.empty() && std::ssize(shares) == finding.timed) {
+    finding.attention_share = std::ranges::max(shares);
+  }
+}
+
+bool awaits_comparison(const WorkloadView* workload) {
+  const CellResult* baseline = baseline_of(*workload);
+  return std::ranges::any_of(workload->cells, [&](const CellResult* cell) {
+    return cell->status == Status::pending ||
+           (is_ranked(*cell) && cell != baseline && workload->comparison_of(*cell) == nullptr);
+  });
+}
+
+Outcome outcome_without_leader(const Finding& finding, Scope scope) {
+  if (finding.timed == 0) {
+    return Outcome::untimed;
+  }
+  if (std::ranges::all_of(scope, [](const WorkloadView* w) { return w->comparisons.empty(); })) {
+    return Outcome::uncompared;
+  }
+  if (!finding.contenders.empty()) {
+    return Outcome::unresolved;
+  }
+  return std::ranges::any_of(scope, awaits_comparison) ? Outcome::unfinished : Outcome::keep;
+}
+
+}  // namespace
+
+std::int64_t Standing::count(Verdict verdict) const {
+  return std::ranges::count(comparisons, verdict, &Comparison::verdict);
+}
+
+bool is_fault(Status status) {
+  return status != Status::ok && status != Status::skipped && status != Status::pending;
+}
+
+std::set<std::string> wrong_backends(const Results& results) {
+  std::set<std::string> wrong;
+  for (const CellResult& cell : results.cells) {
+    if (cell.status == Status::wrong) {
+      wrong.insert(cell.backend);
+    }
+  }
+  return wrong;
+}
+
+const CellResult* baseline_of(const WorkloadView& workload) {
+  const auto found =
+      std::ranges::find_if(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); });
+  return found == workload.cells.end() ? nullptr : *found;
+}
+
+Finding assess(Scope scope, const std::set<std::string>& wrong) {
+  Finding finding;
+  describe_baselines(finding, scope);
+  finding.excludes_faulty = std::ranges::any_of(scope, [&](const WorkloadView* workload) {
+    return std::ranges::any_of(workload->cells, [&](const CellResult* cell) {
+      return is_fault(cell->status) || wrong.contains(cell->backend);
+    });
+  });
+  const std::vector<Standing> standings = standings_in(scope, wrong);
+  // Speedups over different baselines cannot be averaged.
+  if (finding.baseline) {
+    finding.leaders = winners_among(standings, finding.timed);
+  }
+  finding.contenders =
+      contenders_among(standings, finding.leaders.empty() ? nullptr : &finding.leaders.front());
+  const auto wins = [](const Standing& standing) { return standing.count(Verdict::faster); };
+  const auto most = std::ranges::max_element(standings, {}, wins);
+  if (!finding.leaders.empty()) {
+    finding.outcome = Outcome::winner;
+  } else if (most != standings.end() && wins(*most) > 0) {
+    finding.outcome = Outcome::mixed;
+    finding.leaders = {*most};
+  } else {
+    finding.outcome = outcome_without_leader(finding, scope);
+  }
+  return finding;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "results/analysis.hpp"
+
+// What the statuses, verdicts and intervals allow a report to claim. answer.hpp words it.
+namespace torchlap::detail {
+
+using Scope = std::span<const WorkloadView* const>;
+using Comparisons = std::vector<const Comparison*>;
+
+enum class Outcome : std::uint8_t {
+  untimed,     ///< No cell has a time.
+  uncompared,  ///< Some have, but there is no comparison.
+  winner,      ///< A backend is faster somewhere, and faster or the same everywhere.
+  mixed,       ///< Backends are faster somewhere, but none is a winner.
+  unresolved,  ///< None is known to be faster, and an interval leaves room for one.
+  unfinished,  ///< None is faster so far, and some are still to be compared.
+  keep,        ///< None is faster.
+};
+
+/// One backend's comparisons on the workloads of a scope.
+struct Standing {
+  std::string backend{};
+  Comparisons comparisons{};
+  /// The geometric mean.
+  double speedup = 1;
+  Interval interval{};
+
+  std::int64_t count(Verdict verdict) const;
+};
+
+struct Finding {
+  Outcome outcome = Outcome::untimed;
+  /// The workloads on which some cell has a time.
+  std::int64_t timed = 0;
+  /// Missing unless it is the same on all of them.
+  std::optional<std::string> baseline{};
+  /// For `winner`, the best and those whose intervals overlap its own. For `mixed`, the one that is
+  /// faster most often.
+  std::vector<Standing> leaders{};
+  /// The unresolved comparisons that could beat the winner or, without one, the baseline. The one
+  /// that could gain most comes first.
+  Comparisons contenders{};
+  /// Whether a backend failed here, or is wrong anywhere, and so was not considered.
+  bool excludes_faulty = false;
+  /// The largest `attention_share` of a baseline, if each has one.
+  std::optional<double> attention_share{};
+};
+
+/// Whether the cell went wrong, as opposed to being skipped or not reached.
+bool is_fault(Status status);
+/// Those that are `wrong` on any workload.
+std::set<std::string> wrong_backends(const Results& results);
+/// Null if no cell has a time.
+const CellResult* baseline_of(const WorkloadView& workload);
+
+/// No backend in `wrong` is ever a leader or a contender.
+Finding assess(Scope scope, const std::set<std::string>& wrong);
+
+}  // namespace torchlap::detail
