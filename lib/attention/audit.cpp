@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 #include <c10/core/GradMode.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
@@ -10,6 +9,7 @@
 #include "attention/masks.hpp"
 #include "attention/reference.hpp"
 #include "core/strings.hpp"
+#include "timing/device_ops.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -29,16 +29,6 @@ double share_of_budget(const Problem& problem) {
       static_cast<double>(problem.batch * problem.heads * problem.q_length) *
       static_cast<double>(problem.kv_length * (problem.head_dim + value_dim_of(problem)));
   return kShareOfACall + work / (problem.device.is_cpu() ? kCpuAuditBudget : kDeviceAuditBudget);
-}
-
-/// A graph that is being recorded runs nothing, so there is nothing to read yet.
-template <class Stream>
-bool is_being_recorded(const Stream& stream) {
-  if constexpr (requires { stream.is_capturing(); }) {
-    return stream.is_capturing();
-  } else {
-    return false;
-  }
 }
 
 /// A copy of all that the call may read. A paged cache can fill the device, so only its blocks.
@@ -145,9 +135,8 @@ Audit::Audit(const Kernel& kernel) : state_(std::make_unique<State>()) {
 Audit::~Audit() = default;
 
 at::Tensor Audit::observe(const Call& call) {
-  const at::Device device = call.query.device();
-  if (device.is_cuda() &&
-      is_being_recorded(c10::impl::VirtualGuardImpl(device.type()).getStream(device))) {
+  // A graph that is being recorded runs nothing, so there is nothing to read yet.
+  if (torchlap::detail::ops_for(call.query.device()).is_capturing()) {
     return call.run();
   }
   const auto number = state_->admit(call.problem);

@@ -26,7 +26,10 @@ at::Tensor with_one_batch(at::Tensor tensor, at::IntArrayRef leading) {
   return tensor.expand(sizes).flatten(0, -4);
 }
 
-at::Tensor attend_on_choice(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+/// `original` is the call as it would be without the hook.
+template <class Original>
+at::Tensor attend_on_choice(const Selection& choice, const Original& original,
+                            const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const at::Tensor& mask, bool is_causal, std::optional<double> scale,
                             bool enable_gqa) {
   at::DimVector sizes = at::infer_size_dimvector(
@@ -58,7 +61,13 @@ at::Tensor attend_on_choice(const at::Tensor& query, const at::Tensor& key, cons
                                     ? with_one_batch(mask, sizes.size() > 1 ? at::IntArrayRef(sizes)
                                                                             : at::IntArrayRef())
                                     : mask};
-  at::Tensor output = plan(problem)(q, k, v);
+  Attend as_native;
+  if (query.dim() != 4) {
+    as_native = [&](const at::Tensor&, const at::Tensor&, const at::Tensor&) {
+      return original().reshape({problem.batch, problem.heads, problem.q_length, v.size(3)});
+    };
+  }
+  at::Tensor output = detail::plan_on(choice, problem, std::move(as_native))(q, k, v);
   const std::int64_t dims = std::max({query.dim(), key.dim(), value.dim()});
   if (dims == 4) {
     return output;
@@ -82,7 +91,8 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     return original();
   }
   // libtorch chooses by the number of dimensions too, so `native` must not reshape.
-  if ((dropout != 0 || query.dim() != 4) && detail::is_native(choice->kernel)) {
+  if ((dropout != 0 || (query.dim() != 4 && choice->mixer == nullptr)) &&
+      detail::is_native(choice->kernel)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     return original();
   }
@@ -92,8 +102,8 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     choice->decline(reason);
     throw Unsupported(reason);
   }
-  return attend_on_choice(query, key, value, mask.value_or(at::Tensor()), is_causal, scale,
-                          enable_gqa);
+  return attend_on_choice(choice, original, query, key, value, mask.value_or(at::Tensor()),
+                          is_causal, scale, enable_gqa);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace torchlap::attention {
 namespace {
 
 thread_local Selection selected;
+std::atomic<std::uint64_t> mixers_made{0};
 
 Selection choose(Kernel kernel) {
   Selection choice = std::make_shared<detail::Choice>();
@@ -42,6 +43,18 @@ Params with_backend_params(const Params& own, const Params& backend) {
   return all;
 }
 
+at::Tensor call_planned(const detail::Choice& choice, detail::Planned& planned, const at::Tensor& q,
+                        const at::Tensor& k, const at::Tensor& v) {
+  if (choice.mixer != nullptr) {
+    return choice.mixer->call(planned, q, k, v);
+  }
+  if (!planned.own) {  // it was made under a Mixer, and kept
+    planned.own = planned.on(choice.kernel);
+  }
+  const detail::Call call{planned.problem, planned.own, q, k, v};
+  return choice.observer ? choice.observer(call) : call.run();
+}
+
 }  // namespace
 
 void detail::Choice::decline(const std::string& reason) {
@@ -64,25 +77,36 @@ Scope::Scope(Selection selection) {
 
 Scope::~Scope() { selected = std::move(previous_); }
 
-Attend plan(const Problem& problem) {
-  const Selection choice = selected;
-  if (!choice) {
-    return plan(Kernel{"native", detail::plan_native}, problem);
+Attend detail::Planned::on(const Kernel& kernel) const {
+  return as_native && is_native(kernel) ? as_native : plan(kernel, problem);
+}
+
+detail::Mixer::Mixer() : id(++mixers_made) {}
+
+Attend detail::plan_on(const Selection& choice, const Problem& problem, Attend as_native) {
+  auto planned = std::make_shared<Planned>(problem, std::move(as_native));
+  planned->problem.params = with_backend_params(problem.params, choice->params);
+  if (choice->mixer == nullptr) {
+    planned->own = inside_kernel(*choice, [&] { return planned->on(choice->kernel); });
   }
-  Problem whole = problem;
-  whole.params = with_backend_params(problem.params, choice->params);
-  Attend attend = inside_kernel(*choice, [&] { return plan(choice->kernel, whole); });
-  return [choice, whole = std::move(whole), attend = std::move(attend)](
-             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+  return [choice, planned = std::move(planned)](const at::Tensor& q, const at::Tensor& k,
+                                                const at::Tensor& v) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
-    const detail::Call call{whole, attend, q, k, v};
-    return inside_kernel(*choice,
-                         [&] { return choice->observer ? choice->observer(call) : call.run(); });
+    return inside_kernel(*choice, [&] { return call_planned(*choice, *planned, q, k, v); });
   };
 }
 
+Attend plan(const Problem& problem) {
+  return selected ? detail::plan_on(Selection(selected), problem)
+                  : plan(Kernel{"native", detail::plan_native}, problem);
+}
+
 std::vector<Layout> current_layouts() {
-  return selected ? selected->kernel.layouts : Kernel{}.layouts;
+  if (!selected) {
+    return Kernel{}.layouts;
+  }
+  selected->layouts_read = true;
+  return selected->kernel.layouts;
 }
 
 }  // namespace torchlap::attention

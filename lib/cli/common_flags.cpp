@@ -6,6 +6,7 @@
 #include "cli/flags/parse.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "results/results_json.hpp"
 #include "schedule/ranks.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -41,6 +42,9 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
   }
   if (flags.budget || flags.rounds) {
     options.rounds = flags.rounds;
+  }
+  if (flags.pairing) {
+    options.pairing = pairing_named(*flags.pairing);
   }
   if (flags.min_warm_up) {
     options.min_warm_up = Seconds(*flags.min_warm_up);
@@ -109,6 +113,11 @@ Usage CommonFlags::usage_for(const Program& program) {
        .min = 0,
        .max = kYear},
       {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1},
+      {.names = "--pairing",
+       .target = &pairing,
+       .help = "Compare whole runs, or neighbouring attention calls (default: auto, which takes "
+               "calls where runs cannot resolve within the budget)",
+       .choices = {"auto", "runs", "calls"}},
       {.names = "--min-warm-up SECONDS",
        .target = &min_warm_up,
        .help = "Seconds to warm each cell up, at least",

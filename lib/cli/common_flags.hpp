@@ -15,6 +15,7 @@ struct CommonFlags {
   std::optional<double> budget;
   std::optional<std::int64_t> rounds;
   std::optional<double> min_warm_up;
+  std::optional<std::string> pairing;
   std::optional<std::string> timer;
   std::optional<std::string> cache;
   bool no_verify = false;

@@ -34,6 +34,11 @@ class Measurement {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
       throw InputError("--max-launches goes with --isolate backend");
     }
+    if (flags.pairing == "calls" && flags.isolate == "backend") {
+      throw InputError(
+          "--pairing calls runs two kernels in one process, and --isolate backend gives each its "
+          "own");
+    }
     if (rank_ && flags.isolate != "worker") {
       throw InputError("several ranks need --isolate worker");
     }

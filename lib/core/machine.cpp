@@ -1,6 +1,7 @@
 #include "core/machine.hpp"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -44,6 +45,14 @@ std::string own_command_line() {
 }
 
 }  // namespace
+
+ProcessUse process_use() {
+  rusage use{};
+  ::getrusage(RUSAGE_SELF, &use);
+  return {std::chrono::seconds(use.ru_utime.tv_sec + use.ru_stime.tv_sec) +
+              std::chrono::microseconds(use.ru_utime.tv_usec + use.ru_stime.tv_usec),
+          use.ru_nvcsw};
+}
 
 std::string cpu_name() {
   const std::string name = system_field("/proc/cpuinfo", "model name");

@@ -11,6 +11,14 @@ namespace torchlap::detail {
 /// A monotonic clock.
 inline Seconds monotonic_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
+/// Running totals over all threads of this process.
+struct ProcessUse {
+  Seconds cpu{};
+  /// How often one gave up the CPU of its own accord.
+  std::int64_t sleeps = 0;
+};
+ProcessUse process_use();
+
 std::string cpu_name();
 /// Memory that this process could still take, within its cgroup's limit.
 std::int64_t available_host_bytes();

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "results/statistics.hpp"
+#include "results/evidence.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -80,6 +80,37 @@ std::vector<std::string> comparison_warnings(const Comparison& comparison,
   return warnings;
 }
 
+Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
+                        const std::vector<double>& ratios, std::int64_t planned) {
+  Evidence found = weigh_evidence(baseline, cell, ratios, planned);
+  Comparison comparison{
+      .workload = cell.workload,
+      .baseline = baseline.backend,
+      .backend = cell.backend,
+      .speedup = std::exp(found.speedup.centre),
+      .verdict = found.verdict(),
+      .total_ratio = std::exp(log_time(mean(baseline.samples_s)) - log_time(mean(cell.samples_s))),
+      .observations = found.speedup.observations,
+      .pairing = found.pairing,
+      .parts = std::move(found.parts)};
+  if (found.speedup.bounded()) {
+    comparison.interval = {std::exp(found.speedup.low), std::exp(found.speedup.high)};
+  }
+  if (found.pairing == Pairing::runs) {
+    comparison.warnings = comparison_warnings(comparison, ratios, planned);
+  }
+  if (!found.warning.empty()) {
+    comparison.warnings.push_back(std::move(found.warning));
+  }
+  // Separate processes need more launches, which no budget gives.
+  if (const auto spent = cell.metric("sampling_time"); spent && found.sampling_needed &&
+                                                       cell.launches.empty() &&
+                                                       comparison.verdict == Verdict::unresolved) {
+    comparison.budget_needed_s = *spent * std::clamp(*found.sampling_needed, 2.0, 1e6);
+  }
+  return comparison;
+}
+
 }  // namespace
 
 const Comparison* WorkloadView::comparison_of(const CellResult& cell) const {
@@ -148,25 +179,10 @@ std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, 
       baseline = cell;
       continue;
     }
-    const std::vector<double> ratios = log_ratios(*baseline, *cell, paired);
-    if (ratios.empty()) {
-      continue;
+    if (const std::vector<double> ratios = log_ratios(*baseline, *cell, paired); !ratios.empty()) {
+      comparisons.push_back(compare_pair(*baseline, *cell, ratios, planned_comparisons));
+      comparisons.back().paired = paired;
     }
-    const Estimate found = estimate(ratios, planned_comparisons);
-    Comparison comparison{.workload = cell->workload,
-                          .baseline = baseline->backend,
-                          .backend = cell->backend,
-                          .paired = paired,
-                          .speedup = std::exp(found.centre),
-                          .verdict = verdict_of(found),
-                          .total_ratio = std::exp(log_time(mean(baseline->samples_s)) -
-                                                  log_time(mean(cell->samples_s))),
-                          .observations = found.observations};
-    if (found.bounded()) {
-      comparison.interval = {std::exp(found.low), std::exp(found.high)};
-    }
-    comparison.warnings = comparison_warnings(comparison, ratios, planned_comparisons);
-    comparisons.push_back(std::move(comparison));
   }
   return comparisons;
 }

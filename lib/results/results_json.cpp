@@ -151,6 +151,9 @@ Json to_json(const CellResult& cell) {
   if (!cell.kernel.empty()) {
     object["kernel"] = cell.kernel;
   }
+  if (cell.paired_calls) {
+    object["paired_calls"] = to_json(*cell.paired_calls);
+  }
   return object;
 }
 
@@ -211,6 +214,9 @@ CellResult cell_from_json(const Json& object) {
                   .notes = object.value("notes", std::map<std::string, std::string>()),
                   .warnings = object.value("warnings", Strings()),
                   .kernel = object.value("kernel", "")};
+  if (object.contains("paired_calls")) {
+    cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
+  }
   if (cell.rounds.size() != cell.samples_s.size() ||
       (!cell.launches.empty() && cell.launches.size() != cell.samples_s.size())) {
     throw InputError(R"("rounds" and "launches" must have one entry for each of "samples_s")");

@@ -13,6 +13,9 @@ Json to_json(const std::vector<StageTime>& stages);
 Json to_json(const CellResult& cell);
 Json to_json(const Results& results);
 
+Json to_json(const PairedCalls& paired);
+PairedCalls paired_calls_from_json(const Json& object);
+
 Status status_named(const std::string& name);
 Pairing pairing_named(const std::string& name);
 std::map<std::string, Metric> metrics_from_json(const Json& object);

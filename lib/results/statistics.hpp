@@ -39,6 +39,13 @@ struct Estimate {
 
 /// `log_ratios` must not be empty.
 Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons);
+/// The mean of sorted values without the share `trim` at each end, and Student's bounds on it.
+/// Unlike the median it has bounds from two values on.
+Estimate trimmed_mean(std::span<const double> sorted, double trim, std::int64_t comparisons);
+/// The half-width that an interval round this centre must come down to for a verdict.
+double half_width_needed(double centre);
+/// About how many such observations a verdict takes.
+double observations_to_resolve(const std::vector<double>& log_ratios, std::int64_t comparisons);
 Verdict verdict_of(const Estimate& estimate);
 /// Whether more observations would add little to this comparison.
 bool is_settled(const Estimate& estimate);

@@ -47,6 +47,8 @@ CellResult as_side(const CellResult* stored, const std::string& name, const char
   cell.workload = name;
   cell.backend = side;
   cell.launches.clear();
+  cell.paired_calls.reset();
+  cell.metrics.erase("sampling_time");
   cell.rounds.resize(cell.samples_s.size());
   std::iota(cell.rounds.begin(), cell.rounds.end(), 0);
   return cell;

@@ -122,8 +122,9 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
   if (!case_file.empty()) {
     capture_cases(cell, case_file, result);
   }
-  // A kernel case, which counts its FLOPs, is all attention.
-  if (!cell.selection() || cell.selection()->calls == 0 || result.metrics.contains("flops")) {
+  // A kernel case, which counts its FLOPs, is all attention. Mixed runs may have shown the share.
+  if (!cell.selection() || cell.selection()->calls == 0 || result.metrics.contains("flops") ||
+      result.metrics.contains("attention_share")) {
     return;
   }
   LapLog log(stream, 0);

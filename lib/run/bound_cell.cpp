@@ -1,7 +1,10 @@
 #include "run/bound_cell.hpp"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 
+#include "run/kernel_mixer.hpp"
 #include "timing/memory_meter.hpp"
 
 namespace torchlap::detail {
@@ -64,10 +67,21 @@ BoundCell::BoundCell(const Bench& bench, Backend backend, const Workload& worklo
   if (backend_.attention) {
     selection_ = select_kernel(*backend_.attention);
     selection_->params = cell_.workload.params;
+    // Until the end of the cold run.
+    selection_->observer = [this](const attention::detail::Call& call) {
+      if (ops_for(cell_.device).is_capturing()) {
+        recorded_attention_ = true;
+      }
+      return call.run();
+    };
   }
 }
 
-BoundCell::~BoundCell() = default;
+BoundCell::~BoundCell() {
+  if (selection_) {  // a plan that the pipeline keeps may outlive the cell
+    selection_->observer = nullptr;
+  }
+}
 
 void BoundCell::bind(Pipeline& pipeline) {
   bench_.beat();
@@ -91,7 +105,11 @@ Outputs BoundCell::run_untimed(const std::function<void(const std::function<void
   log_.clear(stages);
   log_.begin_run(checking);
   Outputs outputs;
-  const auto run = [&] { outputs = trial_->run(lap_); };
+  const auto run = [&] {
+    const std::int64_t before = selection_ ? selection_->calls.load() : 0;
+    outputs = trial_->run(lap_);
+    attention_calls_ = selection_ ? selection_->calls - before : 0;
+  };
   if (around) {
     around(run);
   } else {
@@ -114,7 +132,35 @@ Seconds BoundCell::run_cold() {
                       1)
                   .elapsed;
   });
+  if (selection_) {
+    selection_->observer = nullptr;
+  }
   return elapsed;
+}
+
+const attention::Kernel& BoundCell::kernel() const {
+  static const attention::Kernel native = attention::find_kernel("native").value();
+  return selection_ ? selection_->kernel : native;
+}
+
+Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& marks) {
+  const InForce in_force(*this);
+  const attention::Selection selection = selection_ ? selection_ : select_kernel(kernel());
+  const attention::Scope scope(selection);
+  KernelMixer mixer(kernel(), other.kernel(), mix, marks);
+  selection->mixer = &mixer;
+  const auto unmix = c10::make_scope_exit([&] {
+    selection->mixer = nullptr;
+    selection->declined.reset();  // it may be the other kernel's
+  });
+  Timeline timeline;
+  run_untimed([&](const auto& run) {
+    if (bench_.flush) {
+      bench_.flush();
+    }
+    timeline = mixer.time(run);
+  });
+  return timeline;
 }
 
 Sample BoundCell::sample(const Slot& slot) {

@@ -10,6 +10,7 @@
 #include "attention/choice.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
+#include "timing/marks.hpp"
 #include "torchlap/run/study.hpp"
 
 namespace torchlap::detail {
@@ -72,6 +73,8 @@ class BoundCell {
   /// The first call, by the host's clock.
   Seconds run_cold();
   Sample sample(const Slot& slot);
+  /// One run in which `other`'s kernel takes half of the attention calls. Throws Unsupported.
+  Timeline run_mixed(const BoundCell& other, const Mix& mix, Marks& marks);
 
   /// Resets the trial, then has `around` call a function that runs it once, untimed. The backend
   /// must be in force.
@@ -84,6 +87,12 @@ class BoundCell {
   const LapLog& log() const { return log_; }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
+  /// Its attention kernel, or `native` if it names none.
+  const attention::Kernel& kernel() const;
+  /// In the latest untimed run. Only a backend with a kernel counts them.
+  std::int64_t attention_calls() const { return attention_calls_; }
+  /// Whether binding or the cold run recorded an attention call into a graph.
+  bool recorded_attention() const { return recorded_attention_; }
   bool batchable() const { return !trial_->needs_reset_ && !bench_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
@@ -100,6 +109,8 @@ class BoundCell {
   std::array<std::unique_ptr<Timer>, 2> timers_;
   Outputs outputs_;
   std::int64_t held_bytes_ = 0;
+  std::int64_t attention_calls_ = 0;
+  std::atomic<bool> recorded_attention_ = false;
   bool replaying_ = false;
 };
 

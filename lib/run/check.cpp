@@ -77,6 +77,9 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
     for (const auto& [name, text] : audit.notes()) {
       result.notes[name] = text;
     }
+    if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
+      result.kernel = chosen->second;
+    }
   } else {
     outputs = cell.run_untimed({}, true);
   }

@@ -7,6 +7,7 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "run/mixable.hpp"
 #include "run/probes.hpp"
 
 namespace torchlap::detail {
@@ -25,15 +26,6 @@ void require_environment(const Backend& backend) {
           fmt::format("it sets {} before libtorch starts, which needs --isolate backend", name));
     }
   }
-}
-
-bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
-  const auto plain = [](const Backend& backend) {
-    return backend.overrides.empty() && backend.configurations.empty();
-  };
-  // A baseline of the same name is from another build.
-  return a.name != b.name && plain(a) && plain(b) && a.params == b.params &&
-         a.environment == b.environment;
 }
 
 std::string timer_name(const TimerFactory& factory) {
@@ -71,7 +63,8 @@ LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> hea
                      heartbeat_(slot_);
                    }
                  }},
-      ceilings_(bench_.stream) {
+      ceilings_(bench_.stream),
+      marks_(bench_.stream) {
   if (!bench_.timer) {
     bench_.timer = device().is_cpu() ? host_timer : event_timer;
   }
@@ -237,6 +230,7 @@ Prepared LocalRunner::prepare(const std::string& workload, const std::string& ba
     BoundCell& cell = bind(chosen, baseline_file, result);
     result.metrics["cold_time"] = {cell.run_cold().count(), "s", Better::lower};
     prepared.batchable = cell.batchable();
+    result.kernel = cell.selection() ? cell.kernel().name : "";
     if (study_.options.check && current.workload.check) {
       check(cell, baseline_file, result);
     } else {
@@ -246,6 +240,8 @@ Prepared LocalRunner::prepare(const std::string& workload, const std::string& ba
       result.status = Status::unused;
       result.reason = *why;
     }
+    prepared.unmixable =
+        current.first.empty() ? "" : why_unmixable(*current.cells.at(current.first), cell, bench_);
     for (const auto& [name, text] : cell.log().notes()) {
       result.notes[name] = text;
     }
@@ -262,14 +258,38 @@ Prepared LocalRunner::prepare(const std::string& workload, const std::string& ba
   return prepared;
 }
 
+Timeline LocalRunner::run_mixed(const Slot& slot) {
+  BoundCell& baseline = *current_->cells.at(slot.mix->baseline);
+  const BoundCell& other = *current_->cells.at(slot.backend);
+  if (const std::string why = why_unmixable(baseline, other, bench_); !why.empty()) {
+    throw Unsupported(why);
+  }
+  if (slot.short_calls && !device().is_cpu()) {
+    throw Unsupported("runs this short are timed without launch gaps, and a mixed run has them");
+  }
+  const std::int64_t calls = std::max(baseline.attention_calls(), other.attention_calls());
+  marks_.reserve(3 * calls + 2);
+  Timeline timeline = baseline.run_mixed(other, *slot.mix, marks_);
+  if (std::ssize(timeline.calls) != calls) {
+    throw Unsupported(fmt::format("a mixed run made {} attention calls, and a whole one {}",
+                                  timeline.calls.size(), calls));
+  }
+  return timeline;
+}
+
 std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<const Slot> slots) {
   Current& current = enter(workload);
   std::vector<Sample> samples(slots.size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     slot_ = static_cast<std::int64_t>(i);
     Sample& sample = samples[i];
-    const Outcome outcome = attempt(
-        slots[i].backend, [&] { sample = current.cells.at(slots[i].backend)->sample(slots[i]); });
+    const Outcome outcome = attempt(slots[i].backend, [&] {
+      if (slots[i].mix) {
+        sample.timeline = run_mixed(slots[i]);
+      } else {
+        sample = current.cells.at(slots[i].backend)->sample(slots[i]);
+      }
+    });
     sample.status = outcome.status;
     sample.reason = outcome.reason;
     if (monitor_ && slots[i].kept) {

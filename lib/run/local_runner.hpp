@@ -53,6 +53,7 @@ class LocalRunner : public Runner {
   Outcome attempt(const std::string& backend, const std::function<void()>& work);
   BoundCell& bind(Backend backend, const std::string& baseline_file, CellResult& result);
   void check(BoundCell& cell, const std::string& baseline_file, CellResult& result);
+  Timeline run_mixed(const Slot& slot);
   /// Lays the fastest configuration over the backend's parameters. False if none works.
   bool tune(Backend& backend, const std::string& baseline_file, CellResult& result);
 
@@ -65,6 +66,7 @@ class LocalRunner : public Runner {
   std::optional<int> threads_before_;
   std::unique_ptr<DeviceMonitor> monitor_;
   Ceilings ceilings_;
+  Marks marks_;
   std::optional<Current> current_;
 };
 

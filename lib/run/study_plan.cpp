@@ -74,7 +74,7 @@ Plan ResolvedStudy::plan() const {
   Plan plan{.study = name,
             .columns = columns,
             .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
-                         options.seed, options.require, options.default_budget},
+                         options.seed, options.require, options.default_budget, options.pairing},
             .has_reporters = !reporters.empty()};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {

@@ -27,7 +27,8 @@ bool LocalRunner::tune(Backend& backend, const std::string& baseline_file, CellR
   std::mt19937_64 random(options.seed);
   measure_cells(*this, cells,
                 {.settings = {.budget = options.budget.value_or(kDefaultSearchBudget),
-                              .rounds = options.rounds},
+                              .rounds = options.rounds,
+                              .pairing = Pairing::runs},
                  .random = random,
                  .now = [this] { return ops_for(device()).now(); },
                  .baseline_file = baseline_file,

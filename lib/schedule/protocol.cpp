@@ -14,6 +14,7 @@ Json plan_to_json(const Plan& plan) {
                  {"min_warm_up_s", settings.min_warm_up.count()},
                  {"delay_s", settings.delay.count()},
                  {"default_budget_s", settings.default_budget.count()},
+                 {"pairing", to_string(settings.pairing)},
                  {"seed", settings.seed},
                  {"require", settings.require}};
   if (settings.budget) {
@@ -49,6 +50,7 @@ Plan plan_from_json(const Json& object) {
             .has_reporters = object.value("has_reporters", false)};
   plan.settings.default_budget =
       Seconds(object.value("default_budget_s", plan.settings.default_budget.count()));
+  plan.settings.pairing = pairing_named(object.value("pairing", "auto"));
   if (object.contains("budget_s")) {
     plan.settings.budget = Seconds(object["budget_s"].get<double>());
   }
@@ -71,14 +73,29 @@ Plan plan_from_json(const Json& object) {
   return plan;
 }
 
+Slot slot_from_json(const Json& object) {
+  Slot slot{object.at("backend"), json_count(object.at("calls"), "calls"),
+            object.value("kept", true), object.value("short_calls", false)};
+  if (slot.calls < 1) {
+    throw InputError("a slot must have at least one call");
+  }
+  if (object.contains("mix")) {
+    const Json& mix = object["mix"];
+    slot.mix = {mix.at("baseline"),
+                json_count<std::uint64_t>(mix.at("seed"), "seed"),
+                {},
+                mix.at("flipped")};
+    for (const Json& block : mix.at("blocks")) {
+      slot.mix->blocks.push_back(json_count<std::int32_t>(block, "blocks", 1));
+    }
+  }
+  return slot;
+}
+
 Json answer_sample(Runner& runner, const Json& request) {
   std::vector<Slot> slots;
   for (const Json& slot : request.at("slots")) {
-    slots.push_back({slot.at("backend"), json_count(slot.at("calls"), "calls"),
-                     slot.value("kept", true), slot.value("short_calls", false)});
-    if (slots.back().calls < 1) {
-      throw InputError("a slot must have at least one call");
-    }
+    slots.push_back(slot_from_json(slot));
   }
   Json samples = Json::array();
   for (const Sample& sample : runner.sample(request.at("workload"), slots)) {
@@ -106,7 +123,8 @@ Json carry_out(Runner& runner, const Json& request) {
                                              request.value("baseline_file", ""));
     return {{"cell", to_json(prepared.cell)},
             {"batchable", prepared.batchable},
-            {"wants_lead_in", prepared.wants_lead_in}};
+            {"wants_lead_in", prepared.wants_lead_in},
+            {"unmixable", prepared.unmixable}};
   }
   if (op == "probe") {
     return {{"cell", to_json(runner.probe(cell_from_json(request.at("cell"))))}};
@@ -129,10 +147,17 @@ CellResult cell_of_reply(const Json& reply) { return cell_from_json(reply.at("ce
 }  // namespace
 
 Json to_json(const Slot& slot) {
-  return {{"backend", slot.backend},
-          {"calls", slot.calls},
-          {"kept", slot.kept},
-          {"short_calls", slot.short_calls}};
+  Json object = {{"backend", slot.backend},
+                 {"calls", slot.calls},
+                 {"kept", slot.kept},
+                 {"short_calls", slot.short_calls}};
+  if (slot.mix) {
+    object["mix"] = {{"baseline", slot.mix->baseline},
+                     {"seed", slot.mix->seed},
+                     {"blocks", slot.mix->blocks},
+                     {"flipped", slot.mix->flipped}};
+  }
+  return object;
 }
 
 Json to_json(const Sample& sample) {
@@ -153,6 +178,9 @@ Json to_json(const Sample& sample) {
     object["status"] = to_string(sample.status);
     object["reason"] = sample.reason;
   }
+  if (sample.timeline) {
+    object["timeline"] = to_json(*sample.timeline);
+  }
   return object;
 }
 
@@ -163,7 +191,10 @@ Sample sample_from_json(const Json& object) {
           .flags = object.value("flags", std::vector<std::string>()),
           .throttled = object.value("throttled", ""),
           .status = status_named(object.value("status", "ok")),
-          .reason = object.value("reason", "")};
+          .reason = object.value("reason", ""),
+          .timeline = object.contains("timeline")
+                          ? std::optional(timeline_from_json(object["timeline"]))
+                          : std::nullopt};
 }
 
 Json answer(const std::function<Runner&()>& runner, const Json& request) {
@@ -223,7 +254,9 @@ Prepared RemoteRunner::prepare(const std::string& workload, const std::string& b
               {"baseline_file", baseline_file}},
              [](const Json& reply) {
                Prepared prepared{cell_of_reply(reply), reply.value("batchable", true),
-                                 reply.value("wants_lead_in", true)};
+                                 reply.value("wants_lead_in", true),
+
+                                 reply.value("unmixable", Prepared().unmixable)};
                if (prepared.cell.status == Status::pending) {
                  throw Error("the worker left a cell pending");
                }

@@ -14,6 +14,8 @@ Json answer(const std::function<Runner&()>& runner, const Json& request);
 /// Throws what the other side threw.
 void throw_if_error(const Json& reply);
 
+Json to_json(const Timeline& timeline);
+Timeline timeline_from_json(const Json& object);
 Json to_json(const Slot& slot);
 Json to_json(const Sample& sample);
 Sample sample_from_json(const Json& object);

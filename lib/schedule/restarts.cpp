@@ -9,6 +9,7 @@ namespace torchlap::detail {
 namespace {
 
 constexpr std::int64_t kRoundsPerLaunch = 20;
+constexpr const char* kSeparateProcesses = "each backend has a process of its own";
 
 /// Passes each backend's work to its own worker, and keeps the others stopped meanwhile.
 class TakingTurns : public Runner {
@@ -24,8 +25,10 @@ class TakingTurns : public Runner {
 
   Prepared prepare(const std::string& workload, const std::string& backend,
                    const std::string& baseline_file) override {
-    return on(backend,
-              [&](Runner& worker) { return worker.prepare(workload, backend, baseline_file); });
+    Prepared prepared = on(
+        backend, [&](Runner& worker) { return worker.prepare(workload, backend, baseline_file); });
+    prepared.unmixable = kSeparateProcesses;
+    return prepared;
   }
   CellResult probe(CellResult cell) override {
     return on(cell.backend, [&](Runner& worker) { return worker.probe(cell); });

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "schedule/timeline.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/results/results.hpp"
@@ -22,6 +23,7 @@ struct Settings {
   std::uint64_t seed = 0;
   std::vector<std::string> require;
   Seconds default_budget{10};
+  Pairing pairing = Pairing::automatic;
 };
 
 struct BackendPlan {
@@ -61,6 +63,8 @@ struct Prepared {
   bool batchable = true;
   /// False when caches are flushed on purpose.
   bool wants_lead_in = true;
+  /// Why its kernel cannot share a run with that of the workload's first cell, or "".
+  std::string unmixable = "the worker cannot mix kernels";
 };
 
 /// One batch of calls in a round.
@@ -71,6 +75,8 @@ struct Slot {
   bool kept = false;
   /// The workload's calls are short enough for launch gaps to matter.
   bool short_calls = false;
+  /// Makes it one mixed run, whose sample is a timeline or else a reason.
+  std::optional<Mix> mix;
 };
 
 struct Sample {
@@ -84,6 +90,7 @@ struct Sample {
   /// Anything but `ok` ends the cell.
   Status status = Status::ok;
   std::string reason;
+  std::optional<Timeline> timeline;
 };
 
 /// The process that held the pipeline is gone. The runner starts another on the next call.

@@ -7,8 +7,8 @@
 namespace torchlap::detail {
 
 WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
-               const std::function<Seconds()>& now, Seconds at_least,
-               std::optional<Seconds> budget) {
+               const std::function<Seconds()>& now, Seconds at_least, std::optional<Seconds> budget,
+               std::optional<double> cold_seconds) {
   // A small budget is not to be dwarfed by its warm-up.
   const Seconds window =
       std::clamp(budget.value_or(Seconds(2)) / 40, Seconds(0.002), Seconds(0.05));
@@ -33,12 +33,14 @@ WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
       continue;
     }
     ++windows;
+    const double earlier = windows == 1 ? cold_seconds.value_or(best) : best;
+    const bool long_and_steady = call_seconds >= kLongRun.count() && call_seconds >= 0.9 * earlier;
     without_gain = call_seconds < 0.98 * best ? 0 : without_gain + 1;
     best = std::min(best, call_seconds);
     const Seconds spent = now() - start;
-    if (spent >= at_least &&
-        (without_gain >= 2 || (spent >= kCap && windows >= kMinWindowsAtCap))) {
-      return {best, took.count() / size, without_gain < 2};
+    const bool steady = long_and_steady || without_gain >= 2;
+    if (spent >= at_least && (steady || (spent >= kCap && windows >= kMinWindowsAtCap))) {
+      return {best, took.count() / size, !steady};
     }
   }
 }

@@ -8,6 +8,9 @@
 
 namespace torchlap::detail {
 
+/// A run this long warms itself: it makes most of its calls many times.
+inline constexpr Seconds kLongRun{0.25};
+
 struct WarmUp {
   /// The best window's time per call.
   double call_seconds = 0;
@@ -18,9 +21,10 @@ struct WarmUp {
 };
 
 /// Runs windows of calls until their time stops falling. `time_calls(n)` gives seconds per call.
-/// `now` sizes the windows, since resets and flushes take time that no sample shows.
+/// `now` sizes the windows, since resets and flushes take time that no sample shows. A long
+/// run is warm once it is not much faster than the one before it, the cold one included.
 WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
                const std::function<Seconds()>& now, Seconds at_least,
-               std::optional<Seconds> budget = {});
+               std::optional<Seconds> budget = {}, std::optional<double> cold_seconds = {});
 
 }  // namespace torchlap::detail

@@ -70,6 +70,8 @@ class DeviceOps {
   }
   virtual bool supports_graphs() { return false; }
   virtual std::unique_ptr<Graph> capture(c10::Device device, const std::function<void()>& work);
+  /// Whether this thread's current stream is being recorded, and so runs nothing.
+  virtual bool is_capturing() { return false; }
   /// Null if there are no sensors to read.
   virtual std::unique_ptr<DeviceMonitor> monitor(c10::Device /*device*/) { return nullptr; }
 

@@ -4,64 +4,14 @@
 #include "core/files.hpp"
 #include "schedule/journal.hpp"
 #include "schedule/ranks.hpp"
-#include "schedule/schedule.hpp"
 #include "support/catch.hpp"
+#include "support/fake_runner.hpp"
 #include "support/warnings.hpp"
 
 namespace torchlap::detail {
 namespace {
 
 using testing::mentions;
-
-/// Cells whose times come from a formula, on a clock that only they advance.
-class FakeRunner : public Runner {
- public:
-  explicit FakeRunner(std::function<double(const std::string&)> formula, std::uint64_t seed = 0)
-      : time_of(std::move(formula)), random(seed) {
-    plan.settings.seed = seed;
-  }
-
-  Plan describe() override { return plan; }
-  Loaded load() override { return {}; }
-  Prepared prepare(const std::string& workload, const std::string& backend,
-                   const std::string& /*baseline_file*/) override {
-    return {{.workload = workload,
-             .backend = backend,
-             .status = backend == "absent" ? Status::skipped : Status::ok}};
-  }
-  std::vector<Sample> sample(const std::string& /*workload*/,
-                             std::span<const Slot> slots) override {
-    std::vector<Sample> samples;
-    for (const Slot& slot : slots) {
-      const double seconds =
-          time_of(slot.backend) * std::exp(noise * std::normal_distribution()(random));
-      clock += seconds * static_cast<double>(slot.calls);
-      samples.push_back({.seconds = seconds, .throttled = slot.kept && throttled() ? "heat" : ""});
-      previous = slot.backend;
-    }
-    last_round.assign(slots.begin(), slots.end());
-    return samples;
-  }
-  CellResult probe(CellResult cell) override { return cell; }
-  void release() override {}
-  CellResult profile(CellResult cell) override { return cell; }
-  void report(const Results& /*results*/) override {}
-
-  Results run(Schedule schedule = {}) {
-    Together placement(*this);
-    schedule.now = [this] { return Seconds(clock); };
-    return run_schedule(plan, placement, schedule);
-  }
-
-  Plan plan{.study = "fake", .backends = {{"a"}, {"b"}}, .workloads = {{"w"}}};
-  std::function<double(const std::string&)> time_of;
-  std::function<bool()> throttled = [] { return false; };
-  std::mt19937_64 random;
-  double noise = 0;
-  double clock = 0;
-  std::string previous;
-  std::vector<Slot> last_round;
-};
 
 struct Notices : Reporter {
   void progress(const Progress& progress) override { seen.push_back(progress.notice); }
@@ -154,6 +104,16 @@ TEST_CASE("throttled rounds are dropped whole and counted") {
   CHECK(results.cells[0].rounds == results.cells[1].rounds);
   CHECK(results.cells[0].samples_s.size() == 15);
   CHECK(mentions(results.cells[0].warnings, "5 of 20 rounds were dropped"));
+}
+
+TEST_CASE("when most rounds are throttled, all are kept") {
+  FakeRunner runner([](const std::string&) { return 0.2; });
+  int samples = 0;
+  runner.throttled = [&] { return ++samples > 2; };
+  runner.plan.settings.rounds = 20;
+  const CellResult cell = runner.run().cells[0];
+  CHECK(cell.samples_s.size() == 20);
+  CHECK(mentions(cell.warnings, "in 19 of 20 rounds, so all were kept"));
 }
 
 TEST_CASE("a lost process costs one cell, and a lost baseline passes to the next") {

@@ -81,6 +81,8 @@ class SimulatedDevice final : public detail::DeviceOps {
     return graph;
   }
 
+  bool is_capturing() override { return capturing_ != nullptr; }
+
   std::unique_ptr<detail::DeviceMonitor> monitor(c10::Device /*device*/) override {
     return std::make_unique<Sensors>(*this);
   }

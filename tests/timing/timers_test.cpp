@@ -218,7 +218,7 @@ TEST_CASE("device state: throttling and other processes reach the report") {
   device.other_processes = 2;
   const CellResult cell = simulate([&](Lap&) { device.launch(0.01); });
   CHECK(cell.status == Status::ok);
-  CHECK(mentions(cell.warnings, "throttled (power cap) in all"));
+  CHECK(mentions(cell.warnings, "so all were kept"));
   CHECK(mentions(cell.warnings, "other processes"));
 }
 

@@ -11,8 +11,8 @@ namespace torchlap {
 
 using Reporters = std::vector<std::shared_ptr<Reporter>>;
 
-/// Tables on standard output, and progress on standard error: one updating line on a terminal,
-/// plain lines in a log.
+/// Tables and then the answer on standard output, and progress on standard error: one updating line
+/// on a terminal, plain lines in a log.
 std::shared_ptr<Reporter> console_reporter();
 /// The same on streams that outlive the reporter. `terminal` is about `progress`.
 std::shared_ptr<Reporter> console_reporter(std::ostream& tables, std::ostream& progress,
@@ -24,10 +24,10 @@ std::shared_ptr<Reporter> json_reporter(std::filesystem::path file);
 std::shared_ptr<Reporter> csv_reporter(std::filesystem::path file);
 /// GitHub Markdown.
 std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path file);
-/// One self-contained page: verdicts, charts, samples and the environment.
+/// One self-contained page: the answer, verdicts, charts, samples and the environment.
 std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
-/// The charts `times` and `stages`, or for a sweep `times` and `ratios`, as SVG and, in a build
-/// with Cairo, as PNG.
+/// The charts `speedups`, `times` and `stages`, or for a sweep `times` and `ratios`, as SVG and, in
+/// a build with Cairo, as PNG.
 std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
 /// Every report that the command writes into `--out`, results.json first.

@@ -76,6 +76,8 @@ struct CallStratum {
 /// What the runs that alternated a backend's kernel with the baseline's showed.
 struct PairedCalls {
   std::string baseline{};
+  /// Pairs of such runs.
+  std::int64_t crossovers = 0;
   /// An undisturbed run of the baseline, put together from the same calls.
   double baseline_s = 0;
   /// The typical difference between the log times of two like runs.

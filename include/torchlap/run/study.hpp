@@ -53,6 +53,8 @@ struct StudyOptions {
   bool console = true;
   /// Without `budget`, sampling takes this long, or as long as a verdict's rounds take.
   Seconds default_budget{10};
+  /// Where `calls` cannot apply to a backend, it is paired by runs, with a warning that says why.
+  Pairing pairing = Pairing::automatic;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

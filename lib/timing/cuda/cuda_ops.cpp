@@ -2,6 +2,7 @@
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
@@ -132,6 +133,10 @@ class CudaOps : public DeviceOps {
   bool supports_graphs() override { return true; }
   std::unique_ptr<Graph> capture(c10::Device device, const std::function<void()>& work) override {
     return std::make_unique<CudaGraph>(device, work);
+  }
+
+  bool is_capturing() override {
+    return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
   }
 
   std::unique_ptr<DeviceMonitor> monitor(c10::Device device) override {

@@ -1,0 +1,79 @@
+#include "results/evidence.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "results/call_analysis.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+Evidence from_runs(const std::vector<double>& log_ratios, std::int64_t comparisons) {
+  const Estimate speedup = estimate(log_ratios, comparisons);
+  const double more =
+      observations_to_resolve(log_ratios, comparisons) / static_cast<double>(log_ratios.size());
+  return {.speedup = speedup, .settled = is_settled(speedup), .sampling_needed = more};
+}
+
+Evidence from_calls(CallEstimate calls) {
+  const bool settled = is_settled(calls);
+  Evidence evidence{.speedup = calls.speedup,
+                    .pairing = Pairing::calls,
+                    .settled = settled,
+                    .wants_crossovers = !settled,
+                    .parts = std::move(calls.parts)};
+  if (!calls.speedup.bounded()) {
+    evidence.sampling_needed = 2;
+  } else if (const double room =
+                 half_width_needed(calls.speedup.centre) - calls.systematic_half_width;
+             room > 0) {
+    evidence.sampling_needed = std::pow(calls.statistical_half_width() / room, 2);
+  }
+  return evidence;
+}
+
+/// Whether every whole round lies on one side of the interval, and so far from it that noise is no
+/// likely cause. The more rounds there are, the nearer they may be.
+bool rounds_disagree(const std::vector<double>& log_ratios, const Estimate& by_calls,
+                     double run_noise) {
+  const double margin = 6 * run_noise / static_cast<double>(log_ratios.size());
+  const auto [least, most] = std::ranges::minmax(log_ratios);
+  return least > by_calls.high + margin || most < by_calls.low - margin;
+}
+
+}  // namespace
+
+Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
+                        const std::vector<double>& log_ratios, std::int64_t comparisons) {
+  Evidence runs = from_runs(log_ratios, comparisons);
+  if (!cell.paired_calls || cell.paired_calls->baseline != baseline.backend) {
+    return runs;
+  }
+  Evidence calls = from_calls(estimate_from_calls(*cell.paired_calls, comparisons));
+  const Estimate& whole = runs.speedup;
+  if (whole.low > calls.speedup.high || whole.high < calls.speedup.low) {
+    runs.warning =
+        fmt::format("overruled: paired calls gave {:.3f}x, which the whole runs rule out",
+                    std::exp(calls.speedup.centre));
+    return runs;
+  }
+  if (rounds_disagree(log_ratios, calls.speedup, cell.paired_calls->run_noise)) {
+    calls.warning = fmt::format(
+        "disputed: the whole runs give {:.3f}x and are too few to decide, so the interval covers "
+        "both",
+        std::exp(whole.centre));
+    calls.speedup.low = std::min(calls.speedup.low, whole.centre);
+    calls.speedup.high = std::max(calls.speedup.high, whole.centre);
+    calls.doubted = true;
+    calls.settled = false;
+    calls.sampling_needed = runs.sampling_needed;
+  }
+  if (calls.verdict() == Verdict::unresolved && runs.verdict() != Verdict::unresolved) {
+    return runs;
+  }
+  return calls;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "results/statistics.hpp"
+
+namespace torchlap::detail {
+
+/// What whole rounds and paired calls say of one backend, weighed against each other.
+struct Evidence {
+  /// Of ln(baseline time / backend time).
+  Estimate speedup;
+  Pairing pairing = Pairing::runs;
+  /// More sampling would add little.
+  bool settled = false;
+  /// More crossovers could add something.
+  bool wants_crossovers = false;
+  /// The whole rounds disagree with the calls, but are too few to overrule them.
+  bool doubted = false;
+  /// How many times as much sampling a verdict is likely to take, if any would do.
+  std::optional<double> sampling_needed;
+  std::vector<PartCost> parts;
+  /// Says how the two methods disagree, if they do.
+  std::string warning;
+
+  Verdict verdict() const { return verdict_of(speedup); }
+};
+
+/// `log_ratios` are those of the whole rounds, and must not be empty.
+Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
+                        const std::vector<double>& log_ratios, std::int64_t comparisons);
+
+}  // namespace torchlap::detail

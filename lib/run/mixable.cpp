@@ -1,0 +1,42 @@
+#include "run/mixable.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+bool reads_layouts(const BoundCell& cell) {
+  return cell.selection() && cell.selection()->layouts_read;
+}
+
+}  // namespace
+
+bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
+  const auto plain = [](const Backend& backend) {
+    return backend.overrides.empty() && backend.configurations.empty();
+  };
+  // A baseline of the same name is from another build.
+  return a.name != b.name && plain(a) && plain(b) && a.params == b.params &&
+         a.environment == b.environment;
+}
+
+std::string why_unmixable(const BoundCell& baseline, const BoundCell& other, const Bench& bench) {
+  if (!differs_in_kernel_alone(baseline.cell().backend, other.cell().backend)) {
+    return "it differs from the baseline in more than its attention kernel";
+  }
+  const auto* timer = bench.timer.target<decltype(&host_timer)>();
+  if (timer == nullptr || (*timer != host_timer && *timer != event_timer)) {
+    return "only the host and event timers can time single calls";
+  }
+  if (baseline.recorded_attention() || other.recorded_attention()) {
+    return "the pipeline replays attention from a graph";
+  }
+  if (std::max(baseline.attention_calls(), other.attention_calls()) < 2) {
+    return "a run makes fewer than two attention calls";
+  }
+  if ((reads_layouts(baseline) || reads_layouts(other)) &&
+      baseline.kernel().layouts != other.kernel().layouts) {
+    return "the pipeline lays its tensors out for each kernel";
+  }
+  return "";
+}
+
+}  // namespace torchlap::detail

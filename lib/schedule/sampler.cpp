@@ -1,0 +1,300 @@
+#include "schedule/sampler.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "results/analysis.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// A short call can have its verdict within a few rounds, but this much more costs little and makes
+/// the estimate several times closer.
+constexpr Seconds kMinSampling{0.5};
+/// Of a cell that is paired by calls: enough for a median time, and to contradict the calls.
+constexpr std::int64_t kMinWholeRounds = 3;
+
+std::vector<RoundLayout::Entrant> entrants_of(const ScheduledCells& cells) {
+  std::vector<RoundLayout::Entrant> entrants(cells.size());
+  std::ranges::transform(cells, entrants.begin(), &ScheduledCell::entrant);
+  return entrants;
+}
+
+std::int64_t crossovers_of(const ScheduledCell& scheduled) {
+  return scheduled.cell.paired_calls ? scheduled.cell.paired_calls->crossovers : 0;
+}
+
+/// Says when to look at the samples again. Each look sorts them all, so the gaps grow.
+class Looks {
+ public:
+  bool due(std::int64_t samples) {
+    if (samples < next_) {
+      return false;
+    }
+    next_ = samples + 1 + samples / 32;
+    return true;
+  }
+
+ private:
+  std::int64_t next_ = 1;
+};
+
+}  // namespace
+
+Sampler::Sampler(Runner& runner, const RoundsContext& context, ScheduledCells& cells)
+    : runner_(runner),
+      context_(context),
+      settings_(context.settings),
+      cells_(cells),
+      layout_(entrants_of(cells)),
+      budget_(settings_.rounds ? Seconds(0) : settings_.budget.value_or(settings_.default_budget)),
+      start_(context.now()) {}
+
+void Sampler::run() {
+  Looks looks;
+  bool by_calls = false;
+  take_rounds([&] { return by_calls = looks.due(rounds_) && should_pair_calls(); });
+  if (by_calls) {
+    take_crossovers();
+    take_rounds([] { return false; });
+  }
+  for (ScheduledCell& scheduled : cells_) {
+    summarise(scheduled);
+  }
+}
+
+Seconds Sampler::round_duration() const {
+  return rounds_ == 0 ? layout_.expected_duration() : in_rounds_ / static_cast<double>(rounds_);
+}
+
+std::int64_t Sampler::rounds_needed() const {
+  return observations_needed(cells_.size() > 1 ? context_.planned_comparisons : 1);
+}
+
+const SampleLog& Sampler::log_of(const ScheduledCell& scheduled) const {
+  // When most rounds are throttled, that is how this device runs this work.
+  return 2 * throttled_rounds_ > rounds_ ? scheduled.every_round : scheduled.unthrottled_rounds;
+}
+
+std::vector<double> Sampler::ratios_of(ScheduledCell& contender) {
+  for (ScheduledCell* scheduled : {&cells_.front(), &contender}) {
+    log_of(*scheduled).copy_times(scheduled->cell);
+  }
+  return log_ratios(cells_.front().cell, contender.cell, true);
+}
+
+Evidence Sampler::evidence_on(ScheduledCell& contender) {
+  return weigh_evidence(cells_.front().cell, contender.cell, ratios_of(contender),
+                        context_.planned_comparisons);
+}
+
+void Sampler::take_rounds(const std::function<bool()>& stop) {
+  Looks looks;
+  while (!cells_.empty() && rounds_ != context_.max_rounds && !stop()) {
+    const Seconds left = budget_ - spent();
+    const std::int64_t owed = rounds_owed();
+    if (owed <= 0 &&
+        (left.count() <= 0 || (spent() >= kMinSampling && looks.due(rounds_) && is_resolved()))) {
+      break;
+    }
+    context_.tell({.phase = Phase::sample,
+                   .rounds = rounds_,
+                   .time_left = std::max(left, static_cast<double>(owed) * round_duration()),
+                   .notice = rounds_ == 0 ? opening_notice() : ""});
+    take_round();
+  }
+}
+
+void Sampler::take_round() {
+  const Seconds start = context_.now();
+  const std::vector<Slot> slots = layout_.next(context_.random);
+  const std::vector<Sample> samples = runner_.sample(cells_.front().cell.workload, slots);
+  const auto throttled =
+      std::ranges::find_if(samples, [](const Sample& sample) { return !sample.throttled.empty(); });
+  if (throttled != samples.end()) {
+    throttle_reason_ = throttled->throttled;
+    ++throttled_rounds_;
+  }
+  layout_.observe(slots, samples);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    ScheduledCell& scheduled = *std::ranges::find_if(
+        cells_, [&](const ScheduledCell& s) { return s.cell.backend == slots[i].backend; });
+    scheduled.note_failure(samples.at(i));
+    if (scheduled.cell.status != Status::ok) {
+      layout_.remove(scheduled.cell.backend);
+    } else if (slots[i].kept) {
+      scheduled.every_round.add(samples[i], rounds_);
+      if (throttled == samples.end()) {
+        scheduled.unthrottled_rounds.add(samples[i], rounds_);
+      }
+    }
+  }
+  ++rounds_;
+  in_rounds_ += context_.now() - start;
+  drop_ended(cells_, context_);
+}
+
+std::int64_t Sampler::rounds_owed() {
+  if (settings_.rounds) {
+    return *settings_.rounds - rounds_;
+  }
+  if (settings_.budget) {
+    return 1 - rounds_;
+  }
+  const bool by_calls =
+      crossovers_ && std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
+        const Evidence evidence = evidence_on(contender);
+        return evidence.pairing == Pairing::calls && !evidence.doubted;
+      });
+  const std::int64_t needed = by_calls ? kMinWholeRounds : rounds_needed();
+  return needed - log_of(cells_.front()).added();
+}
+
+bool Sampler::is_resolved() {
+  if (cells_.size() > 1) {
+    return rounds_ >= kMinWholeRounds &&
+           std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
+             return evidence_on(contender).settled;
+           });
+  }
+  CellResult& alone = cells_.front().cell;
+  log_of(cells_.front()).copy_times(alone);
+  std::vector<double> times = alone.samples_s;
+  for (double& time : times) {
+    time = std::log(std::max(time, 1e-12));
+  }
+  return estimate(std::move(times), 1).half_width() <= 0.01;
+}
+
+std::string Sampler::opening_notice() {
+  const Seconds total = static_cast<double>(rounds_needed()) * round_duration();
+  if (settings_.rounds || context_.max_rounds || total <= budget_ ||
+      std::ranges::all_of(contenders(), [&](const auto& c) { return may_pair_calls(c); })) {
+    return "";
+  }
+  return fmt::format(
+      "a verdict needs {} rounds, which take about {:.3g} s{}", rounds_needed(), total.count(),
+      settings_.budget ? fmt::format(": more than the budget of {:g} s", budget_.count()) : "");
+}
+
+bool Sampler::may_pair_calls(const ScheduledCell& contender) const {
+  return settings_.pairing != Pairing::runs && contender.unmixable.empty();
+}
+
+bool Sampler::should_pair_calls() {
+  return std::ranges::any_of(contenders(), [&](ScheduledCell& contender) {
+    if (!may_pair_calls(contender)) {
+      return false;
+    }
+    if (settings_.pairing == Pairing::calls || settings_.rounds) {
+      return settings_.pairing == Pairing::calls;
+    }
+    const double rounds_in_budget = budget_ / round_duration();
+    if (rounds_in_budget < static_cast<double>(rounds_needed())) {
+      return true;
+    }
+    // A third of the budget shows how noisy the rounds are, and leaves time for the calls.
+    if (3 * spent() < budget_ || evidence_on(contender).verdict() != Verdict::unresolved) {
+      return false;
+    }
+    return observations_to_resolve(ratios_of(contender), context_.planned_comparisons) >
+               rounds_in_budget ||
+           (3 * spent() >= 2 * budget_ && rounds_ >= rounds_needed());
+  });
+}
+
+Seconds Sampler::crossover_deadline() {
+  const Seconds round = round_duration();
+  const Seconds limit =
+      settings_.budget ? budget_ : std::max(budget_, static_cast<double>(rounds_needed()) * round);
+  // What is kept for the whole rounds that follow.
+  const Seconds left = limit - spent();
+  if (!std::ranges::all_of(contenders(), [&](const auto& c) { return may_pair_calls(c); })) {
+    return limit - left / 2;
+  }
+  const auto rounds = static_cast<double>(std::max<std::int64_t>(kMinWholeRounds - rounds_, 0));
+  return limit - std::min(left / 2, rounds * round);
+}
+
+bool Sampler::wants_crossover(ScheduledCell& contender, Seconds deadline) {
+  const std::int64_t taken = crossovers_of(contender);
+  if (settings_.rounds) {
+    return taken < *settings_.rounds;
+  }
+  if (taken == 0) {
+    return settings_.pairing == Pairing::calls ||
+           ((!settings_.budget || spent() < budget_) &&
+            evidence_on(contender).verdict() == Verdict::unresolved);
+  }
+  if (spent() >= deadline) {
+    return false;
+  }
+  // Past the default budget, time goes only to what has no verdict.
+  const Evidence evidence = evidence_on(contender);
+  return evidence.wants_crossovers &&
+         (spent() < budget_ || evidence.verdict() == Verdict::unresolved);
+}
+
+ScheduledCell* Sampler::next_crossover(Seconds deadline) {
+  ScheduledCell* next = nullptr;
+  for (ScheduledCell& contender : contenders()) {
+    if (may_pair_calls(contender) &&
+        (next == nullptr || crossovers_of(contender) < crossovers_of(*next)) &&
+        wants_crossover(contender, deadline)) {
+      next = &contender;
+    }
+  }
+  return next;
+}
+
+void Sampler::take_crossovers() {
+  const ScheduledCell& baseline = cells_.front();
+  crossovers_.emplace(runner_, baseline.cell.workload, layout_.single_run(baseline.cell.backend));
+  const Seconds deadline = crossover_deadline();
+  while (ScheduledCell* next = next_crossover(deadline)) {
+    context_.tell({.phase = Phase::sample,
+                   .backend = next->cell.backend,
+                   .rounds = rounds_,
+                   .time_left = std::max(deadline - spent(), Seconds(0))});
+    try {
+      crossovers_->take(next->cell.backend, context_.random());
+      next->cell.paired_calls = crossovers_->log().paired_calls(next->cell.backend);
+    } catch (const Unsupported& reason) {
+      next->unmixable = reason.what();
+      next->declined_calls = true;
+      next->cell.paired_calls.reset();
+    }
+  }
+  for (ScheduledCell& contender : contenders()) {
+    if (contender.cell.paired_calls) {  // with all that the later ones showed of the baseline
+      contender.cell.paired_calls = crossovers_->log().paired_calls(contender.cell.backend);
+    }
+  }
+  if (const auto share = crossovers_->log().attention_share()) {
+    cells_.front().cell.metrics["attention_share"] = {*share, "%"};
+  }
+}
+
+void Sampler::summarise(ScheduledCell& scheduled) {
+  CellResult& cell = scheduled.cell;
+  log_of(scheduled).summarise(cell);
+  cell.metrics["calls_per_sample"] = {static_cast<double>(layout_.calls())};
+  cell.metrics["sampling_time"] = {spent().count(), "s"};
+  if (throttled_rounds_ > 0) {
+    cell.metrics["throttled_rounds"] = {static_cast<double>(throttled_rounds_), "", Better::lower};
+    cell.warnings.push_back(
+        &log_of(scheduled) == &scheduled.every_round
+            ? fmt::format("the device was throttled ({}) in {} of {} rounds, so all were kept",
+                          throttle_reason_, throttled_rounds_, rounds_)
+            : fmt::format("{} of {} rounds were dropped: the device was throttled ({})",
+                          throttled_rounds_, rounds_, throttle_reason_));
+  }
+  const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.declined_calls;
+  if (wanted_calls && &scheduled != &cells_.front() && !scheduled.unmixable.empty()) {
+    cell.warnings.push_back("not paired by calls: " + scheduled.unmixable);
+  }
+}
+
+}  // namespace torchlap::detail
