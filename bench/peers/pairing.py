@@ -1,0 +1,130 @@
+"""How well real pipelines get their verdicts, quiet and beside a bursty load.
+
+main_job:   GPT-2 on four backends with no other flag: how many of six comparisons resolve, how soon.
+known_cost: GPT-2 on kernels that cost 3% of the run more, inside the call or after it, and a twin.
+coverage:   whether the interval from paired calls covers what many whole runs give, on small models.
+demo:       how many comparisons of the demo's two commands resolve.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from conditions import CONDITIONS, condition
+
+Results = dict[str, Any]
+SMALL_MODELS = ("llm", "diffusion")
+
+
+def measure(build: Path, *arguments: object) -> Results:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [build / "bin/torchlap", *map(str, arguments), "--out", folder]
+        subprocess.run(command, capture_output=True, check=True)
+        results: Results = json.loads(Path(folder, "results.json").read_text())
+    return results
+
+
+def metrics(results: Results, backend: str, name: str) -> list[float]:
+    return [c["metrics"][name]["value"] for c in results["cells"] if c["backend"] == backend]
+
+
+def resolved(results: Results) -> int:
+    return sum(c["verdict"] != "unresolved" for c in results["comparisons"])
+
+
+def main_job(build: Path, trials: int | None) -> None:
+    job = "llm --checkpoint openai-community/gpt2 --backends native,math,flash,flash_varlen"
+    print("| Resolved | Seconds | In generations a workload |\n|--:|--:|--:|")
+    for seed in range(trials or 10):
+        start = time.monotonic()
+        results = measure(build, *job.split(), "--seed", seed)
+        seconds = time.monotonic() - start
+        generations = seconds / sum(metrics(results, "native", "median_time"))
+        print(f"| {resolved(results)} of 6 | {seconds:.0f} | {generations:.1f} |", flush=True)
+
+
+def known_cost(build: Path, trials: int | None) -> None:
+    output = subprocess.check_output([build / "bin/known_cost", f"--trials={trials or 20}"])
+    found = defaultdict(list)
+    for results in map(json.loads, output.splitlines()):
+        for comparison in results["comparisons"]:
+            (truth,) = metrics(results, comparison["backend"], "true_extra")
+            extra = 1 / comparison["speedup"] - 1
+            found[comparison["backend"]].append((comparison["verdict"], extra, truth))
+    print("| Kernel | Verdicts | Median estimate | Truth | `slower`, and within a quarter |")
+    print("|---|---|--:|--:|--:|")
+    for backend, rows in found.items():
+        verdicts, extras, truths = zip(*rows, strict=True)
+        near = sum(v == "slower" and abs(extra - truth) <= truth / 4 for v, extra, truth in rows)
+        medians = f"{statistics.median(extras):.2%} | {statistics.median(truths):.2%}"
+        print(f"| {backend} | {dict(Counter(verdicts))} | {medians} | {near} of {len(rows)} |")
+
+
+def round_ratios(results: Results, workload: str, backend: str) -> list[float]:
+    times = {c["backend"]: c["samples_s"] for c in results["cells"] if c["workload"] == workload}
+    return [a / b for a, b in zip(times["native"], times[backend], strict=True)]
+
+
+def coverage(build: Path, trials: int | None) -> None:
+    print("| Case | Whole runs | Median by calls | Median interval | Covered | Overruled |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for model in SMALL_MODELS:
+        ratios = defaultdict(list)
+        found = defaultdict(list)
+        # The two methods take turns, so that a change in the machine reaches both.
+        for seed in range(trials or 20):
+            job = (model, "--backends", "native,math,flash_varlen", "--seed", seed)
+            whole = measure(build, *job, "--pairing", "runs", "--rounds", 10)
+            for c in measure(build, *job, "--pairing", "calls", "--budget", 2)["comparisons"]:
+                case = c["workload"], c["backend"]
+                ratios[case] += round_ratios(whole, *case)
+                found[case].append(c)
+        for case, comparisons in found.items():
+            truth = statistics.median(ratios[case])
+            paired = [c for c in comparisons if c["pairing"] == "calls" and all(c["interval"])]
+            lows, highs = zip(*(c["interval"] for c in paired), strict=True)
+            covered = sum(low <= truth <= high for low, high in zip(lows, highs, strict=True))
+            print(
+                f"| {model} {' '.join(case)} | {truth:.3f}"
+                f" | {statistics.median(c['speedup'] for c in paired):.3f}"
+                f" | {statistics.median(lows):.3f} to {statistics.median(highs):.3f}"
+                f" | {covered} of {len(comparisons)}"
+                f" | {sum(c['pairing'] == 'runs' for c in comparisons)} |",
+                flush=True,
+            )
+
+
+def demo(build: Path, trials: int | None) -> None:
+    for model in SMALL_MODELS:
+        runs = [measure(build, model, "--seed", seed) for seed in range(trials or 5)]
+        print(f"{model}:", ", ".join(f"{resolved(r)} of {len(r['comparisons'])}" for r in runs))
+
+
+PARTS = {"main_job": main_job, "known_cost": known_cost, "coverage": coverage, "demo": demo}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=list(PARTS))
+    parser.add_argument("--build", type=Path, default=Path("build/cpu"))
+    parser.add_argument("--trials", type=int, help="default: 20; 10 of the main job, 5 of the demo")
+    parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
+    parser.add_argument("--core", type=int)
+    arguments = parser.parse_args()
+    for part in arguments.parts:
+        for name in ["quiet"] if part == "demo" else arguments.conditions:
+            print(f"\n{part}, {name}\n", flush=True)
+            with condition(name, arguments.core):
+                PARTS[part](arguments.build.resolve(), arguments.trials)
+
+
+if __name__ == "__main__":
+    main()
