@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -37,7 +38,8 @@ struct Planned {
   // A Mixer's own.
   std::uint64_t mixed_in = 0;
   std::optional<std::int64_t> number;
-  Attend other;
+  /// By backend. A plan that the pipeline keeps stays warm on each, as in whole runs.
+  std::map<std::string, Attend> others;
 };
 
 /// Takes the calls of one run away from the chosen kernel, and shares them with another.

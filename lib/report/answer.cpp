@@ -248,7 +248,7 @@ Answer answer_of(const Results& results, const std::vector<WorkloadView>& worklo
     answer.headline.insert(0, "The run is not complete. ");
   }
   answer.faults = fault_lines(results, workloads.size());
-  answer.notes = caveat_lines(workloads);
+  answer.notes = caveat_lines(workloads, compares_old_with_new(results));
   return answer;
 }
 

@@ -123,13 +123,16 @@ std::vector<std::string> fault_lines(const Results& results, std::size_t workloa
   return faults.lines(workloads);
 }
 
-std::vector<std::string> caveat_lines(const std::vector<WorkloadView>& workloads) {
+std::vector<std::string> caveat_lines(const std::vector<WorkloadView>& workloads,
+                                      bool between_builds) {
   Caveats caveats;
   for (const WorkloadView& workload : workloads) {
     add_lost_baseline(caveats, workload);
   }
   for (const WorkloadView& workload : workloads) {
-    add_same_kernels(caveats, workload);
+    if (!between_builds) {
+      add_same_kernels(caveats, workload);
+    }
   }
   return caveats.lines(workloads.size());
 }

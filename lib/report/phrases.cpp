@@ -109,10 +109,7 @@ std::string budget_advice(const Comparisons& unresolved) {
     }
   }
   if (budgets.empty()) {
-    const bool bounded = std::ranges::all_of(unresolved, [](const Comparison* comparison) {
-      return comparison->paired && comparison->interval.high;
-    });
-    return bounded && !unresolved.empty() ? "A larger budget is unlikely to help." : "";
+    return "";
   }
   return fmt::format("About {0:.0f} s a workload (--budget {0:.0f}) should settle {1}.",
                      rounded_budget(std::ranges::max(budgets)),

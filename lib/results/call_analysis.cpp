@@ -16,6 +16,8 @@ constexpr double kUnderstated = 0.25;
 /// The time after a call is far noisier than the call. Where it shows no cost, this much of its
 /// uncertainty is left out. That is no more than a verdict's margin, so it cannot turn one round.
 constexpr double kUnseenCost = 0.01;
+/// A stored file may state any number.
+constexpr std::int64_t kMaxComparisons = std::int64_t{1} << 48U;
 
 /// Extra time, as a share of the baseline's run.
 struct Extra {
@@ -55,12 +57,16 @@ struct Extras {
   std::vector<std::pair<std::string, Extra>> inside;
   Extra shown_after;
   Extra unshown_after;
+  /// What trimming took from the time inside calls and plans. It may be a disturbance, or a cost
+  /// that too few calls have paid so far to show.
+  double trimmed = 0;
 };
 
 Extras extras_of(const PairedCalls& paired, std::int64_t comparisons) {
   // Each doubling of the crossovers is a fresh chance to be wrong, and shares the error rate.
   const std::int64_t intervals =
-      comparisons * std::bit_width(static_cast<std::uint64_t>(paired.crossovers / 2) | 1U);
+      std::min(comparisons, kMaxComparisons) *
+      std::bit_width(static_cast<std::uint64_t>(paired.crossovers / 2) | 1U);
   Extras extras;
   for (const CallStratum& stratum : paired.strata) {
     const double weight = 1e-9 * static_cast<double>(stratum.count) / paired.baseline_s;
@@ -69,7 +75,11 @@ Extras extras_of(const PairedCalls& paired, std::int64_t comparisons) {
     if (part == extras.inside.end()) {
       part = extras.inside.emplace(part, stratum.part, Extra());
     }
-    part->second += extra_of(stratum.inside_ns, weight, intervals);
+    const Extra inside = extra_of(stratum.inside_ns, weight, intervals);
+    part->second += inside;
+    extras.trimmed +=
+        weight * mean(std::vector<double>(stratum.inside_ns.begin(), stratum.inside_ns.end())) -
+        inside.centre;
     if (!stratum.after_ns.empty()) {
       const Extra after = extra_of(stratum.after_ns, weight, intervals);
       (after.excludes(0) ? extras.shown_after : extras.unshown_after) += after;
@@ -112,10 +122,12 @@ CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t compari
   found.parts.push_back(part_cost("after attention", extras.shown_after += unshown));
 
   const double unseen = std::max(unshown.half_width - kUnseenCost, 0.0);
-  const double low = total.centre - below + std::min(unshown.centre - unseen, 0.0);
-  const double high = total.centre + above + std::max(unshown.centre + unseen, 0.0);
-  found.speedup = {log_speedup(total.centre), log_speedup(high + total.half_width),
-                   log_speedup(low - total.half_width)};
+  const double trimmed = (1 + kUnderstated) * extras.trimmed;
+  const double low = total.centre - below + std::min(unshown.centre - unseen, 0.0) +
+                     std::min(-total.half_width, trimmed);
+  const double high = total.centre + above + std::max(unshown.centre + unseen, 0.0) +
+                      std::max(total.half_width, trimmed);
+  found.speedup = {log_speedup(total.centre), log_speedup(high), log_speedup(low)};
   found.systematic_half_width =
       (log_speedup(total.centre - below) - log_speedup(total.centre + above)) / 2;
   for (const CallStratum& stratum : paired.strata) {

@@ -30,6 +30,11 @@ Evidence from_calls(CallEstimate calls) {
                  half_width_needed(calls.speedup.centre) - calls.systematic_half_width;
              room > 0) {
     evidence.sampling_needed = std::pow(calls.statistical_half_width() / room, 2);
+  } else if (evidence.verdict() == Verdict::unresolved) {
+    // The allowance alone rules a verdict out, as where a gain in one part cancels a loss in
+    // another.
+    evidence.wants_crossovers = calls.statistical_half_width() > calls.systematic_half_width;
+    evidence.wants_rounds = true;
   }
   return evidence;
 }
@@ -66,8 +71,10 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
         std::exp(whole.centre));
     calls.speedup.low = std::min(calls.speedup.low, whole.centre);
     calls.speedup.high = std::max(calls.speedup.high, whole.centre);
-    calls.doubted = true;
+    calls.wants_rounds = true;
     calls.settled = false;
+  }
+  if (calls.wants_rounds) {
     calls.sampling_needed = runs.sampling_needed;
   }
   if (calls.verdict() == Verdict::unresolved && runs.verdict() != Verdict::unresolved) {

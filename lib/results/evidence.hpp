@@ -13,8 +13,9 @@ struct Evidence {
   bool settled = false;
   /// More crossovers could add something.
   bool wants_crossovers = false;
-  /// The whole rounds disagree with the calls, but are too few to overrule them.
-  bool doubted = false;
+  /// Only more whole rounds can decide: they dispute the calls, or the calls have said all they
+  /// can.
+  bool wants_rounds = false;
   /// How many times as much sampling a verdict is likely to take, if any would do.
   std::optional<double> sampling_needed;
   std::vector<PartCost> parts;

@@ -18,7 +18,7 @@ std::vector<std::int64_t> nanoseconds_at(const Json& object, const char* key) {
 }
 
 CallStratum stratum_from_json(const Json& object) {
-  CallStratum stratum{object.at("part"), json_count(object.at("count"), "count"),
+  CallStratum stratum{object.at("part"), json_count<std::int64_t>(object.at("count"), "count", 1),
                       nanoseconds_at(object, "inside_ns"), nanoseconds_at(object, "after_ns")};
   if (stratum.inside_ns.empty() ||
       (!stratum.after_ns.empty() && stratum.after_ns.size() != stratum.inside_ns.size())) {

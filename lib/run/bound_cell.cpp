@@ -146,21 +146,26 @@ const attention::Kernel& BoundCell::kernel() const {
 Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& marks) {
   const InForce in_force(*this);
   const attention::Selection selection = selection_ ? selection_ : select_kernel(kernel());
+  selection->params = cell_.workload.params;
   const attention::Scope scope(selection);
-  KernelMixer mixer(kernel(), other.kernel(), mix, marks);
-  selection->mixer = &mixer;
-  const auto unmix = c10::make_scope_exit([&] {
-    selection->mixer = nullptr;
-    selection->declined.reset();  // it may be the other kernel's
-  });
-  Timeline timeline;
-  run_untimed([&](const auto& run) {
-    if (bench_.flush) {
-      bench_.flush();
-    }
-    timeline = mixer.time(run);
-  });
-  return timeline;
+  const auto run_once = [&] {
+    KernelMixer mixer(kernel(), other.kernel(), other.backend_.name, mix, marks);
+    selection->mixer = &mixer;
+    const auto unmix = c10::make_scope_exit([&] {
+      selection->mixer = nullptr;
+      selection->declined.reset();  // it may be the other kernel's
+    });
+    Timeline timeline;
+    run_untimed([&](const auto& run) {
+      if (bench_.flush) {
+        bench_.flush();
+      }
+      timeline = mixer.time(run);
+    });
+    return std::pair(std::move(timeline), mixer.was_cold());
+  };
+  auto [timeline, was_cold] = run_once();
+  return was_cold ? run_once().first : std::move(timeline);
 }
 
 Sample BoundCell::sample(const Slot& slot) {

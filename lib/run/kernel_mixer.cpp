@@ -1,5 +1,6 @@
 #include "run/kernel_mixer.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "attention/kernels/builtin.hpp"
@@ -27,8 +28,13 @@ const char* part_of(const attention::Problem& problem) {
 }  // namespace
 
 KernelMixer::KernelMixer(const attention::Kernel& baseline, const attention::Kernel& other,
-                         const Mix& mix, Marks& marks)
-    : baseline_(baseline), other_(other), mix_(mix), marks_(marks), coins_(mix.seed) {}
+                         std::string other_backend, const Mix& mix, Marks& marks)
+    : baseline_(baseline),
+      other_(other),
+      other_backend_(std::move(other_backend)),
+      mix_(mix),
+      marks_(marks),
+      coins_(mix.seed) {}
 
 KernelMixer::Kind& KernelMixer::kind_of(const attention::Problem& problem) {
   const std::int64_t traits = (problem.q_length == 1 ? 1 : 0) + (problem.mask.defined() ? 2 : 0) +
@@ -61,12 +67,12 @@ at::Tensor KernelMixer::call(attention::detail::Planned& planned, const at::Tens
     return attention::plan(baseline_, planned.problem)(query, key, value);
   }
   if (std::exchange(planned.mixed_in, id) != id) {
-    planned.other = nullptr;
-    planned.number = planned.own ? std::nullopt : std::optional(plans_++);
+    const bool kept = planned.own || !planned.others.empty();
+    planned.number = kept ? std::nullopt : std::optional(plans_++);
   }
   Kind& kind = kind_of(planned.problem);
   const bool by_baseline = baseline_takes_next(kind);
-  attention::Attend& attend = by_baseline ? planned.own : planned.other;
+  attention::Attend& attend = by_baseline ? planned.own : planned.others[other_backend_];
   calls_.push_back({kind.index, by_baseline, marks_.size(), !attend, planned.number});
   // Each kernel plans at its own first call, so that neither finds caches warmed by the other.
   if (!attend) {
@@ -90,6 +96,11 @@ Timeline KernelMixer::time(const std::function<void()>& run) {
     throw Unsupported("the pipeline calls attention on other threads or streams");
   }
   return read_marks();
+}
+
+bool KernelMixer::was_cold() const {
+  return std::ranges::any_of(
+      calls_, [](const MarkedCall& call) { return call.planned && !call.plan_number; });
 }
 
 Timeline KernelMixer::read_marks() const {

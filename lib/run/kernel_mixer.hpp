@@ -14,8 +14,8 @@ namespace torchlap::detail {
 /// Shares the attention calls of one run between two kernels, and times each.
 class KernelMixer final : public attention::detail::Mixer {
  public:
-  KernelMixer(const attention::Kernel& baseline, const attention::Kernel& other, const Mix& mix,
-              Marks& marks);
+  KernelMixer(const attention::Kernel& baseline, const attention::Kernel& other,
+              std::string other_backend, const Mix& mix, Marks& marks);
 
   at::Tensor call(attention::detail::Planned& planned, const at::Tensor& query,
                   const at::Tensor& key, const at::Tensor& value) override;
@@ -23,6 +23,8 @@ class KernelMixer final : public attention::detail::Mixer {
   /// Calls `run`, and waits for the device only after its end. Throws Unsupported if the calls
   /// were not made one after another.
   Timeline time(const std::function<void()>& run);
+  /// Whether the run made the first call of a plan that is older than it, which no whole run does.
+  bool was_cold() const;
 
  private:
   struct Kind {
@@ -46,6 +48,7 @@ class KernelMixer final : public attention::detail::Mixer {
 
   const attention::Kernel& baseline_;
   const attention::Kernel& other_;
+  std::string other_backend_;
   Mix mix_;
   Marks& marks_;
   std::mt19937_64 coins_;

@@ -7,6 +7,11 @@ bool reads_layouts(const BoundCell& cell) {
   return cell.selection() && cell.selection()->layouts_read;
 }
 
+/// A backend with no kernel can take effect only by its name, which the pipeline reads.
+bool acts_by_name(const BoundCell& cell) {
+  return !cell.selection() && cell.cell().backend.name != "default";
+}
+
 }  // namespace
 
 bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
@@ -19,7 +24,8 @@ bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
 }
 
 std::string why_unmixable(const BoundCell& baseline, const BoundCell& other, const Bench& bench) {
-  if (!differs_in_kernel_alone(baseline.cell().backend, other.cell().backend)) {
+  if (!differs_in_kernel_alone(baseline.cell().backend, other.cell().backend) ||
+      acts_by_name(baseline) || acts_by_name(other)) {
     return "it differs from the baseline in more than its attention kernel";
   }
   const auto* timer = bench.timer.target<decltype(&host_timer)>();
@@ -31,6 +37,10 @@ std::string why_unmixable(const BoundCell& baseline, const BoundCell& other, con
   }
   if (std::max(baseline.attention_calls(), other.attention_calls()) < 2) {
     return "a run makes fewer than two attention calls";
+  }
+  if (baseline.selection() && other.selection() &&
+      baseline.attention_calls() != other.attention_calls()) {
+    return "the pipeline makes another number of attention calls for the baseline";
   }
   if ((reads_layouts(baseline) || reads_layouts(other)) &&
       baseline.kernel().layouts != other.kernel().layouts) {

@@ -108,23 +108,21 @@ class Group {
 void add_call_observations(std::vector<CallStratum>& strata, const Mix& mix, const Timeline& first,
                            const Timeline& second) {
   std::vector<Group> groups(first.parts.size());
-  std::vector<std::int64_t> counts(first.parts.size());
-  const auto close = [&](std::size_t kind) {
-    std::exchange(groups[kind], {}).observe_into(strata[kind]);
-  };
+  std::vector<std::int64_t> left(first.parts.size());
+  for (const TimedCall& call : first.calls) {
+    ++left[call.kind];
+  }
+  for (std::size_t kind = 0; kind < left.size(); ++kind) {
+    strata[kind].part = first.parts[kind];
+    strata[kind].count = left[kind];
+  }
   for (std::size_t i = 0; i < first.calls.size(); ++i) {
     const std::int64_t kind = first.calls[i].kind;
+    const std::int64_t size = 2 * mix.block(kind);
     groups[kind].add(first.calls[i], second.calls[i]);
-    ++counts[kind];
-    if (groups[kind].calls() == 2 * mix.block(kind)) {
-      close(kind);
-    }
-  }
-  for (std::size_t kind = 0; kind < counts.size(); ++kind) {
-    strata[kind].part = first.parts[kind];
-    strata[kind].count = counts[kind];
-    if (counts[kind] > 0 && counts[kind] < 2 * mix.block(kind)) {
-      close(kind);
+    // The last group takes the calls that would not fill another.
+    if (--left[kind] == 0 || (groups[kind].calls() == size && left[kind] >= size)) {
+      std::exchange(groups[kind], {}).observe_into(strata[kind]);
     }
   }
 }

@@ -19,9 +19,11 @@ std::vector<std::int64_t> blocks_for(const Timeline& run) {
   }
   std::vector<std::int64_t> blocks;
   for (const std::vector<double>& of_kind : seconds) {
-    const double most = std::floor(static_cast<double>(of_kind.size()) / 2);
-    const double wanted = most < 1 ? 1 : kBlockSeconds / std::max(median(of_kind), 1e-9);
-    blocks.push_back(std::max(std::llround(std::min(wanted, most)), 1LL));
+    // Whole groups of two blocks, with few calls left over.
+    const auto calls = static_cast<double>(of_kind.size());
+    const double total = calls < 2 ? 0 : calls * median(of_kind);
+    const double groups = std::max(std::round(total / (2 * kBlockSeconds)), 1.0);
+    blocks.push_back(std::max<std::int64_t>(static_cast<std::int64_t>(calls / (2 * groups)), 1));
   }
   return blocks;
 }

@@ -146,7 +146,7 @@ std::int64_t Sampler::rounds_owed() {
   const bool by_calls =
       crossovers_ && std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
         const Evidence evidence = evidence_on(contender);
-        return evidence.pairing == Pairing::calls && !evidence.doubted;
+        return evidence.pairing == Pairing::calls && !evidence.wants_rounds;
       });
   const std::int64_t needed = by_calls ? kMinWholeRounds : rounds_needed();
   return needed - log_of(cells_.front()).added();

@@ -34,7 +34,9 @@ WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
     }
     ++windows;
     const double earlier = windows == 1 ? cold_seconds.value_or(best) : best;
-    const bool long_and_steady = call_seconds >= kLongRun.count() && call_seconds >= 0.9 * earlier;
+    const bool long_and_steady =
+        call_seconds >= kLongRun.count() && call_seconds >= 0.9 * earlier &&
+        call_seconds <= 1.25 * earlier;  // a much slower one may have compiled something
     without_gain = call_seconds < 0.98 * best ? 0 : without_gain + 1;
     best = std::min(best, call_seconds);
     const Seconds spent = now() - start;

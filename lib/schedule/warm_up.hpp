@@ -22,7 +22,7 @@ struct WarmUp {
 
 /// Runs windows of calls until their time stops falling. `time_calls(n)` gives seconds per call.
 /// `now` sizes the windows, since resets and flushes take time that no sample shows. A long
-/// run is warm once it is not much faster than the one before it, the cold one included.
+/// run is warm once it takes about as long as the one before it, the cold one included.
 WarmUp warm_up(const std::function<double(std::int64_t)>& time_calls,
                const std::function<Seconds()>& now, Seconds at_least,
                std::optional<Seconds> budget = {}, std::optional<double> cold_seconds = {});

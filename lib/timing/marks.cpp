@@ -9,6 +9,20 @@ namespace {
 /// nothing.
 constexpr Seconds kMinPreemption{3e-4};
 
+/// Some sandboxes count CPU time in ticks, and there every call would look like another process's
+/// turn.
+bool counts_cpu_time_finely() {
+  for (int probe = 0; probe < 3; ++probe) {
+    const Seconds before = process_use().cpu;
+    for (const Seconds start = monotonic_now(); monotonic_now() - start < kMinPreemption / 10;) {
+    }
+    if (process_use().cpu == before) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 void Marks::reserve(std::size_t count) {
@@ -28,8 +42,9 @@ void Marks::restart() {
 }
 
 Seconds Marks::read_clock() {
+  static const bool sees_preemption = counts_cpu_time_finely();
   const Seconds now = ops_.now();
-  if (now - compared_at_ >= kMinPreemption) {
+  if (sees_preemption && now - compared_at_ >= kMinPreemption) {
     const ProcessUse use = process_use();
     const Seconds lost = now - compared_at_ - (use.cpu - use_.cpu);
     // Time that the pipeline spent asleep is its own.

@@ -120,10 +120,10 @@ TEST_CASE("nothing is faster only if no interval leaves room for it") {
 
   study.compare("w", "b", 0.8, 1.251);
   const std::string open =
-      "No answer yet: b is unresolved, and could be up to 1.26x the speed of native. ";
-  CHECK(study.headline() == open + "A larger budget is unlikely to help.");
+      "No answer yet: b is unresolved, and could be up to 1.26x the speed of native.";
+  CHECK(study.headline() == open);
   study.results.comparisons.back().budget_needed_s = 1234;
-  CHECK(study.headline() == open + "About 1300 s a workload (--budget 1300) should settle that.");
+  CHECK(study.headline() == open + " About 1300 s a workload (--budget 1300) should settle that.");
 
   study.compare("w", "c", 0.5, 1.5).interval = {};
   CHECK(study.headline() ==
@@ -253,6 +253,12 @@ TEST_CASE("between builds the answer is what changed, slowdowns first") {
           "No verdict on any workload. The unpaired estimates put the new build at 0.80x to 1.50x "
           "the speed of the old.");
     CHECK(study.answer().lines.empty());
+  }
+  SECTION("a kernel of one name may differ between builds") {
+    for (CellResult& cell : study.results.cells) {
+      cell.kernel = "mine";
+    }
+    CHECK(study.answer().notes.empty());
   }
   SECTION("wrong results come before speed") {
     study.cell("x", "old");

@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <set>
 #include <thread>
 
 #include "support/catch.hpp"
+#include "support/warnings.hpp"
 #include "timing/marks.hpp"
 #include "torchlap/attention/sdpa.hpp"
 #include "torchlap/torchlap.hpp"
@@ -48,6 +50,87 @@ TEST_CASE("a mixed run gives half of an unmodified model's calls to each kernel"
   REQUIRE(mixed.size() >= 4);
   mixed.back().flip();
   CHECK(mixed.back() == mixed[mixed.size() - 2]);
+}
+
+/// Plans once, and makes as many calls as the function says for its backend's name.
+class PlanningPipeline : public Pipeline {
+ public:
+  std::function<int(const std::string&)> calls_for = [](const std::string&) { return 4; };
+
+  std::unique_ptr<Trial> bind(const Cell& cell) override {
+    struct Calls : Trial {
+      Outputs run(Lap& /*lap*/) override {
+        for (int call = 0; call < count; ++call) {
+          attend(x, x, x);
+        }
+        return {};
+      }
+      at::Tensor x = at::ones({1, 1, 4, 8});
+      attention::Attend attend = attention::plan({.dtype = at::kFloat,
+                                                  .batch = 1,
+                                                  .heads = 1,
+                                                  .kv_heads = 1,
+                                                  .q_length = 4,
+                                                  .kv_length = 4,
+                                                  .head_dim = 8});
+      int count = 0;
+    };
+    auto trial = std::make_unique<Calls>();
+    trial->count = calls_for(cell.backend.name);
+    return trial;
+  }
+};
+
+StudyOptions by_calls() {
+  return {.check = false, .rounds = 3, .console = false, .pairing = Pairing::calls};
+}
+
+TEST_CASE("a plan that the pipeline keeps is made once for all mixed runs") {
+  int plans = 0;
+  const attention::Kernel counted{"counted", [&](const attention::Problem& problem) {
+                                    ++plans;
+                                    return attention::plan(*attention::find_kernel("math"),
+                                                           problem);
+                                  }};
+  const Results results = Study("kept", by_calls())
+                              .pipeline(std::make_shared<PlanningPipeline>())
+                              .define({.name = "counted", .attention = counted})
+                              .backends({"native", "counted"})
+                              .run();
+  REQUIRE(results.cells[1].paired_calls);
+  CHECK(plans == 2);  // its own cell's, and the baseline's
+}
+
+TEST_CASE("a pipeline that goes by its backend's name is not paired by calls") {
+  const auto pipeline = std::make_shared<PlanningPipeline>();
+  pipeline->calls_for = [](const std::string& name) { return name == "native" ? 4 : 2; };
+  const Results results = Study("named", by_calls())
+                              .pipeline(pipeline)
+                              .define({.name = "fused"})
+                              .backends({"native", "fused", "math"})
+                              .run();
+  CHECK(testing::mentions(results.cells[1].warnings, "in more than its attention kernel"));
+  CHECK(testing::mentions(results.cells[2].warnings, "another number of attention calls"));
+}
+
+TEST_CASE("a kernel has the workload's parameters in a mixed run") {
+  const at::Tensor x = at::randn({1, 2, 5, 8});
+  std::set<std::int64_t> tiles;
+  const attention::Kernel tiled{"tiled", [&](const attention::Problem& problem) {
+                                  tiles.insert(problem.params.get("tile", 0));
+                                  return attention::plan(*attention::find_kernel("math"), problem);
+                                }};
+  const Results results = Study("tiles", by_calls())
+                              .pipeline([&](const Workload&) {
+                                return at::scaled_dot_product_attention(x, x, x) +
+                                       at::scaled_dot_product_attention(x, x, x);
+                              })
+                              .define({.name = "tiled", .attention = tiled})
+                              .backends({"default", "tiled"})
+                              .workload("w", {}, {{"tile", std::int64_t{16}}})
+                              .run();
+  REQUIRE(results.cells[1].paired_calls);
+  CHECK(tiles == std::set<std::int64_t>{16});
 }
 
 TEST_CASE("a cell names the kernel that ran") {

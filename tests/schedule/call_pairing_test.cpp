@@ -1,7 +1,9 @@
 #include "core/files.hpp"
 #include "results/results_json.hpp"
+#include "schedule/call_log.hpp"
 #include "schedule/journal.hpp"
 #include "schedule/protocol.hpp"
+#include "schedule/warm_up.hpp"
 #include "support/catch.hpp"
 #include "support/fake_runner.hpp"
 #include "support/warnings.hpp"
@@ -26,8 +28,8 @@ class FakeDecoder : public FakeRunner {
     double rare = 0;
     /// Paid only when it has a whole run to itself.
     double alone = 0;
-
-    double total() const { return prefill + decode + after + planning + rare + alone; }
+    /// Paid by the run's last call.
+    double last = 0;
   };
 
   explicit FakeDecoder(Costs of_b, std::uint64_t seed = 0) : FakeRunner({}, seed), costs(of_b) {}
@@ -73,6 +75,7 @@ class FakeDecoder : public FakeRunner {
     if (by_b) {
       inside += (prefill ? costs.prefill : costs.decode + (mixed ? 0 : costs.alone)) / calls;
       inside += !prefill && random() % 16 == 0 ? 16 * costs.rare / calls : 0;
+      inside += step == kSteps - 1 && layer == kLayers - 1 ? costs.last : 0;
       after += prefill ? 0 : costs.after / calls;
     }
     return {prefill ? 0 : 1, true, spend(inside), spend(after)};
@@ -161,6 +164,46 @@ TEST_CASE("paired calls do not tell a twin apart") {
   }
   CHECK(same >= 90);
   CHECK(covered >= 95);
+}
+
+TEST_CASE("a cost that one call pays is never lost") {
+  for (int seed = 0; seed < 20; ++seed) {
+    const Comparison comparison = on_a_busy_machine({.last = 0.1}, seed);
+    CHECK(comparison.verdict != Verdict::same);
+    CHECK(comparison.interval.low.value_or(0) < 0.95);
+  }
+}
+
+TEST_CASE("the calls that do not fill a group are observed too") {
+  Timeline first{.parts = {"decode"}, .wall_s = 1};
+  Timeline second = first;
+  for (int i = 0; i < 11; ++i) {
+    const bool by_baseline = i % 6 < 3;
+    const double extra = i == 10 ? 11e-6 : 0;
+    first.calls.push_back({0, by_baseline, 1e-4 + (by_baseline ? 0 : extra), 1e-4});
+    second.calls.push_back({0, !by_baseline, 1e-4 + (by_baseline ? extra : 0), 1e-4});
+  }
+  CallLog log;
+  log.add("b", {.blocks = {3}}, first, second);
+  CHECK(log.paired_calls("b").value().strata.at(0).inside_ns == std::vector<std::int64_t>{1000});
+}
+
+TEST_CASE("whole rounds decide where a gain and a loss cancel") {
+  FakeDecoder decoder({.after = -0.15, .planning = 0.15});
+  const Comparison comparison = decoder.run().comparisons.at(0);
+  CHECK(comparison.verdict == Verdict::same);
+  CHECK(comparison.pairing == Pairing::runs);
+}
+
+TEST_CASE("a long run that is slower than the cold one is not yet warm") {
+  double clock = 0;
+  int windows = 0;
+  const auto time_calls = [&](std::int64_t calls) {
+    const double seconds = windows++ == 0 ? 0.5 : 1e-3;
+    clock += seconds * static_cast<double>(calls);
+    return seconds;
+  };
+  CHECK(warm_up(time_calls, [&] { return Seconds(clock); }, {}, {}, 0.01).call_seconds == 1e-3);
 }
 
 TEST_CASE("a comparison by calls says where the kernel wins and loses") {
@@ -293,6 +336,7 @@ TEST_CASE("stored observations that contradict themselves are refused") {
   Json cell = to_json(FakeDecoder({.decode = 0.05}).run().cells[1]);
   const auto [place, value] =
       GENERATE(table<const char*, Json>({{"/paired_calls/baseline_s", 0},
+                                         {"/paired_calls/strata/0/count", 0},
                                          {"/paired_calls/strata/0/inside_ns", Json::array()},
                                          {"/paired_calls/strata/0/after_ns", Json::array({1})},
                                          {"/paired_calls/strata/0/inside_ns/0", 0.5}}));
