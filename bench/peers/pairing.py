@@ -40,13 +40,23 @@ def resolved(results: Results) -> int:
 
 def main_job(build: Path, trials: int | None) -> None:
     job = "llm --checkpoint openai-community/gpt2 --backends native,math,flash,flash_varlen"
-    print("| Resolved | Seconds | In generations a workload |\n|--:|--:|--:|")
+    print("| Resolved | Seconds | In generations a workload | Unresolved |\n|--:|--:|--:|---|")
     for seed in range(trials or 10):
         start = time.monotonic()
         results = measure(build, *job.split(), "--seed", seed)
         seconds = time.monotonic() - start
-        generations = seconds / sum(metrics(results, "native", "median_time"))
-        print(f"| {resolved(results)} of 6 | {seconds:.0f} | {generations:.1f} |", flush=True)
+        # The backends differ by a few percent, and one's own few runs by far more.
+        runs = defaultdict(list)
+        for cell in results["cells"]:
+            runs[cell["workload"]] += cell["samples_s"]
+        generations = seconds / sum(map(statistics.median, runs.values()))
+        left = "; ".join(
+            f"{c['workload']} {c['backend']} {c['interval']}"
+            for c in results["comparisons"]
+            if c["verdict"] == "unresolved"
+        )
+        row = f"| {resolved(results)} of 6 | {seconds:.0f} | {generations:.1f} | {left} |"
+        print(row, flush=True)
 
 
 def known_cost(build: Path, trials: int | None) -> None:

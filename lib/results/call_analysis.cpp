@@ -121,7 +121,8 @@ CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t compari
   const Extra unshown = extras.unshown_after;
   found.parts.push_back(part_cost("after attention", extras.shown_after += unshown));
 
-  const double unseen = std::max(unshown.half_width - kUnseenCost, 0.0);
+  const double unseen = std::max(
+      std::hypot(total.half_width, unshown.half_width) - total.half_width - kUnseenCost, 0.0);
   const double trimmed = (1 + kUnderstated) * extras.trimmed;
   const double low = total.centre - below + std::min(unshown.centre - unseen, 0.0) +
                      std::min(-total.half_width, trimmed);

@@ -15,6 +15,8 @@ namespace {
 constexpr Seconds kMinSampling{0.5};
 /// Of a cell that is paired by calls: enough for a median time, and to contradict the calls.
 constexpr std::int64_t kMinWholeRounds = 3;
+/// Of those, the ones that are taken past the default budget.
+constexpr std::int64_t kMinRoundsPastBudget = 2;
 
 std::vector<RoundLayout::Entrant> entrants_of(const ScheduledCells& cells) {
   std::vector<RoundLayout::Entrant> entrants(cells.size());
@@ -148,7 +150,7 @@ std::int64_t Sampler::rounds_owed() {
         const Evidence evidence = evidence_on(contender);
         return evidence.pairing == Pairing::calls && !evidence.wants_rounds;
       });
-  const std::int64_t needed = by_calls ? kMinWholeRounds : rounds_needed();
+  const std::int64_t needed = by_calls ? kMinRoundsPastBudget : rounds_needed();
   return needed - log_of(cells_.front()).added();
 }
 

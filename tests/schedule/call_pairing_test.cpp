@@ -208,6 +208,7 @@ TEST_CASE("a long run that is slower than the cold one is not yet warm") {
 
 TEST_CASE("a comparison by calls says where the kernel wins and loses") {
   FakeDecoder decoder({.prefill = -0.01, .decode = 0.05, .after = 0.02, .planning = 0.03});
+  decoder.plan.settings.default_budget = Seconds(1);
   const Results results = decoder.run();
   const Comparison& comparison = results.comparisons.at(0);
   CHECK(comparison.pairing == Pairing::calls);
@@ -218,7 +219,7 @@ TEST_CASE("a comparison by calls says where the kernel wins and loses") {
   CHECK(extra_in(comparison, "after attention") == Approx(0.02).epsilon(1e-3));
   CHECK(results.cells[0].metric("attention_share").value() == Approx(5));
   // Whole runs alone are samples.
-  CHECK_THAT(results.cells[1].samples_s, Catch::Matchers::Approx(std::vector(3, 1.09)));
+  CHECK_THAT(results.cells[1].samples_s, Catch::Matchers::Approx(std::vector(2, 1.09)));
 }
 
 TEST_CASE("auto keeps whole runs where they can resolve, and each flag keeps its meaning") {
