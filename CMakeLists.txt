@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
+file(STRINGS include/torchlap/version.hpp version_numbers REGEX "^#define TORCHLAP_VERSION_")
+list(TRANSFORM version_numbers REPLACE ".* " "")
+list(JOIN version_numbers . torchlap_version)
 project(
   torchlap
-  VERSION 0.1.0
+  VERSION ${torchlap_version}
   DESCRIPTION "Benchmarks libtorch pipelines: which backend is faster, and is it still right"
   LANGUAGES CXX)
 

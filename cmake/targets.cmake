@@ -33,21 +33,40 @@ function(torchlap_defaults target)
                INSTALL_RPATH_USE_LINK_PATH ON)
 endfunction()
 
-# torchlap_internal(target [PCH header]): as above, with the library's internal headers, fmt and
-# JSON. Targets that name the same precompiled header share it, so their flags must be alike.
-function(torchlap_internal target)
+# torchlap_client(target [PCH header]): as above, with the public headers, fmt and JSON. Targets that
+# name the same precompiled header share it, so their flags must be alike.
+function(torchlap_client target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" PCH "")
   torchlap_defaults(${target})
   # An executable would get -fPIE and a library its own macro, and neither could share a header.
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fPIC>)
-  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "" CXX_VISIBILITY_PRESET hidden
+                                             CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${target} SYSTEM BEFORE PRIVATE ${TORCHLAP_FMT_FIRST})
-  target_include_directories(${target} PRIVATE ${torchlap_SOURCE_DIR}/include
-                                               ${torchlap_SOURCE_DIR}/lib)
+  target_include_directories(${target} PRIVATE ${torchlap_SOURCE_DIR}/include)
   target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
   if(arg_PCH)
     target_precompile_headers(${target} REUSE_FROM torchlap_pch_${arg_PCH})
   endif()
+endfunction()
+
+# The same, with the library's internal headers.
+function(torchlap_internal target)
+  torchlap_client(${target} ${ARGN})
+  target_include_directories(${target} PRIVATE ${torchlap_SOURCE_DIR}/lib)
+endfunction()
+
+# torchlap_shared_library(target component OBJECT_LIBRARY...). It exports what TORCHLAP_API marks.
+# The tests link the objects, and so reach the rest.
+function(torchlap_shared_library target component)
+  add_library(${target} SHARED)
+  add_library(torchlap::${component} ALIAS ${target})
+  torchlap_defaults(${target})
+  target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:${ARGN}>")
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  # Releases keep the source interface, and not the binary one.
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 endfunction()
 
 # A precompiled header of other projects' headers, so that no change here rebuilds it.

@@ -5,7 +5,7 @@ torchlap_add_pch(aten ${common_headers} <ATen/ATen.h>)
 target_link_libraries(torchlap_pch_aten PRIVATE ${TORCH_LIBRARIES})
 
 # The layers with no libtorch in them: they compile in seconds, and cannot include it by accident.
-torchlap_sources(sources core results report report/charts schedule cli/flags)
+torchlap_sources(sources core results report report/charts report/history schedule workers cli/flags)
 if(TARGET torchlap_cairo)
   torchlap_sources(drawing report/charts/cairo)
 else()
@@ -13,51 +13,52 @@ else()
 endif()
 add_library(torchlap_base OBJECT ${sources} ${drawing})
 torchlap_internal(torchlap_base PCH base)
-target_link_libraries(torchlap_base PRIVATE CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
+target_link_libraries(torchlap_base PRIVATE CLI11::CLI11 pugixml::pugixml torchlap_icu
+                                            $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
 set_source_files_properties(
   core/machine.cpp
-  PROPERTIES
-    COMPILE_DEFINITIONS
-    "TORCHLAP_VERSION=\"${PROJECT_VERSION}\";TORCHLAP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\""
-)
+  PROPERTIES COMPILE_DEFINITIONS
+             "TORCHLAP_COMPILER=\"${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 set_source_files_properties(core/hub.cpp PROPERTIES COMPILE_DEFINITIONS
                                                     "TORCHLAP_HF_PROGRAM=\"${TORCHLAP_HF_PROGRAM}\"")
 
-# Shared, because the hook on attention and each thread's choice of kernel must exist once in a
-# process.
-torchlap_sources(sources attention attention/kernels attention/conformance timing run pipelines/* cli)
-add_library(torchlap SHARED ${sources} $<TARGET_OBJECTS:torchlap_base>)
-add_library(torchlap::torchlap ALIAS torchlap)
-torchlap_internal(torchlap PCH aten)
-target_include_directories(torchlap PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(
-  torchlap
-  PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>"
-  PRIVATE ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
+torchlap_sources(sources tensors attention attention/* timing run pipelines/* cli)
+add_library(torchlap_objects OBJECT ${sources})
+torchlap_internal(torchlap_objects PCH aten)
+target_link_libraries(torchlap_objects PUBLIC ${TORCH_LIBRARIES} PRIVATE ${CMAKE_DL_LIBS})
 if(TORCHLAP_CUDA)
   torchlap_sources(sources timing/cuda)
   file(GLOB kernels CONFIGURE_DEPENDS timing/cuda/*.cu)
-  target_sources(torchlap PRIVATE ${sources} ${kernels})
-  set_target_properties(torchlap PROPERTIES CUDA_RUNTIME_LIBRARY Shared CUDA_STANDARD 17)
+  target_sources(torchlap_objects PRIVATE ${sources} ${kernels})
+  set_target_properties(torchlap_objects PROPERTIES CUDA_STANDARD 17)
 else()
   torchlap_sources(sources timing/no_cuda)
-  target_sources(torchlap PRIVATE ${sources})
+  target_sources(torchlap_objects PRIVATE ${sources})
 endif()
 
-torchlap_sources(sources models models/*)
-if(TORCHLAP_MODELS AND sources)
-  add_library(torchlap_models SHARED ${sources})
-  add_library(torchlap::models ALIAS torchlap_models)
-  torchlap_internal(torchlap_models PCH aten)
-  target_link_libraries(torchlap_models PUBLIC torchlap PRIVATE torchlap_pcre2 torchlap_utf8proc)
+# Shared, because the hook on attention and each thread's choice of kernel must exist once in a
+# process.
+torchlap_shared_library(torchlap torchlap torchlap_objects torchlap_base)
+target_include_directories(torchlap PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(torchlap PUBLIC "$<BUILD_INTERFACE:${TORCH_LIBRARIES}>")
+
+if(TORCHLAP_MODELS)
+  torchlap_sources(sources models/*)
+  add_library(torchlap_models_objects OBJECT ${sources})
+  torchlap_internal(torchlap_models_objects PCH aten)
+  target_link_libraries(torchlap_models_objects PRIVATE ${TORCH_LIBRARIES} torchlap_pcre2
+                                                        torchlap_utf8proc)
+  torchlap_shared_library(torchlap_models models torchlap_models_objects)
+  target_link_libraries(torchlap_models PUBLIC torchlap)
 endif()
 
-torchlap_sources(sources gbench)
-if(TORCHLAP_GBENCH AND sources)
-  add_library(torchlap_gbench SHARED ${sources})
-  add_library(torchlap::gbench ALIAS torchlap_gbench)
-  torchlap_internal(torchlap_gbench PCH aten)
+if(TORCHLAP_GBENCH)
+  torchlap_sources(sources gbench)
+  add_library(torchlap_gbench_objects OBJECT ${sources})
+  torchlap_internal(torchlap_gbench_objects PCH aten)
+  target_link_libraries(torchlap_gbench_objects PRIVATE ${TORCH_LIBRARIES} benchmark::benchmark)
+  torchlap_shared_library(torchlap_gbench gbench torchlap_gbench_objects)
   target_link_libraries(torchlap_gbench PUBLIC torchlap benchmark::benchmark)
 endif()
 

@@ -16,22 +16,24 @@ mkdir -p "$out"
 objects=()
 compile() {
   printf '#include "%s"\n' "${@:2}" >"$out/$1.cpp"
-  ${CMAKE_CXX_COMPILER_LAUNCHER:-} "${clang[@]}" -I. -Iinclude -Ilib -Itests \
+  ${CMAKE_CXX_COMPILER_LAUNCHER:-} "${clang[@]}" -I. -Iinclude -Ilib -Itests -DTORCHLAP_COMPILER='""' \
     -isystem "$CMAKE_PREFIX_PATH/include" -c "$out/$1.cpp" -o "$out/$1.o"
   objects+=("$out/$1.o")
 }
 
-# None of these has libtorch in it.
-compile core lib/core/{files,json,params,safetensors,strings,unicode}.cpp
+# None of these computes with libtorch, though some name its types.
+compile core lib/core/{decode_text,files,json,machine,params,strings,unicode,version}.cpp
 compile quantities lib/core/quantities.cpp
 compile results lib/results/*.cpp
-compile schedule lib/schedule/protocol.cpp
+compile schedule lib/schedule/*.cpp
+compile workers lib/workers/{protocol,timeline_json}.cpp
 compile models lib/models/tokenizer/*.cpp
-compile pipelines lib/pipelines/cases/*.cpp lib/pipelines/inputs/{input_spec,npy}.cpp
+compile tensors lib/tensors/{dtypes,input_spec,npy,safetensors}.cpp
+compile cases lib/attention/cases/{case,parse}.cpp lib/pipelines/cases/*.cpp
 mapfile -t sources < <(find tests/fuzz -name '*.cpp' ! -name '*_test.cpp' | sort)
 compile entries "${sources[@]}"
 "${clang[@]}" "${objects[@]}" -o "$out/fuzzer" -L"$CMAKE_PREFIX_PATH/lib" \
-  -Wl,-rpath,"$CMAKE_PREFIX_PATH/lib" -lfmt -lpcre2-8 -lutf8proc
+  -Wl,-rpath,"$CMAKE_PREFIX_PATH/lib" -lfmt -lpcre2-8 -lutf8proc -licuuc -licui18n -lc10
 
 status=0
 for entry in "${entries[@]}"; do

@@ -67,7 +67,16 @@ def units_of(build: Path) -> list[Unit]:
 
 def cover(builds: list[Path]) -> list[Unit]:
     """Units that between them hold each source of the project."""
-    listed = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.cpp", "*.cu"]
+    listed = [
+        "git",
+        "ls-files",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        "*.cpp",
+        "*.cu",
+        ":!tests/data",
+    ]
     left = {
         ROOT / name for name in subprocess.check_output(listed, cwd=ROOT, text=True).splitlines()
     }

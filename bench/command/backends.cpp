@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <set>
 
-#include "core/strings.hpp"
-#include "core/unicode.hpp"
 #include "subcommands.hpp"
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/run/backend.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -51,7 +50,8 @@ std::optional<std::string> obstacle(const attention::Kernel& kernel, const atten
     synchronize(call.problem.device);
     return std::nullopt;
   } catch (const std::exception& error) {
-    return detail::printable(detail::first_line(error.what()));
+    const std::string_view message = error.what();
+    return printable(message.substr(0, message.find('\n')));
   }
 }
 

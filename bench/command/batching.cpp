@@ -1,12 +1,11 @@
 #include "torchlap/models/batching.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include "core/files.hpp"
-#include "core/strings.hpp"
 #include "model_flags.hpp"
 #include "subcommands.hpp"
-#include "sweep.hpp"
+#include "torchlap/cli/measure_lines.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::command {
@@ -25,30 +24,13 @@ struct BatchingFlags {
   std::string sweep;
 };
 
-/// vLLM's form: `ttft:500`, in milliseconds.
-models::LatencyLimits latency_limits(const std::vector<std::string>& texts) {
-  models::LatencyLimits limits;
-  const std::map<std::string, std::optional<Seconds>*> kinds{
-      {"ttft", &limits.ttft}, {"tpot", &limits.tpot}, {"e2el", &limits.latency}};
-  for (const std::string& text : texts) {
-    const std::vector<std::string> parts = detail::split(detail::lowercase(text), ':');
-    const std::optional<double> milliseconds =
-        parts.size() == 2 ? detail::parse_real(parts[1]) : std::nullopt;
-    if (!(milliseconds >= 0.0) || !kinds.contains(parts[0])) {
-      throw InputError(fmt::format("--goodput takes ttft:MS, tpot:MS or e2el:MS, not '{}'", text));
-    }
-    *kinds.at(parts[0]) = Seconds(*milliseconds / 1000);
-  }
-  return limits;
-}
-
 Params serving_facts(const BatchingFlags& flags, const models::BatchingOptions& serving) {
   const models::Traffic& traffic = serving.traffic;
   Params facts{{"model", model_name(serving.checkpoint)},
                {"add_prefix", traffic.add_prefix},
                {"return_sequences", traffic.return_sequences},
                {"stop_at_eos", traffic.stop_at_eos},
-               {"goodput", detail::join(flags.goodput, ",")}};
+               {"goodput", fmt::to_string(fmt::join(flags.goodput, ","))}};
   facts.update(sampling_facts(serving.sampling));
   set_given(facts, "samples", traffic.samples);
   set_given(facts, "max_new_tokens", traffic.max_new_tokens);
@@ -81,7 +63,7 @@ std::string default_kernel(const Options& options) {
 
 Study batching_study(const BatchingFlags& flags, const Options& options) {
   models::BatchingOptions serving = flags.serving;
-  serving.goodput = latency_limits(flags.goodput);
+  serving.goodput = models::parse_latency_limits(flags.goodput);
   if (flags.do_sample && serving.sampling.temperature == 0) {
     serving.sampling.temperature = 1;
   }
@@ -123,13 +105,13 @@ Program batching_program(BatchingFlags& flags) {
           {{"--do-sample", &flags.do_sample,
             "Draw tokens, at a temperature of 1 unless another is given"},
            {"--samples", &traffic.samples,
-            "Requests to serve (default: 100, or all of a smaller file)", 1, kLargestCount},
+            "Requests to serve (default: 100, or all of a smaller file)", 1, kMaxCount},
            {"--prompt-file FILE", &flags.prompt_file,
             "A prompt a line, JSON Lines, or ShareGPT or GSM8K-style JSON"},
            {"--prompt-length", &traffic.prompt_length, "Tokens in the longest built-in prompt", 1,
-            kLargestCount},
+            kMaxCount},
            {"--max-new-tokens", &traffic.max_new_tokens,
-            "The longest output (default: that of a file's answer, or 64)", 1, kLargestCount},
+            "The longest output (default: that of a file's answer, or 64)", 1, kMaxCount},
            {"--stop-at-eos", &traffic.stop_at_eos, "Let the model's end token cut an output short"},
            {"--add-prefix", &traffic.add_prefix,
             "Put one of four shared system prompts before each prompt"},
@@ -145,10 +127,10 @@ Program batching_program(BatchingFlags& flags) {
             .comma_separated = true},
            {"--num-blocks", &flags.num_blocks,
             "Blocks in the cache (default: enough for all, within 4096 and half the free memory)",
-            1, kLargestCount},
-           {"--block-size", &flags.block_size, "Tokens in a block", 1, kLargestCount},
+            1, kMaxCount},
+           {"--block-size", &flags.block_size, "Tokens in a block", 1, kMaxCount},
            {"--max-batch-tokens", &flags.max_batch_tokens, "The most tokens in one step", 1,
-            kLargestCount},
+            kMaxCount},
            {"--no-prefix-sharing", &flags.no_prefix_sharing,
             "Never reuse another request's blocks"},
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
@@ -159,9 +141,21 @@ Program batching_program(BatchingFlags& flags) {
   return program;
 }
 
-Results measure_sweep_row(const Arguments& arguments) {
-  BatchingFlags flags;
-  return measure(arguments, batching_program(flags));
+FlagLines sweep_of(const std::string& file) {
+  return {.file = file,
+          .flag = "--sweep",
+          .measure =
+              [](const Arguments& arguments) {
+                BatchingFlags flags;
+                return measure(arguments, batching_program(flags));
+              },
+          .figures = {{"median_time", "Duration (s)", 3},
+                      {"tokens", "Generated tokens", 0},
+                      {"tokens_per_second", "Throughput (tok/s)", 1}},
+          .remark =
+              [](const CellResult& cell) {
+                return cell.metric("compiled") == 0 ? "compile " + cell.notes.at("compile") : "";
+              }};
 }
 
 }  // namespace
@@ -170,9 +164,8 @@ int batching(const Arguments& arguments) {
   BatchingFlags flags;
   Program program = batching_program(flags);
   program.instead = [&]() -> std::optional<int> {
-    return flags.sweep.empty()
-               ? std::nullopt
-               : std::optional(run_sweep(flags.sweep, arguments, measure_sweep_row));
+    return flags.sweep.empty() ? std::nullopt
+                               : std::optional(measure_lines(arguments, sweep_of(flags.sweep)));
   };
   return torchlap::main(arguments, program);
 }

@@ -1,18 +1,16 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
-#include <unistd.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <csignal>
-#include <cstdio>
+#include <cctype>
+#include <charconv>
 
-#include "core/files.hpp"
-#include "core/strings.hpp"
 #include "subcommands.hpp"
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
+#include "torchlap/cli/task.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/run/backend.hpp"
 #include "torchlap/timing/device.hpp"
@@ -97,12 +95,14 @@ Support claimed_support(const ConformFlags& flags) {
     support.dtypes.push_back(parse_dtype(name));
   }
   for (const std::string& text : flags.head_dims) {
-    const auto dim = detail::parse_integer(text);
-    if (!dim || *dim < 1 || *dim > 4096) {
+    std::int64_t dim = 0;
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, dim).ptr != end ||
+        dim < 1 || dim > 4096) {
       throw InputError(
           fmt::format("--head-dims has '{}', but a head size is from 1 to 4096", text));
     }
-    support.head_dims.push_back(*dim);
+    support.head_dims.push_back(dim);
   }
   for (const auto& [name, claim] : kClaims) {
     support.*claim = std::ranges::count(flags.without, name) == 0;
@@ -111,9 +111,17 @@ Support claimed_support(const ConformFlags& flags) {
 }
 
 std::string shell_word(const std::string& word) {
-  const bool plain = detail::lowercase(word).find_first_not_of(
-                         "abcdefghijklmnopqrstuvwxyz0123456789_-+=:./,") == std::string::npos;
-  return plain ? word : "'" + detail::join(detail::split(word, '\''), R"('\'')") + "'";
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-+=:./,").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(word, is_plain)) {
+    return word;
+  }
+  std::string quoted = "'";
+  for (const char c : word) {
+    quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  }
+  return quoted + "'";
 }
 
 std::string rerun_command(const ConformFlags& flags, const std::string& backend,
@@ -123,43 +131,23 @@ std::string rerun_command(const ConformFlags& flags, const std::string& backend,
     command += " --load " + shell_word(library);
   }
   const std::string dtypes =
-      flags.dtypes.empty() ? "" : " --dtype " + detail::join(flags.dtypes, ",");
+      flags.dtypes.empty() ? "" : fmt::format(" --dtype {}", fmt::join(flags.dtypes, ","));
   const std::string without =
-      flags.without.empty() ? "" : " --without " + detail::join(flags.without, ",");
+      flags.without.empty() ? "" : fmt::format(" --without {}", fmt::join(flags.without, ","));
   return fmt::format("{} --backends {} --device {}{}{}{} --case {}", command, shell_word(backend),
                      flags.device, dtypes, without, flags.gradients ? " --gradients" : "",
                      shell_word(line));
 }
 
-/// What is printed if the case in hand crashes or hangs. A signal handler can only write it.
-std::string last_words;
-
-void report_fatal_signal(int number) {
-  detail::write_all(STDOUT_FILENO, number == SIGALRM ? "FAILED: a case ran past --timeout"
-                                                     : "FAILED: a case crashed");
-  detail::write_all(STDOUT_FILENO, last_words);
-  _exit(1);
-}
-
 attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
-                                    attention::ConformanceOptions options) {
-  constexpr std::array fatal_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGALRM};
+                                    attention::ConformanceOptions options,
+                                    const BeginStep& begin_step) {
   options.params = backend.params;
   options.before_case = [&](const std::string& line) {
-    alarm(0);
-    last_words = fmt::format(" in {}\n    rerun:        {}\n", backend.name,
-                             rerun_command(flags, backend.name, line));
-    alarm(static_cast<unsigned>(std::ceil(flags.timeout)));
+    begin_step(fmt::format("{}\n    rerun:        {}", backend.name,
+                           rerun_command(flags, backend.name, line)));
   };
-  std::fflush(stdout);
-  for (const int number : fatal_signals) {
-    std::signal(number, report_fatal_signal);
-  }
   attention::Conformance result = attention::check_conformance(*backend.attention, options);
-  alarm(0);
-  for (const int number : fatal_signals) {
-    std::signal(number, SIG_DFL);
-  }
   if (const auto unread = backend.params.unread(); result.passed > 0 && !unread.empty()) {
     throw InputError(
         fmt::format("{} has no parameter '{}'", backend.attention->name, unread.front()));
@@ -185,7 +173,7 @@ std::vector<Backend> backends_to_test(const ConformFlags& flags) {
   return backends;
 }
 
-int run_conform(const ConformFlags& flags) {
+int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
   if (flags.threads) {
     at::set_num_threads(static_cast<int>(*flags.threads));
   }
@@ -201,7 +189,7 @@ int run_conform(const ConformFlags& flags) {
   bool passed = false;
   bool failed = false;
   for (const Backend& backend : backends_to_test(flags)) {
-    const attention::Conformance result = test_backend(backend, flags, options);
+    const attention::Conformance result = test_backend(backend, flags, options, begin_step);
     if (flags.backends.empty() && result.passed == 0 && result.failures.empty()) {
       fmt::print("{}: does not run here; `torchlap backends` says why\n", backend.name);
       continue;
@@ -210,16 +198,32 @@ int run_conform(const ConformFlags& flags) {
                result.to_string([&](const std::string& line) {
                  return rerun_command(flags, backend.name, line);
                }));
-    (result.ok() ? passed : failed) = true;
+    passed = passed || result.ok();
+    failed = failed || !result.ok();
   }
   return passed && !failed ? 0 : 1;
+}
+
+int run_conform(const Arguments& arguments, const ConformFlags& flags) {
+  const TaskEnd end =
+      run_in_worker(arguments, Seconds(flags.timeout),
+                    [&](const BeginStep& begin_step) { return test_backends(flags, begin_step); });
+  if (end.status != Status::ok && end.step.empty()) {
+    throw Error("before the first case, " + end.reason);
+  }
+  if (end.status != Status::ok) {
+    fmt::print("FAILED: a case {} in {}\n",
+               end.status == Status::timeout ? "ran past --timeout" : "crashed", end.step);
+  }
+  return end.exit_status;
 }
 
 }  // namespace
 
 int conform(const Arguments& arguments) {
   ConformFlags flags;
-  return run_command(arguments, conform_usage(flags), [&] { return run_conform(flags); });
+  return run_command(arguments, conform_usage(flags),
+                     [&] { return run_conform(arguments, flags); });
 }
 
 }  // namespace torchlap::command

@@ -17,7 +17,7 @@ constexpr const char* kLongScene =
     "rocks, narrow houses with tiled roofs and open shutters, a baker setting out loaves under a "
     "striped awning, wet cobbles that mirror the lamps, and low sun breaking through tall clouds, "
     "painted in oils with thick strokes, warm light and long cool shadows";
-constexpr std::int64_t kMostImages = 1024;
+constexpr std::int64_t kMaxImages = 1024;
 
 struct Experiment {
   std::int64_t side;
@@ -78,10 +78,10 @@ void add_image_workloads(Study& study, const DiffusionFlags& flags) {
                  image_params(flags, experiment.side, experiment.single_steps));
 
   const std::int64_t size = flags.batch.value_or(std::ssize(prompts));
-  if (size > kMostImages) {
+  if (size > kMaxImages) {
     throw InputError(fmt::format(
         "{} prompts are more than a batch holds ({}): choose the first few with --batch-size", size,
-        kMostImages));
+        kMaxImages));
   }
   if (size > 1) {
     std::vector<std::string> batch(size);
@@ -128,7 +128,7 @@ int diffusion(const Arguments& arguments) {
            "The same from a file: a prompt a line, or JSON Lines"},
           {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,
-           kMostImages},
+           kMaxImages},
           {"--size", &flags.size, "Width and height in pixels (default: 512; small: 48)", 1},
           {"--width", &flags.width, "Width in pixels, in place of --size", 1},
           {"--height", &flags.height, "Height in pixels, in place of --size", 1},

@@ -1,12 +1,14 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
-#include "core/json.hpp"
-#include "core/strings.hpp"
-#include "core/unicode.hpp"
+#include <nlohmann/json.hpp>
+#include <ranges>
+
 #include "model_flags.hpp"
 #include "subcommands.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::command {
@@ -33,7 +35,7 @@ attention::Kernel chosen_kernel(const GenerateFlags& flags) {
     return *kernel;
   }
   throw InputError(fmt::format("unknown backend '{}'; the known ones are {}", flags.backend,
-                               detail::join(attention::kernel_names(), ", ")));
+                               fmt::join(attention::kernel_names(), ", ")));
 }
 
 /// A model can write any character, and a terminal would obey some of them.
@@ -41,11 +43,11 @@ std::string shown_text(const std::string& text) {
   if (isatty(STDOUT_FILENO) == 0) {
     return text;
   }
-  std::vector<std::string> lines = detail::split(text, '\n');
-  for (std::string& line : lines) {
-    line = detail::printable(line);
+  std::vector<std::string> lines;
+  for (const auto line : std::views::split(text, '\n')) {
+    lines.push_back(printable(std::string(line.begin(), line.end())));
   }
-  return detail::join(lines, "\n");
+  return fmt::to_string(fmt::join(lines, "\n"));
 }
 
 int print_generations(const GenerateFlags& flags) {
@@ -59,10 +61,12 @@ int print_generations(const GenerateFlags& flags) {
       .stop_at_eos = !flags.ignore_eos};
   const attention::Scope scope(chosen_kernel(flags));
   for (const models::Generation& generation : models::generate(flags.llm, flags.prompts, options)) {
-    const detail::Json record{{"prompt_ids", generation.prompt_ids},
-                              {"output_ids", generation.output_ids},
-                              {"text", generation.text}};
-    fmt::print("{}\n", flags.json ? detail::dump_json(record) : shown_text(generation.text));
+    using Json = nlohmann::ordered_json;
+    const Json record{{"prompt_ids", generation.prompt_ids},
+                      {"output_ids", generation.output_ids},
+                      {"text", generation.text}};
+    fmt::print("{}\n", flags.json ? record.dump(-1, ' ', false, Json::error_handler_t::replace)
+                                  : shown_text(generation.text));
   }
   return 0;
 }
@@ -83,9 +87,9 @@ int generate(const Arguments& arguments) {
             .required = true},
            {"--max-new-tokens", &flags.llm.max_new_tokens,
             "The most tokens to generate (default: 32, or all that --max-length allows)", 1,
-            kLargestCount},
+            kMaxCount},
            {"--max-length", &flags.llm.max_length,
-            "A limit on the prompt and the new tokens together", 1, kLargestCount},
+            "A limit on the prompt and the new tokens together", 1, kMaxCount},
            {"--ignore-eos", &flags.ignore_eos, "Go on past the model's end token"},
            {"--json", &flags.json, "Print prompt_ids, output_ids and text, a line for each prompt"},
            {"--backend,--backends NAME", &flags.backend, "The attention kernel"},

@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "core/strings.hpp"
-#include "core/unicode.hpp"
 #include "model_flags.hpp"
 #include "subcommands.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/models/prompts.hpp"
 #include "torchlap/report/history.hpp"
 #include "torchlap/torchlap.hpp"
@@ -46,13 +45,11 @@ std::vector<std::string> given_prompts(const LlmFlags& flags) {
 
 void add_prompt_set(const std::vector<std::string>& prompts, Study& study) {
   for (std::size_t index = 0; index < prompts.size(); ++index) {
-    const std::string start = detail::shorten(detail::printable(prompts[index].substr(0, 200)), 32);
+    const std::string start = shorten(printable(prompts[index].substr(0, 200)), 32);
     study.workload(fmt::format("{}: {}", index + 1, start), {prompts[index]});
   }
   study.backends({"unoptimized", "optimized"});
-  study.fact(
-      "prompts",
-      fmt::format("{:016x}", detail::stable_hash(detail::join(prompts, std::string(1, '\0')))));
+  study.fact("prompts", models::prompts_digest(prompts));
 }
 
 void add_single_and_batch(const LlmFlags& flags, Study& study) {
@@ -114,13 +111,13 @@ int llm(const Arguments& arguments) {
       .flags = model_flags(
           flags.llm.checkpoint, flags.llm.sampling,
           {{"--max-new-tokens", &flags.llm.max_new_tokens,
-            "Tokens to generate (default: 32, or all that --max-length allows)", 1, kLargestCount},
+            "Tokens to generate (default: 32, or all that --max-length allows)", 1, kMaxCount},
            {"--max-length", &flags.llm.max_length,
-            "A limit on the prompt and the new tokens together", 1, kLargestCount},
+            "A limit on the prompt and the new tokens together", 1, kMaxCount},
            {"--batch-size", &flags.batch_size,
             "Built-in prompts in the workload 'batch' (default: 4)", 1, 4096},
            {"--prompt-length", &flags.prompt_length,
-            "Tokens in the longest built-in prompt (default: 128)", 1, kLargestCount},
+            "Tokens in the longest built-in prompt (default: 128)", 1, kMaxCount},
            {"--prompts,--prompt TEXT...", &flags.prompts, "Your own prompts, each a workload"},
            {"--prompt-file FILE", &flags.prompt_file,
             "The same from a file: a prompt a line, or JSON Lines"},

@@ -1,10 +1,12 @@
 #include <fmt/format.h>
+#include <torch/version.h>
 
 #include <array>
 #include <cstdio>
 #include <string_view>
 
 #include "subcommands.hpp"
+#include "torchlap/version.hpp"
 
 namespace {
 
@@ -36,7 +38,7 @@ constexpr std::array kSubcommands{
 void print_subcommands(std::FILE* to) {
   fmt::print(to,
              "torchlap: which way of running a model is faster, and is it still right?\n\n"
-             "Usage: torchlap COMMAND [--help] [FLAGS]\n\nCommands:\n");
+             "Usage: torchlap COMMAND [--help] [FLAGS]\n       torchlap --version\n\nCommands:\n");
   for (const Subcommand& subcommand : kSubcommands) {
     fmt::print(to, "  {:<10} {}\n", subcommand.name, subcommand.summary);
   }
@@ -54,6 +56,10 @@ int main(int argc, char** argv) {
   }
   if (name == "--help" || name == "-h" || name == "help") {
     print_subcommands(stdout);
+    return 0;
+  }
+  if (name == "--version") {
+    fmt::print("torchlap {} (libtorch {})\n", torchlap::version(), TORCH_VERSION);
     return 0;
   }
   if (!name.empty()) {

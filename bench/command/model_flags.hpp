@@ -9,7 +9,7 @@
 namespace torchlap::command {
 
 /// No count of tokens, blocks or requests may pass this.
-inline constexpr double kLargestCount = 1 << 24;
+inline constexpr double kMaxCount = 1 << 24;
 
 /// The flags of every subcommand that runs a language model, followed by `more`.
 inline std::vector<Flag> model_flags(models::Checkpoint& checkpoint, models::Sampling& sampling,

@@ -1,8 +1,8 @@
 """How well real pipelines get their verdicts, quiet and beside a bursty load.
 
-main_job:   GPT-2 on four backends with no other flag: how many of six comparisons resolve, how soon.
+main_job:   GPT-2 on four backends alone: how many of six comparisons resolve, and how soon.
 known_cost: GPT-2 on kernels that cost 3% of the run more, inside the call or after it, and a twin.
-coverage:   whether the interval from paired calls covers what many whole runs give, on small models.
+coverage:   whether the interval from paired calls covers what whole runs give, on small models.
 demo:       how many comparisons of the demo's two commands resolve.
 """
 
@@ -24,7 +24,7 @@ SMALL_MODELS = ("llm", "diffusion")
 
 def measure(build: Path, *arguments: object) -> Results:
     with tempfile.TemporaryDirectory() as folder:
-        command = [build / "bin/torchlap", *map(str, arguments), "--out", folder]
+        command = [str(build / "bin/torchlap"), *map(str, arguments), "--out", folder]
         subprocess.run(command, capture_output=True, check=True)
         results: Results = json.loads(Path(folder, "results.json").read_text())
     return results
@@ -46,7 +46,7 @@ def main_job(build: Path, trials: int | None) -> None:
         results = measure(build, *job.split(), "--seed", seed)
         seconds = time.monotonic() - start
         # The backends differ by a few percent, and one's own few runs by far more.
-        runs = defaultdict(list)
+        runs: dict[str, list[float]] = defaultdict(list)
         for cell in results["cells"]:
             runs[cell["workload"]] += cell["samples_s"]
         generations = seconds / sum(map(statistics.median, runs.values()))
@@ -85,7 +85,7 @@ def coverage(build: Path, trials: int | None) -> None:
     print("| Case | Whole runs | Median by calls | Median interval | Covered | Overruled |")
     print("|---|--:|--:|--:|--:|--:|")
     for model in SMALL_MODELS:
-        ratios = defaultdict(list)
+        ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
         found = defaultdict(list)
         # The two methods take turns, so that a change in the machine reaches both.
         for seed in range(trials or 20):

@@ -66,6 +66,8 @@ class CostedTrial : public Trial {
   std::optional<std::string> check(const CheckContext& context) override {
     return trial_->check(context);
   }
+  void reset() override { trial_->reset(); }
+  bool needs_reset() const override { return trial_->needs_reset(); }
 
  private:
   std::unique_ptr<Trial> trial_;

@@ -23,7 +23,7 @@ at::Tensor warp_attention(const at::Tensor& query, const at::Tensor& key, const 
                           std::optional<double> scale, bool /*enable_gqa*/) {
   // torchlap counts these as skips, with the message as the reason.
   TORCH_CHECK_NOT_IMPLEMENTED(!mask && dropout == 0, "example::warp takes no mask and no dropout");
-  TORCH_CHECK_NOT_IMPLEMENTED(value.size(3) <= kLargestWarpHead,
+  TORCH_CHECK_NOT_IMPLEMENTED(value.size(3) <= kMaxWarpHead,
                               "example::warp takes head sizes up to 256");
   const c10::cuda::CUDAGuard guard(query.device());
   const at::Tensor q = query.to(at::kFloat);

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kLanes = 32;
 constexpr int kWarpsInABlock = 4;
-constexpr int kPerLane = kLargestWarpHead / kLanes;
+constexpr int kPerLane = kMaxWarpHead / kLanes;
 
 __device__ float* token_of(const DeviceTensor& tensor, std::int64_t batch, std::int64_t head,
                            std::int64_t token) {

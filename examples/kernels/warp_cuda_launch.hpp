@@ -7,7 +7,7 @@
 // No libtorch header is here, so that nvcc takes seconds.
 namespace example {
 
-inline constexpr int kLargestWarpHead = 256;
+inline constexpr int kMaxWarpHead = 256;
 
 /// An fp32 tensor [batch, heads, length, dim] on the device, with strides in elements.
 struct DeviceTensor {

@@ -6,3 +6,4 @@
 #include "torchlap/report/reporters.hpp"
 #include "torchlap/run/study.hpp"
 #include "torchlap/timing/device.hpp"
+#include "torchlap/version.hpp"

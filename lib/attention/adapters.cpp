@@ -25,7 +25,7 @@ class TokenPicker {
         spans_.push_back({tokens[i] / inner, tokens[i] % inner, 1});
       }
     }
-    if (spans_.size() > (device.is_cpu() ? kMostSpans : 1)) {
+    if (spans_.size() > (device.is_cpu() ? kMaxSpans : 1)) {
       outer_ = index_.div(inner, "floor");
       inner_ = index_.remainder(inner);
     }
@@ -62,7 +62,7 @@ class TokenPicker {
     std::int64_t length;
   };
   // On the CPU, copying a few spans is several times faster than indexing each element.
-  static constexpr std::size_t kMostSpans = 64;
+  static constexpr std::size_t kMaxSpans = 64;
 
   static Tensor slice(const Tensor& from, const Span& span) {
     return from.select(0, span.outer).narrow(0, span.first, span.length);

@@ -8,14 +8,17 @@
 #include <limits>
 
 #include "attention/masks.hpp"
+#include "tensors/compare.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
 
+using torchlap::detail::largest_finite;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Queries are taken a few at a time, so that long sequences fit in memory.
-constexpr std::int64_t kMostScores = std::int64_t{1} << 22U;
+constexpr std::int64_t kMaxScores = std::int64_t{1} << 22U;
 
 /// The mask, causality and the window as one additive fp64 mask, for queries [first, first + rows).
 at::Tensor bias_of_rows(const Problem& dense, std::int64_t first, std::int64_t rows) {
@@ -47,7 +50,7 @@ at::Tensor naive_bhsd(const Problem& dense, const Inputs& inputs, at::ScalarType
   const at::Tensor keys = every_head(inputs.key).transpose(2, 3);
   const at::Tensor values = every_head(inputs.value);
   const std::int64_t step = std::max<std::int64_t>(
-      16, kMostScores / std::max<std::int64_t>(1, dense.batch * dense.heads * dense.kv_length));
+      16, kMaxScores / std::max<std::int64_t>(1, dense.batch * dense.heads * dense.kv_length));
   std::vector<at::Tensor> parts;
   for (std::int64_t first = 0; first < dense.q_length || parts.empty(); first += step) {
     const std::int64_t rows = std::min(step, dense.q_length - first);
@@ -92,14 +95,6 @@ at::Tensor ignored_rows(const Problem& problem) {
   return rows.defined() && problem.layout == Layout::bshd ? rows.transpose(1, 2) : rows;
 }
 
-double largest_finite(const at::Tensor& values, const at::Tensor& ignored) {
-  if (values.numel() == 0) {
-    return 0;
-  }
-  const at::Tensor sizes = values.abs().nan_to_num(0, 0, 0);
-  return (ignored.defined() ? sizes.masked_fill(ignored, 0) : sizes).max().item<double>();
-}
-
 std::string position_of(std::int64_t flat, at::IntArrayRef sizes) {
   Indices position(sizes.size());
   for (std::size_t dim = sizes.size(); dim-- > 0; flat /= sizes[dim]) {
@@ -131,21 +126,6 @@ at::Tensor naive_attention(const Problem& problem, const Inputs& inputs, at::Sca
   return at::cat(parts);
 }
 
-double epsilon_of(at::ScalarType dtype) {
-  switch (dtype) {
-    case at::kDouble:
-      return std::numeric_limits<double>::epsilon();
-    case at::kFloat:
-      return std::numeric_limits<float>::epsilon();
-    case at::kHalf:
-      return std::numeric_limits<c10::Half>::epsilon();
-    case at::kBFloat16:
-      return std::numeric_limits<c10::BFloat16>::epsilon();
-    default:
-      return at::isFloatingType(dtype) ? 0.25 : 0;  // the coarser fp8, or a whole number
-  }
-}
-
 Expected expect(const at::Tensor& exact, const at::Tensor& naive, at::ScalarType dtype,
                 const at::Tensor& ignored) {
   return {exact, ignored,
@@ -169,25 +149,15 @@ std::optional<std::string> mismatch(const at::Tensor& output, const Expected& ex
     return fmt::format("the shape is [{}] and should be [{}]", fmt::join(output.sizes(), ", "),
                        fmt::join(exact.sizes(), ", "));
   }
-  if (exact.numel() == 0) {
+  const auto worst =
+      torchlap::detail::find_mismatch(output, exact, expected.tolerance, expected.ignored);
+  if (!worst) {
     return std::nullopt;
   }
-  const at::Tensor actual = output.detach().to(exact.device(), at::kDouble);
-  at::Tensor agree = actual.eq(exact).logical_or(actual.isnan().logical_and(exact.isnan()));
-  if (expected.ignored.defined()) {
-    agree = agree.logical_or(expected.ignored.logical_and(actual.isfinite()));
-  }
-  const at::Tensor errors =
-      (actual - exact).abs().nan_to_num(kInfinity, kInfinity).masked_fill(agree, 0).flatten();
-  if (errors.max().item<double>() <= expected.tolerance) {
-    return std::nullopt;
-  }
-  const auto worst = errors.argmax().item<std::int64_t>();
   return fmt::format(
       "element {} is {:.7g} and should be {:.7g}, within {:.2g}; {} of {} elements are off",
-      position_of(worst, exact.sizes()), actual.flatten()[worst].item<double>(),
-      exact.flatten()[worst].item<double>(), expected.tolerance,
-      errors.gt(expected.tolerance).sum().item<std::int64_t>(), errors.numel());
+      position_of(worst->index, exact.sizes()), worst->actual, worst->expected, expected.tolerance,
+      worst->count, exact.numel());
 }
 
 std::optional<std::string> mismatch(const Problem& problem, const at::Tensor& output,

@@ -1,8 +1,11 @@
 #pragma once
 
 #include "attention/shapes.hpp"
+#include "tensors/dtypes.hpp"
 
 namespace torchlap::attention::detail {
+
+using torchlap::detail::epsilon_of;
 
 struct Inputs {
   at::Tensor query;
@@ -13,9 +16,6 @@ struct Inputs {
 /// Attention as the textbook has it, in any layout, as fp64. Each step's result is rounded to
 /// `precision`. It shares no code with the kernels or their adapters.
 at::Tensor naive_attention(const Problem& problem, const Inputs& inputs, at::ScalarType precision);
-
-/// The distance from 1 to the next value.
-double epsilon_of(at::ScalarType dtype);
 
 /// What an output should be.
 struct Expected {

@@ -14,8 +14,8 @@ namespace {
 using KeyList = std::span<const std::int64_t>;
 
 // Packing may hold this many copies of every key, or this many elements of keys if that is more.
-constexpr std::int64_t kMostKeyCopies = 16;
-constexpr std::int64_t kMostKeyElements = std::int64_t{1} << 26U;
+constexpr std::int64_t kMaxKeyCopies = 16;
+constexpr std::int64_t kMaxKeyElements = std::int64_t{1} << 26U;
 
 /// Bool [batch, q or 1, kv] on the CPU.
 at::Tensor packable_mask(const Problem& dense) {
@@ -172,8 +172,8 @@ std::vector<Runs> split_into_runs(const Problem& dense) {
   for_each_query(dense, mask, rows, [&](std::int64_t, KeyList keys) {
     widest = std::max<std::int64_t>(widest, std::ssize(keys));
   });
-  RunBuilder builder(widest, std::max(kMostKeyCopies * dense.batch * dense.kv_length,
-                                      kMostKeyElements / (dense.kv_heads * dense.head_dim)));
+  RunBuilder builder(widest, std::max(kMaxKeyCopies * dense.batch * dense.kv_length,
+                                      kMaxKeyElements / (dense.kv_heads * dense.head_dim)));
   for_each_query(dense, mask, rows,
                  [&](std::int64_t query, KeyList keys) { builder.add(query, keys); });
   return builder.finish();

@@ -7,8 +7,8 @@
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "results/results_json.hpp"
-#include "schedule/ranks.hpp"
 #include "torchlap/timing/device.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -7,12 +7,13 @@
 
 #include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
-#include "cli/interrupt.hpp"
 #include "core/unicode.hpp"
 #include "run/local_runner.hpp"
 #include "run/rank_group.hpp"
 #include "schedule/journal.hpp"
-#include "schedule/restarts.hpp"
+#include "workers/interrupt.hpp"
+#include "workers/separate_workers.hpp"
+#include "workers/worker_side.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -74,14 +75,14 @@ class Measurement {
 
     const Plan plan = worker->describe();
     worker = make_worker({});  // the first one's factory may hold a model
-    Restarts::Options options{.max_launches = flags_.max_launches};
+    SeparateWorkers::Options options{.max_launches = flags_.max_launches};
     for (const BackendPlan& backend : plan.backends) {
       options.backends.push_back(backend.name);
     }
     options.make_worker = [&](const std::string& name) {
       return make_worker(std::ranges::find(plan.backends, name, &BackendPlan::name)->environment);
     };
-    Restarts placement(std::move(options));
+    SeparateWorkers placement(std::move(options));
     return run_plan(plan, placement, *worker);
   }
 
@@ -110,7 +111,7 @@ class Measurement {
   }
 
   Results run_together(Runner& runner) {
-    Together placement(runner);
+    SharedRunner placement(runner);
     return run_plan(runner.describe(), placement, runner);
   }
 
@@ -166,13 +167,25 @@ class Measurement {
   std::shared_ptr<Reporter> console_;
 };
 
+void serve_study(const std::vector<std::string>& arguments, const Program& program,
+                 const CommonFlags& flags) {
+  WorkerSide worker;
+  std::optional<LocalRunner> runner;
+  // Made within a request, so that a fault in the factory is that request's error.
+  const auto get_runner = [&]() -> Runner& {
+    if (!runner) {
+      runner.emplace(flags.make_study(arguments, program).parts(),
+                     [&](std::int64_t slot) { worker.heartbeat(slot); });
+    }
+    return *runner;
+  };
+  worker.serve([&](const Json& request) { return reply_to(get_runner, request); });
+}
+
 int run_program(const std::vector<std::string>& arguments, const Program& program,
                 const CommonFlags& flags) {
   if (is_worker()) {
-    serve([&](Heartbeat heartbeat) {
-      return std::make_unique<LocalRunner>(flags.make_study(arguments, program).parts(),
-                                           std::move(heartbeat));
-    });
+    serve_study(arguments, program, flags);
     return 0;
   }
   try {
@@ -217,7 +230,7 @@ Results measure(const std::vector<std::string>& arguments, const Program& progra
       detail::Measurement(arguments, program, flags)
           .run(console_reporter(no_tables, std::cerr, ::isatty(STDERR_FILENO) != 0));
   if (detail::InterruptWatch::received != 0) {
-    throw detail::Stopped();
+    throw Stopped();
   }
   return std::move(results).value_or(Results());
 }

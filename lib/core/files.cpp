@@ -20,41 +20,6 @@
 namespace torchlap::detail {
 namespace {
 
-std::string from_utf16(std::string_view bytes, bool big_endian, const std::string& source) {
-  if (bytes.size() % 2 != 0) {
-    throw InputError(source + ": the UTF-16 text ends in the middle of a character");
-  }
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first * 256U + second : second * 256U + first;
-  };
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >> 10U == 0x36 && at + 2 < bytes.size() && unit(at + 2) >> 10U == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
-    } else if (code >> 11U == 0x1B) {
-      code = kReplacementCharacter;
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-void require_utf8(std::string_view text, const std::string& source) {
-  for (std::size_t at = 0; at < text.size();) {
-    const CodePoint code = decode_utf8(text.substr(at));
-    if (!code.valid || code.value == 0) {
-      throw InputError(fmt::format("{}:{}: byte 0x{:02x} is not UTF-8 text; save the file as UTF-8",
-                                   source, std::ranges::count(text.substr(0, at), '\n') + 1,
-                                   static_cast<unsigned char>(text[at])));
-    }
-    at += code.bytes;
-  }
-}
-
 Descriptor open_for_writing(const fs::path& path, int flags) {
   std::error_code ignored;  // open() reports the cause
   fs::create_directories(path.parent_path(), ignored);
@@ -121,32 +86,6 @@ std::string read_bytes(const fs::path& path) {
     }
   }
   throw InputError(path.string() + " is larger than the limit of 1 GiB");
-}
-
-std::string decode_text(std::string_view bytes, const std::string& source) {
-  // Without a byte-order mark, UTF-16 shows in the zero half of its first character.
-  const bool big = bytes.starts_with("\xFE\xFF") || (bytes.size() > 1 && bytes[0] == 0);
-  const bool little = bytes.starts_with("\xFF\xFE") || (bytes.size() > 1 && bytes[1] == 0);
-  const std::string converted = big || little ? from_utf16(bytes, big, source) : std::string();
-  std::string_view utf8 = big || little ? converted : bytes;
-  while (utf8.starts_with("\xEF\xBB\xBF")) {
-    utf8.remove_prefix(3);
-  }
-  if (utf8.ends_with('\x1A')) {
-    utf8.remove_suffix(1);  // DOS tools end a file with Ctrl-Z
-  }
-
-  std::string text;
-  text.reserve(utf8.size());
-  for (std::size_t i = 0; i < utf8.size(); ++i) {
-    if (utf8[i] != '\r') {
-      text += utf8[i];
-    } else if (i + 1 == utf8.size() || utf8[i + 1] != '\n') {
-      text += '\n';
-    }
-  }
-  require_utf8(text, source);
-  return text;
 }
 
 std::string read_text(const fs::path& path) { return decode_text(read_bytes(path), path.string()); }

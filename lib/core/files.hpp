@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 namespace fs = std::filesystem;
@@ -14,7 +16,7 @@ namespace fs = std::filesystem;
 inline constexpr std::size_t kMaxFileBytes = std::size_t{1} << 30U;
 
 /// Owns a file descriptor.
-class Descriptor {
+class TORCHLAP_API Descriptor {
  public:
   Descriptor() = default;
   explicit Descriptor(int fd) : fd_(fd) {}
@@ -33,7 +35,7 @@ class Descriptor {
 };
 
 /// A folder that is removed with its contents.
-class TemporaryFolder {
+class TORCHLAP_API TemporaryFolder {
  public:
   TemporaryFolder();
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -47,31 +49,30 @@ class TemporaryFolder {
 };
 
 /// The text of `errno`.
-std::string last_system_error();
+TORCHLAP_API std::string last_system_error();
 
 /// Opens a file that is not a folder, for reading. Throws InputError.
-Descriptor open_for_reading(const fs::path& path);
+TORCHLAP_API Descriptor open_for_reading(const fs::path& path);
 /// The file's bytes. Throws InputError, also past kMaxFileBytes.
-std::string read_bytes(const fs::path& path);
-/// The file as UTF-8 with "\n" line ends, whatever its byte-order mark, line ends or UTF-16.
-std::string read_text(const fs::path& path);
-std::string decode_text(std::string_view bytes, const std::string& source);
+TORCHLAP_API std::string read_bytes(const fs::path& path);
+/// `decode_text` of its bytes.
+TORCHLAP_API std::string read_text(const fs::path& path);
 
 struct Line {
   std::size_t number;
   std::string text;
 };
 /// The lines that are not blank, trimmed and numbered from 1.
-std::vector<Line> nonblank_lines(std::string_view text);
+TORCHLAP_API std::vector<Line> nonblank_lines(std::string_view text);
 
 /// False if not all could be written; `errno` then says why.
-bool write_all(int fd, std::string_view bytes);
+TORCHLAP_API bool write_all(int fd, std::string_view bytes);
 /// Replaces the file whole or not at all, and makes its folder. Throws Error.
-void write_file(const fs::path& path, std::string_view bytes);
+TORCHLAP_API void write_file(const fs::path& path, std::string_view bytes);
 /// Adds to the end of the file. Throws Error.
-void append_file(const fs::path& path, std::string_view bytes);
+TORCHLAP_API void append_file(const fs::path& path, std::string_view bytes);
 
 /// A name that is safe as one part of a path, and differs for different texts.
-std::string file_name_for(std::string_view text);
+TORCHLAP_API std::string file_name_for(std::string_view text);
 
 }  // namespace torchlap::detail

@@ -5,22 +5,24 @@
 #include <string>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 /// The Hugging Face cache folder, from the same variables as the `hf` command reads.
-std::filesystem::path hub_cache();
+TORCHLAP_API std::filesystem::path hub_cache();
 
 /// Every cached snapshot of a repository ("owner/name"), that of the main branch first.
-std::vector<std::filesystem::path> cached_snapshots(const std::string& repository,
-                                                    const std::string& kind = "models");
+TORCHLAP_API std::vector<std::filesystem::path> cached_snapshots(
+    const std::string& repository, const std::string& kind = "models");
 
 /// Whether the text could name a repository.
-bool is_hub_name(const std::string& name);
+TORCHLAP_API bool is_hub_name(const std::string& name);
 
 /// Downloads the files that match the patterns with `hf`, and returns the snapshot's folder.
 /// Throws InputError.
-std::filesystem::path download_snapshot(const std::string& repository,
-                                        const std::vector<std::string>& include,
-                                        const std::vector<std::string>& exclude = {});
+TORCHLAP_API std::filesystem::path download_snapshot(const std::string& repository,
+                                                     const std::vector<std::string>& include,
+                                                     const std::vector<std::string>& exclude = {});
 
 }  // namespace torchlap::detail

@@ -51,10 +51,11 @@ Document read_json(const std::filesystem::path& path) {
   return parse_json<Document>(read_text(path), path.string());
 }
 
-template Json parse_json<Json>(std::string_view, const std::string&, std::size_t);
-template SortedJson parse_json<SortedJson>(std::string_view, const std::string&, std::size_t);
-template Json read_json<Json>(const std::filesystem::path&);
-template SortedJson read_json<SortedJson>(const std::filesystem::path&);
+template TORCHLAP_API Json parse_json<Json>(std::string_view, const std::string&, std::size_t);
+template TORCHLAP_API SortedJson parse_json<SortedJson>(std::string_view, const std::string&,
+                                                        std::size_t);
+template TORCHLAP_API Json read_json<Json>(const std::filesystem::path&);
+template TORCHLAP_API SortedJson read_json<SortedJson>(const std::filesystem::path&);
 
 std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);

@@ -8,6 +8,8 @@
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/params.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 /// Keeps the order of keys, for files that people read. A lookup is linear in the object's size.
@@ -19,15 +21,16 @@ inline constexpr int kMaxJsonDepth = 64;
 
 /// Throws InputError with the source, line and cause. `line` is that of the text's start.
 template <class Document = Json>
-Document parse_json(std::string_view text, const std::string& source, std::size_t line = 1);
+TORCHLAP_API Document parse_json(std::string_view text, const std::string& source,
+                                 std::size_t line = 1);
 template <class Document = Json>
-Document read_json(const std::filesystem::path& path);
+TORCHLAP_API Document read_json(const std::filesystem::path& path);
 
 /// Broken UTF-8 is replaced, so any bytes can be written. A negative indent gives one line.
-std::string dump_json(const Json& value, int indent = -1);
+TORCHLAP_API std::string dump_json(const Json& value, int indent = -1);
 
 /// nlohmann's message without its error code.
-std::string json_error_text(const std::exception& error);
+TORCHLAP_API std::string json_error_text(const std::exception& error);
 
 /// Runs `read`, and turns a missing key or a wrong type into an InputError that names the source.
 template <class Read>
@@ -40,10 +43,10 @@ auto reading_json(const std::string& source, const Read& read) {
 }
 
 /// Throws InputError unless the document's "format" is one that this release reads.
-void require_format(const Json& document, int newest, const std::string& source,
-                    std::string_view kind);
+TORCHLAP_API void require_format(const Json& document, int newest, const std::string& source,
+                                 std::string_view kind);
 
-Json to_json(const Params& params);
-Params params_from_json(const Json& object);
+TORCHLAP_API Json to_json(const Params& params);
+TORCHLAP_API Params params_from_json(const Json& object);
 
 }  // namespace torchlap::detail

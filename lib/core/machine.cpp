@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "core/strings.hpp"
+#include "torchlap/version.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -72,7 +73,7 @@ std::int64_t available_host_bytes() {
 Params describe_machine() {
   utsname system{};
   ::uname(&system);
-  return {{"torchlap", TORCHLAP_VERSION},
+  return {{"torchlap", version()},
           {"compiler", TORCHLAP_COMPILER},
           {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
           {"cpu", cpu_name()},

@@ -6,6 +6,8 @@
 #include "torchlap/core/params.hpp"
 #include "torchlap/core/seconds.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 /// A monotonic clock.
@@ -17,12 +19,12 @@ struct ProcessUse {
   /// How often one gave up the CPU of its own accord.
   std::int64_t sleeps = 0;
 };
-ProcessUse process_use();
+TORCHLAP_API ProcessUse process_use();
 
-std::string cpu_name();
+TORCHLAP_API std::string cpu_name();
 /// Memory that this process could still take, within its cgroup's limit.
-std::int64_t available_host_bytes();
+TORCHLAP_API std::int64_t available_host_bytes();
 /// The versions, CPU, system, time and command line of this process.
-Params describe_machine();
+TORCHLAP_API Params describe_machine();
 
 }  // namespace torchlap::detail

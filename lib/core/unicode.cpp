@@ -1,10 +1,15 @@
 #include "core/unicode.hpp"
 
 #include <fmt/format.h>
+#include <unicode/uchar.h>
+#include <unicode/utf8.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
-namespace torchlap::detail {
+namespace torchlap {
+namespace detail {
 namespace {
 
 bool is_control(char32_t c) {
@@ -13,13 +18,12 @@ bool is_control(char32_t c) {
 }
 
 std::size_t columns_of(char32_t c) {
-  if ((c >= 0x300 && c <= 0x36F) || (c >= 0x200B && c <= 0x200F) || (c >= 0xFE00 && c <= 0xFE0F)) {
+  const auto code = static_cast<UChar32>(c);
+  if ((U_GET_GC_MASK(code) & (U_GC_MN_MASK | U_GC_ME_MASK | U_GC_CF_MASK)) != 0) {
     return 0;
   }
-  const bool wide = (c >= 0x1100 && c <= 0x115F) || (c >= 0x2E80 && c <= 0xA4CF) ||
-                    (c >= 0xAC00 && c <= 0xD7A3) || (c >= 0xF900 && c <= 0xFAFF) ||
-                    (c >= 0xFF00 && c <= 0xFF60) || (c >= 0x1F300 && c <= 0x3FFFD);
-  return wide ? 2 : 1;
+  const std::int32_t width = u_getIntPropertyValue(code, UCHAR_EAST_ASIAN_WIDTH);
+  return width == U_EA_WIDE || width == U_EA_FULLWIDTH ? 2 : 1;
 }
 
 template <class Visit>
@@ -34,40 +38,19 @@ void for_each_character(std::string_view text, const Visit& visit) {
 }  // namespace
 
 CodePoint decode_utf8(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) {
-    return {lead, 1, true};
-  }
-  if (lead < 0xC2 || lead > 0xF4) {
-    return {kReplacementCharacter, 1, false};
-  }
-  const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
-  unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  char32_t value = lead & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    const unsigned byte = i < text.size() ? static_cast<unsigned char>(text[i]) : 0;
-    if (byte < low || byte > high) {
-      return {kReplacementCharacter, i, false};
-    }
-    value = (value << 6U) | (byte & 0x3FU);
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {value, length, true};
+  const auto length = static_cast<std::int32_t>(std::min<std::size_t>(text.size(), U8_MAX_LENGTH));
+  std::int32_t end = 0;
+  UChar32 code = 0;
+  U8_NEXT(text.data(), end, length, code);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
+  return {code < 0 ? kReplacementCharacter : static_cast<char32_t>(code),
+          static_cast<std::size_t>(end), code >= 0};
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const unsigned tail = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-  for (unsigned i = tail; i > 0; --i) {
-    text += static_cast<char>(0x80U | ((code >> (6 * (i - 1))) & 0x3FU));
-  }
+  std::array<char, U8_MAX_LENGTH> bytes{};
+  std::size_t length = 0;
+  U8_APPEND_UNSAFE(bytes, length, code);
+  text.append(bytes.data(), length);
 }
 
 std::string valid_utf8(std::string_view text) {
@@ -76,41 +59,43 @@ std::string valid_utf8(std::string_view text) {
   return valid;
 }
 
-std::string printable(std::string_view text) {
-  std::string line;
-  for_each_character(text, [&](char32_t c) {
-    if (c == '\n') {
-      line += "\\n";
-    } else if (c == '\t') {
-      line += "\\t";
-    } else if (is_control(c)) {
-      line += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(c));
-    } else {
-      append_utf8(line, c);
-    }
-  });
-  return line;
-}
-
 std::size_t display_width(std::string_view text) {
   std::size_t width = 0;
   for_each_character(text, [&](char32_t c) { width += columns_of(c); });
   return width;
 }
 
+}  // namespace detail
+
+std::string printable(std::string_view text) {
+  std::string line;
+  detail::for_each_character(text, [&](char32_t c) {
+    if (c == '\n') {
+      line += "\\n";
+    } else if (c == '\t') {
+      line += "\\t";
+    } else if (detail::is_control(c)) {
+      line += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(c));
+    } else {
+      detail::append_utf8(line, c);
+    }
+  });
+  return line;
+}
+
 std::string shorten(std::string_view text, std::size_t width) {
-  if (display_width(text) <= width) {
+  if (detail::display_width(text) <= width) {
     return std::string(text);
   }
   std::string start;
   std::size_t used = 3;
-  for_each_character(text, [&](char32_t c) {
-    used += columns_of(c);
+  detail::for_each_character(text, [&](char32_t c) {
+    used += detail::columns_of(c);
     if (used <= width) {
-      append_utf8(start, c);
+      detail::append_utf8(start, c);
     }
   });
   return start + "...";
 }
 
-}  // namespace torchlap::detail
+}  // namespace torchlap

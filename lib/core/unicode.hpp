@@ -4,6 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "torchlap/core/text.hpp"
+
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 inline constexpr char32_t kReplacementCharacter = 0xFFFD;
@@ -16,16 +20,16 @@ struct CodePoint {
 
 /// The first character of a non-empty text. A broken sequence gives U+FFFD and its longest
 /// well-formed start, as Unicode recommends.
-CodePoint decode_utf8(std::string_view text);
-void append_utf8(std::string& text, char32_t code);
+TORCHLAP_API CodePoint decode_utf8(std::string_view text);
+TORCHLAP_API void append_utf8(std::string& text, char32_t code);
+
+/// A file's bytes as UTF-8 with "\n" line ends, whether they were saved as UTF-8 or UTF-16.
+/// Throws InputError that names `source` and the line.
+TORCHLAP_API std::string decode_text(std::string_view bytes, const std::string& source);
 
 /// The text with broken sequences replaced by U+FFFD.
-std::string valid_utf8(std::string_view text);
-/// One line of valid text that cannot steer a terminal: control characters become escapes.
-std::string printable(std::string_view text);
+TORCHLAP_API std::string valid_utf8(std::string_view text);
 /// Terminal columns that the text takes.
-std::size_t display_width(std::string_view text);
-/// The text, cut to `width` columns with "..." when it is longer.
-std::string shorten(std::string_view text, std::size_t width);
+TORCHLAP_API std::size_t display_width(std::string_view text);
 
 }  // namespace torchlap::detail

@@ -8,6 +8,7 @@
 
 #include "run/local_runner.hpp"
 #include "schedule/sample_log.hpp"
+#include "schedule/tuning.hpp"
 
 namespace torchlap::gbench {
 namespace {
@@ -71,7 +72,8 @@ class RegisteredStudy {
   const Ready& prepare_once(const std::string& workload, const std::string& backend) {
     constexpr double kBatchSeconds = 0.002;
     if (!cells_.contains(backend)) {
-      Ready ready{runner_.prepare(workload, backend, "").cell};
+      Ready ready{
+          torchlap::detail::tune_and_prepare(runner_, {workload, backend}, plan_.settings).cell};
       if (ready.cell.status == Status::ok) {
         const Slot one{backend};
         ready.batch = static_cast<std::int64_t>(std::ceil(

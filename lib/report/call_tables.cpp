@@ -20,13 +20,13 @@ Table call_verdict_table(const WorkloadView& workload) {
               .caption = mixed ? "Speedup of the whole run"
                                : "Speedup of the whole run, from paired attention calls"};
   for (const CellResult* cell : workload.cells) {
-    Row& row = table.rows.emplace_back(Row{cell->backend, std::string(to_string(cell->status))});
+    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, cell->status});
     if (const Comparison* comparison = workload.comparison_of(*cell)) {
-      row.insert(row.end(), {speedup_text(comparison->speedup), interval_text(comparison->interval),
-                             std::string(to_string(comparison->verdict)),
-                             std::string(mixed ? to_string(comparison->pairing) : "")});
+      row.insert(row.end(),
+                 {speedup_text(comparison->speedup), interval_text(comparison->interval),
+                  comparison->verdict, std::string(mixed ? to_string(comparison->pairing) : "")});
     } else if (workload.comparisons.front()->baseline == cell->backend) {
-      row.insert(row.end(), {"", "", "baseline"});
+      row.insert(row.end(), {"", "", {"baseline", Tone::quiet}});
     }
   }
   table.drop_empty_columns();
@@ -50,11 +50,11 @@ Table whole_run_table(const WorkloadView& workload, std::span<const Column> colu
     if (!is_ranked(*cell)) {
       continue;
     }
-    Row& row = table.rows.emplace_back(Row{cell->backend, std::to_string(cell->samples_s.size()),
-                                           metric_text(*cell, "median_time"),
-                                           range_text(cell->samples_s)});
+    TableRow& row = table.rows.emplace_back(
+        TableRow{cell->backend, std::to_string(cell->samples_s.size()),
+                 metric_text(*cell, "median_time"), range_text(cell->samples_s)});
     for (const Column& column : columns) {
-      row.push_back(column_text(cell->metrics, column));
+      row.emplace_back(column_text(cell->metrics, column));
     }
   }
   table.drop_empty_columns();
@@ -80,7 +80,7 @@ std::string part_text(const PartCost& part) {
 
 std::optional<Table> parts_table(std::span<const Comparison* const> comparisons,
                                  const std::string& heading, std::string Comparison::* name) {
-  Table table{.header = {heading}};
+  Table table{.header = {heading}, .foldable = true};
   for (const Comparison* comparison : comparisons) {
     // Parts that whole runs have overruled would not add up to the speedup.
     if (comparison->parts.empty() || comparison->pairing != Pairing::calls) {
@@ -89,7 +89,7 @@ std::optional<Table> parts_table(std::span<const Comparison* const> comparisons,
     table.caption =
         fmt::format("Where it wins (-) and loses (+): extra time, as a share of a run of {}",
                     name_text(comparison->baseline));
-    Row& row = table.rows.emplace_back(Row{comparison->*name});
+    TableRow& row = table.rows.emplace_back(TableRow{comparison->*name});
     for (const PartCost& part : comparison->parts) {
       const auto column =
           std::find(table.header.begin() + 1, table.header.end(), part.part) - table.header.begin();

@@ -63,7 +63,11 @@ void add_change_lines(std::vector<std::string>& lines, Comparisons changed) {
 }  // namespace
 
 bool compares_old_with_new(const Results& results) {
-  return !results.comparisons.empty() && backends_of(results) == Row{"old", "new"};
+  // A study's own backends may have these names too.
+  const bool between_builds =
+      results.environment.get("isolation", "") == "build" || (results.sweep && !results.paired);
+  return between_builds && !results.comparisons.empty() &&
+         backends_of(results) == Row{"old", "new"};
 }
 
 Answer change_answer(const Results& results, std::int64_t workloads) {

@@ -21,7 +21,10 @@ namespace {
 constexpr std::size_t kLeadingColumns = 3;
 constexpr std::size_t kSweepColumns = 2;
 
-void extend(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
+template <class List>
+void extend(List& row, const std::type_identity_t<List>& more) {
+  row.insert(row.end(), more.begin(), more.end());
+}
 
 std::span<const Column> leading(const std::vector<Column>& columns, std::size_t count) {
   return std::span(columns).first(std::min(columns.size(), count));
@@ -40,20 +43,20 @@ Table verdict_table(const WorkloadView& workload, std::span<const Column> column
   }
   extend(table.header, {"speedup", "95% interval", "verdict"});
   for (const CellResult* cell : workload.cells) {
-    Row& row = table.rows.emplace_back(Row{cell->backend, std::string(to_string(cell->status))});
+    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, cell->status});
     if (cell->status != Status::ok) {
       continue;
     }
     extend(row, {metric_text(*cell, "median_time"), spread_text(*cell)});
     for (const Column& column : columns) {
-      row.push_back(column_text(cell->metrics, column));
+      row.emplace_back(column_text(cell->metrics, column));
     }
     if (const Comparison* comparison = workload.comparison_of(*cell)) {
       extend(row, {speedup_text(comparison->speedup), interval_text(comparison->interval),
-                   std::string(to_string(comparison->verdict))});
+                   comparison->verdict});
     } else if (!workload.comparisons.empty() &&
                workload.comparisons.front()->baseline == cell->backend) {
-      extend(row, {"", "", "baseline"});
+      extend(row, {"", "", {"baseline", Tone::quiet}});
     }
   }
   table.drop_empty_columns();
@@ -94,9 +97,9 @@ Table detail_table(const WorkloadView& workload, const std::vector<Column>& colu
     if (cell->status != Status::ok) {
       continue;
     }
-    Row& row = table.rows.emplace_back(Row{cell->backend});
+    TableRow& row = table.rows.emplace_back(TableRow{cell->backend});
     for (const Column& column : columns) {
-      row.push_back(column_text(cell->metrics, column));
+      row.emplace_back(column_text(cell->metrics, column));
     }
     for (const StageTime& stage : cell->stages) {
       const auto [entry, is_new] = stage_columns.try_emplace(stage.name, table.header.size());
@@ -131,18 +134,18 @@ Section workload_section(const WorkloadView& workload, std::vector<Column> colum
 }
 
 /// One backend's part of a sweep's row: time or status, the columns, roofline and configuration.
-Row sweep_cells(const CellResult* cell, std::span<const Column> columns) {
-  Row row;
+TableRow sweep_cells(const CellResult* cell, std::span<const Column> columns) {
+  TableRow row;
   if (cell != nullptr && cell->status == Status::ok) {
-    row.push_back(metric_text(*cell, "median_time"));
+    row.emplace_back(metric_text(*cell, "median_time"));
     for (const Column& column : columns) {
-      row.push_back(column_text(cell->metrics, column));
+      row.emplace_back(column_text(cell->metrics, column));
     }
-    row.push_back(metric_text(*cell, "roofline_share"));
+    row.emplace_back(metric_text(*cell, "roofline_share"));
     const auto configuration = cell->notes.find("configuration");
-    row.push_back(configuration == cell->notes.end() ? "" : configuration->second);
+    row.emplace_back(configuration == cell->notes.end() ? "" : configuration->second);
   } else if (cell != nullptr) {
-    row.emplace_back(to_string(cell->status));
+    row.emplace_back(cell->status);
   }
   row.resize(columns.size() + 3);
   return row;
@@ -179,14 +182,13 @@ Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& bac
                                   : ""};
   std::vector<const Comparison*> shown;
   for (const WorkloadView& workload : workloads) {
-    Row& row = table.rows.emplace_back(Row{workload.name});
+    TableRow& row = table.rows.emplace_back(TableRow{workload.name});
 
     const CellResult* b = cell_of(workload, backends.back());
     const Comparison* comparison = b == nullptr ? nullptr : workload.comparison_of(*b);
     if (comparison != nullptr && comparison->baseline == backends.front()) {
       shown.push_back(comparison);
-      extend(row, {std::string(to_string(comparison->verdict)),
-                   format_quantity(100 * comparison->speedup, "%"),
+      extend(row, {comparison->verdict, format_quantity(100 * comparison->speedup, "%"),
                    percent_interval(comparison->interval),
                    std::string(by_calls ? to_string(comparison->pairing) : "")});
     }
@@ -207,17 +209,17 @@ Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& bac
   return section;
 }
 
-Row summary_row(const BackendSummary& summary, const Column& column) {
+TableRow summary_row(const BackendSummary& summary, const Column& column) {
   const auto unless_zero = [](std::int64_t count) {
     return count == 0 ? "" : std::to_string(count);
   };
 
-  Row row{summary.backend,
-          std::to_string(summary.ok),
-          std::to_string(summary.failed),
-          unless_zero(summary.skipped),
-          unless_zero(summary.pending),
-          column_text(summary.mean_metrics, column)};
+  TableRow row{summary.backend,
+               std::to_string(summary.ok),
+               std::to_string(summary.failed),
+               unless_zero(summary.skipped),
+               unless_zero(summary.pending),
+               column_text(summary.mean_metrics, column)};
   if (summary.ever_wrong) {
     row.emplace_back("not ranked: wrong");
   } else if (summary.speedup) {
@@ -261,21 +263,22 @@ Section summary_section(const Results& results, const Column& column, std::size_
                           "mean " + column.title, "overall speedup", "95% interval"}};
   Table spread{.header = {"backend", "faster", "slower", "same", "unresolved", "mean", "geomean",
                           "median", "highest", "lowest"}};
-  Section section{.title = "Summary of " +
-                           format_count(static_cast<std::int64_t>(workloads), "workload")};
+  Section section{
+      .title = "Summary of " + format_count(static_cast<std::int64_t>(workloads), "workload"),
+      .is_summary = true};
   for (const BackendSummary& summary : summarise(results)) {
     totals.rows.push_back(summary_row(summary, column));
     if (!summary.speedup || !is_sweep(results, workloads)) {
       continue;
     }
     const OverallSpeedup& overall = *summary.speedup;
-    Row& row = spread.rows.emplace_back(Row{summary.backend});
+    TableRow& row = spread.rows.emplace_back(TableRow{summary.backend});
     for (const std::int64_t count : summary.verdicts) {
-      row.push_back(std::to_string(count));
+      row.emplace_back(std::to_string(count));
     }
     for (const double speedup : {overall.mean, overall.geometric_mean, overall.median,
                                  overall.best->speedup, overall.worst->speedup}) {
-      row.push_back(speedup_text(speedup));
+      row.emplace_back(speedup_text(speedup));
     }
     add_extremes(section.remarks, results, summary);
   }

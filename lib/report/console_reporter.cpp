@@ -16,13 +16,10 @@
 namespace torchlap {
 namespace {
 
-using detail::printable;
-using detail::shorten;
-
 constexpr Seconds kRedrawEvery{0.1};
 constexpr Seconds kLogEvery{30};
 /// However large the study: so many lines on workloads done, and so many on notices and failures.
-constexpr std::int64_t kMostLogLines = 20;
+constexpr std::int64_t kMaxLogLines = 20;
 
 std::string time_left_text(Seconds left) {
   const double seconds = std::ceil(left.count());
@@ -69,13 +66,13 @@ class ConsoleReporter final : public Reporter {
     announce(progress);
     const Seconds now = detail::monotonic_now();
     if (terminal_) {
-      const bool moved_on = progress.phase != phase_ && progress.workloads <= kMostLogLines;
+      const bool moved_on = progress.phase != phase_ && progress.workloads <= kMaxLogLines;
       if (!line_shown_ || moved_on || now - shown_at_ >= kRedrawEvery) {
         progress_ << "\r\033[K" << shorten(progress_text(progress), terminal_width()) << std::flush;
         line_shown_ = true;
         shown_at_ = now;
       }
-    } else if (const std::int64_t step = progress.workloads_done * kMostLogLines /
+    } else if (const std::int64_t step = progress.workloads_done * kMaxLogLines /
                                          std::max<std::int64_t>(progress.workloads, 1);
                step > step_ || now - shown_at_ >= kLogEvery) {
       print_line(progress_text(progress));
@@ -95,12 +92,12 @@ class ConsoleReporter final : public Reporter {
  private:
   /// What should not wait for the tables.
   void announce(const Progress& progress) {
-    if (!progress.notice.empty() && notices_++ < kMostLogLines) {
+    if (!progress.notice.empty() && notices_++ < kMaxLogLines) {
       print_line(printable(progress.notice));
     }
     for (const CellResult& cell : progress.finished) {
       if (cell.status != Status::ok && cell.status != Status::skipped &&
-          cell.status != Status::pending && failures_++ < kMostLogLines) {
+          cell.status != Status::pending && failures_++ < kMaxLogLines) {
         print_line(fmt::format("{} on {}: {}: {}", printable(cell.backend),
                                shorten(printable(cell.workload), 60), to_string(cell.status),
                                shorten(printable(detail::first_line(cell.reason)), 200)));

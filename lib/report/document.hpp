@@ -5,15 +5,34 @@
 #include <string_view>
 #include <vector>
 
+#include "torchlap/results/results.hpp"
+
 // What the console, Markdown and HTML reports have in common. Its texts may hold any bytes: each
 // format escapes them.
 namespace torchlap::detail {
 
 using Row = std::vector<std::string>;
 
+/// How a page colours a text.
+enum class Tone : std::uint8_t { plain, good, bad, quiet };
+
+/// One text of a table. Only a status or a verdict has a tone of itself, whatever a name may say.
+struct TableEntry {
+  TableEntry(std::string words = "", Tone colour = Tone::plain)
+      : text(std::move(words)), tone(colour) {}
+  TableEntry(const char* words) : text(words) {}
+  TableEntry(Status status);
+  TableEntry(Verdict verdict);
+
+  std::string text;
+  Tone tone = Tone::plain;
+};
+
+using TableRow = std::vector<TableEntry>;
+
 struct Table {
   Row header{};
-  std::vector<Row> rows{};
+  std::vector<TableRow> rows{};
   /// Whether a terminal may show the columns in several blocks, each led by the first column.
   bool foldable = false;
   /// A line above it.
@@ -40,6 +59,8 @@ struct Section {
   std::string title{};
   std::vector<Table> tables{};
   std::vector<Remark> remarks{};
+  /// It sums up the other sections.
+  bool is_summary = false;
 };
 
 /// What the reader came for. Each text is one line.

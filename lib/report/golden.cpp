@@ -16,7 +16,7 @@ namespace detail {
 namespace {
 
 /// GitHub drops a step's summary that is over 1 MiB.
-constexpr std::size_t kMostSummaryBytes = 900'000;
+constexpr std::size_t kMaxSummaryBytes = 900'000;
 
 struct CheckKind {
   std::string_view metric;
@@ -33,7 +33,7 @@ constexpr std::array kCheckKinds{CheckKind{"median_time", "Time", "median", "s"}
                                  CheckKind{"weight_bytes", "Size (bytes)", "weights", ""},
                                  CheckKind{"peak_memory_bytes", "Peak memory (bytes)", "", ""}};
 
-Row check_row(const GoldenCheck& check, const CheckKind& kind) {
+TableRow check_row(const GoldenCheck& check, const CheckKind& kind) {
   const auto text = [&](std::optional<double> value) {
     return !value              ? ""
            : kind.unit.empty() ? fmt::format("{:.0f}", *value)
@@ -83,7 +83,8 @@ Document golden_document(const GoldenReport& report) {
     document.sections.push_back({.title = "Notes", .remarks = as_remarks(report.notes)});
   }
   if (!failures.empty()) {
-    document.sections.push_back({.title = "Failures", .remarks = as_remarks(failures)});
+    document.sections.push_back(
+        {.title = "Failures", .remarks = as_remarks(failures), .is_summary = true});
   }
   return document;
 }
@@ -91,35 +92,42 @@ Document golden_document(const GoldenReport& report) {
 /// The outcome and as many failures as fit, where the whole does not.
 std::string step_summary(Document document) {
   std::string markdown = to_markdown(document);
-  if (markdown.size() <= kMostSummaryBytes) {
+  if (markdown.size() <= kMaxSummaryBytes) {
     return markdown;
   }
-  std::erase_if(document.sections,
-                [](const Section& section) { return section.title != "Failures"; });
+  std::erase_if(document.sections, [](const Section& section) { return !section.is_summary; });
   document.subtitle += ". The whole summary is too long to show here, and is in job_summary.md.";
   markdown = to_markdown(document);
-  return markdown.substr(0, markdown.rfind('\n', kMostSummaryBytes) + 1);
+  return markdown.substr(0, markdown.rfind('\n', kMaxSummaryBytes) + 1);
 }
 
 std::string to_junit(const GoldenReport& report) {
-  const std::string counts =
-      fmt::format(R"(tests="{}" failures="{}" errors="0")", report.checks.size(),
-                  std::ranges::count(report.checks, false, &GoldenCheck::passed));
-  std::string xml = fmt::format(
-      "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n  <testsuite name=\"{1} on "
-      "{2}\" {0}>\n",
-      counts, xml_text(report.study), xml_text(report.device));
+  pugi::xml_document document;
+  pugi::xml_node declaration = document.append_child(pugi::node_declaration);
+  set_attribute(declaration, "version", "1.0");
+  set_attribute(declaration, "encoding", "UTF-8");
+  pugi::xml_node suites = document.append_child("testsuites");
+  pugi::xml_node suite = suites.append_child("testsuite");
+  set_attribute(suite, "name", fmt::format("{} on {}", report.study, report.device));
+  for (pugi::xml_node counted : {suites, suite}) {
+    counted.append_attribute("tests") = report.checks.size();
+    counted.append_attribute("failures") =
+        std::ranges::count(report.checks, false, &GoldenCheck::passed);
+    counted.append_attribute("errors") = 0;
+  }
   for (const GoldenCheck& check : report.checks) {
     std::vector<std::string> name{check.workload, check.backend, check.metric};
     std::erase(name, "");
-    xml += fmt::format(R"(    <testcase classname="{}" name="{}")", xml_text(report.study),
-                       xml_text(join(name, "/")));
-    xml += check.passed
-               ? "/>\n"
-               : fmt::format(">\n      <failure message=\"{0}\">{0}</failure>\n    </testcase>\n",
-                             xml_text(check.message));
+    pugi::xml_node test = suite.append_child("testcase");
+    set_attribute(test, "classname", report.study);
+    set_attribute(test, "name", join(name, "/"));
+    if (!check.passed) {
+      const pugi::xml_node failure = test.append_child("failure");
+      set_attribute(failure, "message", check.message);
+      append_text(failure, check.message);
+    }
   }
-  return xml + "  </testsuite>\n</testsuites>\n";
+  return to_xml(document, pugi::format_indent);
 }
 
 }  // namespace

@@ -62,22 +62,14 @@ th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflo
 )";
 
 /// Of a sweep, whose other workloads get no panel of samples.
-constexpr std::size_t kMostSamplePanels = 8;
+constexpr std::size_t kMaxSamplePanels = 8;
 
-std::string_view style_of(std::string_view text, bool numeric) {
-  const auto among = [&](std::initializer_list<std::string_view> words) {
-    return std::ranges::find(words, text) != words.end();
-  };
-  if (text == "faster") {
-    return "good";
+std::string style_of(const TableEntry& entry, bool numeric) {
+  if (entry.tone == Tone::plain) {
+    return entry.text.size() > 36 ? "long" : numeric ? "number" : "";
   }
-  if (among({"slower", "wrong", "unused", "failed", "crashed", "timeout"})) {
-    return numeric ? "bad number" : "bad";
-  }
-  if (among({"baseline", "skipped", "pending", "unresolved"})) {
-    return numeric ? "quiet number" : "quiet";
-  }
-  return text.size() > 36 ? "long" : numeric ? "number" : "";
+  const char* tone = entry.tone == Tone::good ? "good" : entry.tone == Tone::bad ? "bad" : "quiet";
+  return fmt::format("{}{}", tone, numeric ? " number" : "");
 }
 
 std::string html_of(const Table& table) {
@@ -90,12 +82,12 @@ std::string html_of(const Table& table) {
     html += fmt::format("<th{}>{}</th>", numeric[i] ? " class=\"number\"" : "",
                         xml_text(table.header[i]));
   }
-  for (const Row& row : table.rows) {
+  for (const TableRow& row : table.rows) {
     html += "</tr>\n<tr>";
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string_view style = style_of(row[i], numeric[i]);
+      const std::string style = style_of(row[i], numeric[i]);
       html += style.empty() ? "<td>" : fmt::format("<td class=\"{}\">", style);
-      html += fmt::format("{}</td>", xml_text(row[i]));
+      html += fmt::format("{}</td>", xml_text(row[i].text));
     }
   }
   return html + "</tr>\n</table></div>\n";
@@ -163,7 +155,7 @@ std::string html_of(const Answer& answer) {
 /// What holds for the whole run comes first, and a sweep's summary before its cases.
 std::string verdicts_html(Document document, bool sweep) {
   std::ranges::stable_sort(document.sections, {}, [&](const Section& section) {
-    return section.title.empty() ? 0 : sweep && section.title.starts_with("Summary") ? 1 : 2;
+    return section.title.empty() ? 0 : sweep && section.is_summary ? 1 : 2;
   });
   std::string html;
   for (const Section& section : document.sections) {
@@ -184,7 +176,7 @@ Workloads most_telling(Workloads workloads) {
     }
     return most;
   });
-  workloads.resize(kMostSamplePanels);
+  workloads.resize(kMaxSamplePanels);
   return workloads;
 }
 
@@ -198,9 +190,9 @@ Table metrics_table(const WorkloadView& workload) {
     }
   }
   for (const std::string& name : names) {
-    Row& row = table.rows.emplace_back(Row{name});
+    TableRow& row = table.rows.emplace_back(TableRow{name});
     for (const CellResult* cell : workload.cells) {
-      row.push_back(cell->status == Status::ok ? metric_text(*cell, name) : "");
+      row.emplace_back(cell->status == Status::ok ? metric_text(*cell, name) : "");
     }
   }
   table.drop_empty_columns();
@@ -208,7 +200,7 @@ Table metrics_table(const WorkloadView& workload) {
 }
 
 std::string samples_html(const Results& results, const Workloads& all) {
-  const Workloads shown = all.size() > kMostSamplePanels ? most_telling(all) : all;
+  const Workloads shown = all.size() > kMaxSamplePanels ? most_telling(all) : all;
   const std::optional<Drawing> strips = sample_strips(results, shown);
   if (!strips) {
     return "<p>No cell has samples.</p>\n";

@@ -111,8 +111,9 @@ std::string to_markdown(const Document& document) {
 
 std::string markdown_table(const std::vector<std::string>& header,
                            const std::vector<std::vector<std::string>>& rows) {
-  detail::Table table{.header = header, .rows = rows};
+  detail::Table table{.header = header};
   for (const detail::Row& row : rows) {
+    table.rows.emplace_back(row.begin(), row.end());
     table.header.resize(std::max(table.header.size(), row.size()));
   }
   return detail::markdown_of(table);

@@ -15,7 +15,7 @@ namespace torchlap::detail {
 namespace {
 
 /// Of each of a sweep's skips, notes and warnings.
-constexpr std::ptrdiff_t kMostSharedLines = 12;
+constexpr std::ptrdiff_t kMaxSharedLines = 12;
 
 /// Texts, each with those of whom it is said, in the order of first appearance.
 class Sayings {
@@ -123,8 +123,8 @@ std::vector<std::string> shared_lines(const SweepSayings& by_backend, std::size_
   }
   std::vector<std::string> lines = everywhere.lines();
   lines.insert(lines.end(), partial.begin(), partial.end());
-  if (const auto rest = std::ssize(lines) - kMostSharedLines; rest > 0) {
-    lines.resize(kMostSharedLines);
+  if (const auto rest = std::ssize(lines) - kMaxSharedLines; rest > 0) {
+    lines.resize(kMaxSharedLines);
     lines.push_back(fmt::format("... and {} more in results.csv", rest));
   }
   return lines;

@@ -11,7 +11,7 @@
 namespace torchlap::detail {
 namespace {
 
-constexpr std::size_t kMostWorkloadTables = 8;
+constexpr std::size_t kMaxWorkloadTables = 8;
 
 std::string ratio_text(double ratio) {
   return ratio >= 0.1 && ratio < 10 ? fmt::format("{:.3f}", ratio) : format_number(ratio);
@@ -20,8 +20,7 @@ std::string ratio_text(double ratio) {
 }  // namespace
 
 bool is_sweep(const Results& results, std::size_t workloads) {
-  return results.study == "kernels" || results.study == "compare" ||
-         workloads > kMostWorkloadTables;
+  return results.sweep || workloads > kMaxWorkloadTables;
 }
 
 bool pairs_calls(const WorkloadView& workload) {

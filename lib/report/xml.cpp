@@ -1,26 +1,32 @@
 #include "report/xml.hpp"
 
-#include <fmt/format.h>
-
-#include "core/unicode.hpp"
+#include "torchlap/core/text.hpp"
 
 namespace torchlap::detail {
 
+void set_attribute(pugi::xml_node element, const char* name, std::string_view text) {
+  element.append_attribute(name).set_value(printable(text).c_str());
+}
+
+void append_text(pugi::xml_node element, std::string_view text) {
+  element.append_child(pugi::node_pcdata).set_value(printable(text).c_str());
+}
+
 std::string xml_text(std::string_view text) {
-  const std::string line = printable(text);
-  std::string escaped;
-  for (std::string_view rest = line; !rest.empty();) {
-    const CodePoint code = decode_utf8(rest);
-    if (std::u32string_view(U"<>&\"'").find(code.value) != std::u32string_view::npos) {
-      escaped += fmt::format("&#{};", static_cast<unsigned>(code.value));
-    } else {
-      // XML has no way to write these two.
-      append_utf8(escaped, code.value == 0xFFFE || code.value == 0xFFFF ? kReplacementCharacter
-                                                                        : code.value);
+  const pugi::xml_document document;
+  append_text(document.root(), text);
+  return to_xml(document.first_child(), pugi::format_raw);
+}
+
+std::string to_xml(const pugi::xml_node& node, unsigned format) {
+  struct Writer : pugi::xml_writer {
+    void write(const void* data, std::size_t size) override {
+      text.append(static_cast<const char*>(data), size);
     }
-    rest.remove_prefix(code.bytes);
-  }
-  return escaped;
+    std::string text;
+  } writer;
+  node.print(writer, "  ", format, pugi::encoding_utf8);
+  return std::move(writer.text);
 }
 
 }  // namespace torchlap::detail

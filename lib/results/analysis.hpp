@@ -31,7 +31,7 @@ inline bool is_ranked(const CellResult& cell) {
 std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired);
 
 /// Sets the median, mean, spread and percentiles from the samples.
-void add_time_metrics(CellResult& cell);
+TORCHLAP_API void add_time_metrics(CellResult& cell);
 
 /// Compares every ranked cell of one workload with the first.
 std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, bool paired,

@@ -187,11 +187,10 @@ std::vector<std::string> GoldenReport::failures() const {
   std::vector<std::string> lines;
   for (const GoldenCheck& check : checks) {
     if (!check.passed) {
-      lines.push_back(
-          detail::printable(check.workload.empty() && check.backend.empty()
-                                ? check.message
-                                : fmt::format("{} on {}: {}: {}", check.backend, check.workload,
-                                              check.metric, check.message)));
+      lines.push_back(printable(check.workload.empty() && check.backend.empty()
+                                    ? check.message
+                                    : fmt::format("{} on {}: {}: {}", check.backend, check.workload,
+                                                  check.metric, check.message)));
     }
   }
   return lines;

@@ -73,7 +73,8 @@ Results merge(const std::vector<Results>& parts) {
                  .environment = without_shard(first.environment),
                  .load_s = first.load_s,
                  .paired = first.paired,
-                 .columns = first.columns};
+                 .columns = first.columns,
+                 .sweep = first.sweep};
   std::vector<detail::WorkloadView> chosen;
   std::unordered_map<std::string, std::size_t> index;
   for (const Results& part : parts) {

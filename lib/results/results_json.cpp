@@ -16,7 +16,7 @@ namespace {
 using Strings = std::vector<std::string>;
 
 /// Thirty years. Below it, no sum or ratio of times overflows.
-constexpr double kLongestSample = 1e9;
+constexpr double kMaxSampleSeconds = 1e9;
 
 std::vector<std::int64_t> counts_at(const Json& object, const char* key) {
   const Json list = object.value(key, Json::array());
@@ -164,6 +164,7 @@ Json to_json(const Results& results) {
                    {"environment", to_json(results.environment)},
                    {"load_s", or_null(results.load_s)},
                    {"paired", results.paired},
+                   {"sweep", results.sweep},
                    {"planned_comparisons", results.planned_comparisons},
                    {"warnings", results.warnings},
                    {"errors", results.errors},
@@ -180,6 +181,11 @@ Json to_json(const Results& results) {
     document["cells"].push_back(to_json(cell));
   }
   return document;
+}
+
+bool stored_as_sweep(const Json& object) {
+  const std::string study = object.at("study");
+  return object.value("sweep", study == "kernels" || study == "compare");
 }
 
 Status status_named(const std::string& name) { return enum_named(name, Status::pending); }
@@ -225,8 +231,9 @@ CellResult cell_from_json(const Json& object) {
     throw InputError("\"samples_s\" holds a negative time");
   }
   if (std::ranges::any_of(cell.samples_s,
-                          [](double seconds) { return seconds > kLongestSample; })) {
-    throw InputError(fmt::format("\"samples_s\" holds a time above {:g} seconds", kLongestSample));
+                          [](double seconds) { return seconds > kMaxSampleSeconds; })) {
+    throw InputError(
+        fmt::format("\"samples_s\" holds a time above {:g} seconds", kMaxSampleSeconds));
   }
   return cell;
 }
@@ -245,7 +252,8 @@ Results results_from_json(const Json& document, const std::string& source) {
         .comparisons = read_each(document.value("comparisons", Json::array()),
                                  source + ": comparisons", comparison_from_json),
         .warnings = document.value("warnings", Strings()),
-        .errors = document.value("errors", Strings())};
+        .errors = document.value("errors", Strings()),
+        .sweep = stored_as_sweep(document)};
     read.paired =
         document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
     read.planned_comparisons = std::max<std::int64_t>(

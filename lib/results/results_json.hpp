@@ -16,6 +16,8 @@ Json to_json(const Results& results);
 Json to_json(const PairedCalls& paired);
 PairedCalls paired_calls_from_json(const Json& object);
 
+/// Of results or a plan. Those without the key "sweep" were laid out by their study's name.
+bool stored_as_sweep(const Json& object);
 Status status_named(const std::string& name);
 Pairing pairing_named(const std::string& name);
 std::map<std::string, Metric> metrics_from_json(const Json& object);

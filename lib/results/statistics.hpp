@@ -8,26 +8,28 @@
 
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 // The method is described in docs/timing.md.
 namespace torchlap::detail {
 
 /// The `share` quantile of sorted values, interpolated.
-double quantile(std::span<const double> sorted, double share);
-double median(std::vector<double> values);
-double mean(std::span<const double> values);
-double median_absolute_deviation(std::vector<double> values);
+TORCHLAP_API double quantile(std::span<const double> sorted, double share);
+TORCHLAP_API double median(std::vector<double> values);
+TORCHLAP_API double mean(std::span<const double> values);
+TORCHLAP_API double median_absolute_deviation(std::vector<double> values);
 
 /// The percentiles, of 90, 95 and 99, that so many values support, each with its value.
-std::vector<std::pair<int, double>> supported_percentiles(std::vector<double> values);
+TORCHLAP_API std::vector<std::pair<int, double>> supported_percentiles(std::vector<double> values);
 
 /// How many values may be dropped from each end of `n` sorted ones so that the rest bound the
 /// median, however often one looks, with `comparisons` intervals sharing a 5% error rate.
-std::optional<std::int64_t> interval_rank(std::int64_t n, std::int64_t comparisons);
+TORCHLAP_API std::optional<std::int64_t> interval_rank(std::int64_t n, std::int64_t comparisons);
 /// The fewest observations that give an interval.
-std::int64_t observations_needed(std::int64_t comparisons);
+TORCHLAP_API std::int64_t observations_needed(std::int64_t comparisons);
 
 /// A median log ratio and its bounds, which are infinite when there are too few observations.
-struct Estimate {
+struct TORCHLAP_API Estimate {
   double centre = 0;
   double low = 0;
   double high = 0;
@@ -38,16 +40,18 @@ struct Estimate {
 };
 
 /// `log_ratios` must not be empty.
-Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons);
+TORCHLAP_API Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons);
 /// The mean of sorted values without the share `trim` at each end, and Student's bounds on it.
 /// Unlike the median it has bounds from two values on.
-Estimate trimmed_mean(std::span<const double> sorted, double trim, std::int64_t comparisons);
+TORCHLAP_API Estimate trimmed_mean(std::span<const double> sorted, double trim,
+                                   std::int64_t comparisons);
 /// The half-width that an interval round this centre must come down to for a verdict.
-double half_width_needed(double centre);
+TORCHLAP_API double half_width_needed(double centre);
 /// About how many such observations a verdict takes.
-double observations_to_resolve(const std::vector<double>& log_ratios, std::int64_t comparisons);
-Verdict verdict_of(const Estimate& estimate);
+TORCHLAP_API double observations_to_resolve(const std::vector<double>& log_ratios,
+                                            std::int64_t comparisons);
+TORCHLAP_API Verdict verdict_of(const Estimate& estimate);
 /// Whether more observations would add little to this comparison.
-bool is_settled(const Estimate& estimate);
+TORCHLAP_API bool is_settled(const Estimate& estimate);
 
 }  // namespace torchlap::detail

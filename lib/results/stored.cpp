@@ -113,7 +113,8 @@ Results compare_stored(const std::filesystem::path& old_file,
       .environment = detail::shared_environment(before.environment, after.environment),
       .paired = false,
       .columns = after.columns,
-      .warnings = detail::environment_differences(before.environment, after.environment)};
+      .warnings = detail::environment_differences(before.environment, after.environment),
+      .sweep = true};
   if (before.study != after.study) {
     results.warnings.push_back(
         fmt::format("the studies differ: old '{}', new '{}'", before.study, after.study));

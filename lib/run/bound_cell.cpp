@@ -27,9 +27,9 @@ attention::Selection select_kernel(attention::Kernel kernel) {
   return attention::current_selection();
 }
 
-BoundCell::InForce::InForce(const BoundCell& cell) {
+BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
   if (!cell.cell_.device.is_cpu()) {
-    stream_.reset_stream(cell.bench_.stream);
+    stream_.reset_stream(cell.timing_.stream);
   }
   try {
     for (const Override& apply : cell.backend_.overrides) {
@@ -44,24 +44,24 @@ BoundCell::InForce::InForce(const BoundCell& cell) {
   }
 }
 
-BoundCell::InForce::~InForce() {
+BoundCell::BackendScope::~BackendScope() {
   attention_.reset();
   undo_overrides();
 }
 
-void BoundCell::InForce::undo_overrides() {
+void BoundCell::BackendScope::undo_overrides() {
   // Last first, which a vector's destructor does not promise.
   while (!overrides_.empty()) {
     overrides_.pop_back();
   }
 }
 
-BoundCell::BoundCell(const Bench& bench, Backend backend, const Workload& workload,
+BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload& workload,
                      SharedState& shared)
-    : bench_(bench),
+    : timing_(timing),
       backend_(std::move(backend)),
-      cell_{workload, backend_, bench.device(), bench.dtype, bench.seed, shared},
-      log_(bench.stream, bench.seed),
+      cell_{workload, backend_, timing.device(), timing.dtype, timing.seed, shared},
+      log_(timing.stream, timing.seed),
       lap_(log_) {
   cell_.workload.params.update(backend_.params);
   if (backend_.attention) {
@@ -84,9 +84,9 @@ BoundCell::~BoundCell() {
 }
 
 void BoundCell::bind(Pipeline& pipeline) {
-  bench_.beat();
-  const InForce in_force(*this);
-  timers_[0] = bench_.timer({bench_.stream});
+  timing_.heartbeat();
+  const BackendScope backend_scope(*this);
+  timers_[0] = timing_.timer({timing_.stream});
   cell_.shared_state.asked_for.clear();
   held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
   for (const auto& [key, bytes] : cell_.shared_state.asked_for) {
@@ -99,7 +99,7 @@ void BoundCell::bind(Pipeline& pipeline) {
 
 Outputs BoundCell::run_untimed(const std::function<void(const std::function<void()>&)>& around,
                                bool checking, LapLog::Stages stages) {
-  bench_.beat();
+  timing_.heartbeat();
   trial_->reset();
   replaying_ = false;
   log_.clear(stages);
@@ -120,10 +120,10 @@ Outputs BoundCell::run_untimed(const std::function<void(const std::function<void
 }
 
 Seconds BoundCell::run_cold() {
-  const InForce in_force(*this);
+  const BackendScope backend_scope(*this);
   Seconds elapsed{};
   run_untimed([&](const auto& run) {
-    elapsed = host_timer({bench_.stream})
+    elapsed = host_timer({timing_.stream})
                   ->measure(
                       [&]() -> const Outputs& {
                         run();
@@ -144,7 +144,7 @@ const attention::Kernel& BoundCell::kernel() const {
 }
 
 Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& marks) {
-  const InForce in_force(*this);
+  const BackendScope backend_scope(*this);
   const attention::Selection selection = selection_ ? selection_ : select_kernel(kernel());
   selection->params = cell_.workload.params;
   const attention::Scope scope(selection);
@@ -157,8 +157,8 @@ Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& mar
     });
     Timeline timeline;
     run_untimed([&](const auto& run) {
-      if (bench_.flush) {
-        bench_.flush();
+      if (timing_.flush) {
+        timing_.flush();
       }
       timeline = mixer.time(run);
     });
@@ -169,10 +169,10 @@ Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& mar
 }
 
 Sample BoundCell::sample(const Slot& slot) {
-  const InForce in_force(*this);
+  const BackendScope backend_scope(*this);
   std::unique_ptr<Timer>& timer = timers_.at(slot.short_calls && !cell_.device.is_cpu() ? 1 : 0);
   if (!timer) {
-    timer = bench_.timer({bench_.stream, true});
+    timer = timing_.timer({timing_.stream, true});
   }
   // A replay does not run the trial, so its counters are those of the capture.
   if (!std::exchange(replaying_, timer->replays())) {
@@ -187,10 +187,10 @@ Sample BoundCell::sample(const Slot& slot) {
   std::optional<Seconds> host;
   const std::int64_t batch = batchable() ? slot.calls : 1;
   for (std::int64_t done = 0; done < slot.calls; done += batch) {
-    bench_.beat();
+    timing_.heartbeat();
     trial_->reset();
-    if (bench_.flush) {
-      bench_.flush();
+    if (timing_.flush) {
+      timing_.flush();
     }
     const Timing timing = timer->measure(body, batch);
     outputs_.clear();

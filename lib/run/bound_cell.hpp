@@ -34,7 +34,7 @@ class SharedState {
 };
 
 /// How and where a study's cells run, with every default filled in.
-struct Bench {
+struct TimingSetup {
   c10::Stream stream;
   at::ScalarType dtype;
   std::uint64_t seed;
@@ -42,7 +42,7 @@ struct Bench {
   /// Set when the cache is to be cold.
   std::function<void()> flush;
   /// Called before every step that `--timeout` limits.
-  std::function<void()> beat;
+  std::function<void()> heartbeat;
 
   at::Device device() const { return stream.device(); }
 };
@@ -51,12 +51,12 @@ struct Bench {
 class BoundCell {
  public:
   /// While it lives, the study's stream and the cell's backend are in force on this thread.
-  class InForce {
+  class BackendScope {
    public:
-    explicit InForce(const BoundCell& cell);
-    InForce(const InForce&) = delete;
-    InForce& operator=(const InForce&) = delete;
-    ~InForce();
+    explicit BackendScope(const BoundCell& cell);
+    BackendScope(const BackendScope&) = delete;
+    BackendScope& operator=(const BackendScope&) = delete;
+    ~BackendScope();
 
    private:
     void undo_overrides();
@@ -66,7 +66,8 @@ class BoundCell {
     std::optional<attention::Scope> attention_;
   };
 
-  BoundCell(const Bench& bench, Backend backend, const Workload& workload, SharedState& shared);
+  BoundCell(const TimingSetup& timing, Backend backend, const Workload& workload,
+            SharedState& shared);
   ~BoundCell();
 
   void bind(Pipeline& pipeline);
@@ -93,12 +94,12 @@ class BoundCell {
   std::int64_t attention_calls() const { return attention_calls_; }
   /// Whether binding or the cold run recorded an attention call into a graph.
   bool recorded_attention() const { return recorded_attention_; }
-  bool batchable() const { return !trial_->needs_reset_ && !bench_.flush; }
+  bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
 
  private:
-  const Bench& bench_;
+  const TimingSetup& timing_;
   Backend backend_;
   Cell cell_;
   attention::Selection selection_;

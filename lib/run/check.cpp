@@ -60,7 +60,7 @@ void warn_of_nan(const Outputs& outputs, CellResult& result) {
 }  // namespace
 
 Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result) {
-  const BoundCell::InForce in_force(cell);
+  const BoundCell::BackendScope backend_scope(cell);
   const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
   const attention::Selection& selection = cell.selection();
   std::optional<std::string> fault;
@@ -109,7 +109,8 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
 std::optional<std::string> why_unused(const BoundCell& cell) {
   const Backend& backend = cell.cell().backend;
   // `native` asks for no change, so it needs no attention call to have had its effect.
-  if (cell.selection() && cell.selection()->calls == 0 && backend.attention->name != "native") {
+  if (cell.selection() && cell.selection()->calls == 0 && backend.attention->name != "native" &&
+      !cell.log().backend_took_effect()) {
     return "the pipeline made no attention call that this kernel could take: compiled code has its "
            "attention built in, and a model's own threads need an attention::Scope";
   }

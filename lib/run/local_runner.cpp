@@ -53,20 +53,20 @@ at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
 LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat)
     : study_(std::move(parts)),
       heartbeat_(std::move(heartbeat)),
-      bench_{.stream = study_.options.stream.value_or(current_stream(study_.options.device)),
-             .dtype = *study_.options.dtype,
-             .seed = study_.options.seed,
-             .timer = study_.options.timer,
-             .beat =
-                 [this] {
-                   if (heartbeat_) {
-                     heartbeat_(slot_);
-                   }
-                 }},
-      ceilings_(bench_.stream),
-      marks_(bench_.stream) {
-  if (!bench_.timer) {
-    bench_.timer = device().is_cpu() ? host_timer : event_timer;
+      timing_{.stream = study_.options.stream.value_or(current_stream(study_.options.device)),
+              .dtype = *study_.options.dtype,
+              .seed = study_.options.seed,
+              .timer = study_.options.timer,
+              .heartbeat =
+                  [this] {
+                    if (heartbeat_) {
+                      heartbeat_(slot_);
+                    }
+                  }},
+      ceilings_(timing_.stream),
+      marks_(timing_.stream) {
+  if (!timing_.timer) {
+    timing_.timer = device().is_cpu() ? host_timer : event_timer;
   }
   for (const Backend& backend : study_.chosen) {
     backends_[backend.name] = backend;
@@ -83,6 +83,8 @@ LocalRunner::~LocalRunner() {
   }
 }
 
+Plan LocalRunner::describe() { return study_.plan(); }
+
 Loaded LocalRunner::load() {
   const StudyOptions& options = study_.options;
   if (options.threads && *options.threads != at::get_num_threads()) {
@@ -90,16 +92,16 @@ Loaded LocalRunner::load() {
     at::set_num_threads(*options.threads);
   }
   const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
-                                                         : std::optional(bench_.stream));
+                                                         : std::optional(timing_.stream));
   DeviceOps& ops = ops_for(device());
   try {
-    bench_.timer({bench_.stream});
+    timing_.timer({timing_.stream});
   } catch (const Unsupported& error) {
     throw InputError(error.what());
   }
   const Seconds start = ops.now();
   try {
-    study_.pipeline->load({device(), bench_.dtype, bench_.seed, study_.workloads});
+    study_.pipeline->load({device(), timing_.dtype, timing_.seed, study_.workloads});
     synchronize(device());
   } catch (const c10::Error& error) {
     throw Error("cannot load the pipeline: " + message_of(error));
@@ -108,14 +110,14 @@ Loaded LocalRunner::load() {
                 .profiles = device().is_cuda() || !options.trace_folder.empty()};
 
   if (options.cache == Cache::cold) {
-    bench_.flush = ops.cache_flusher(device());
+    timing_.flush = ops.cache_flusher(device());
   }
   monitor_ = ops.monitor(device());
   loaded.environment = {
-      {"libtorch", TORCH_VERSION},         {"device", device().str()},
-      {"device_name", ops.name(device())}, {"dtype", dtype_name(bench_.dtype)},
-      {"threads", at::get_num_threads()},  {"seed", static_cast<std::int64_t>(bench_.seed)},
-      {"timer", timer_name(bench_.timer)}, {"cache", bench_.flush ? "cold" : "warm"}};
+      {"libtorch", TORCH_VERSION},          {"device", device().str()},
+      {"device_name", ops.name(device())},  {"dtype", dtype_name(timing_.dtype)},
+      {"threads", at::get_num_threads()},   {"seed", static_cast<std::int64_t>(timing_.seed)},
+      {"timer", timer_name(timing_.timer)}, {"cache", timing_.flush ? "cold" : "warm"}};
   loaded.environment.update(ops.versions()).update(study_.facts);
   return loaded;
 }
@@ -143,6 +145,7 @@ const Backend& LocalRunner::backend_named(const std::string& name) const {
 void LocalRunner::release() { current_.reset(); }
 
 LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
+                                          const std::unique_ptr<BoundCell>& cell,
                                           const std::function<void()>& work) {
   Outcome outcome;
   try {
@@ -159,9 +162,8 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
   } catch (...) {
     outcome = {Status::failed, "an exception that is not a std::exception"};
   }
-  if (const auto cell = current_->cells.find(backend);
-      cell != current_->cells.end() && cell->second->selection()) {
-    if (const auto& declined = cell->second->selection()->declined;
+  if (cell && cell->selection()) {
+    if (const auto& declined = cell->selection()->declined;
         declined && outcome.reason.find(*declined) != std::string::npos) {
       outcome = {Status::skipped, *declined};
     }
@@ -174,24 +176,13 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
   return outcome;
 }
 
-BoundCell& LocalRunner::bind(Backend backend, const std::string& baseline_file,
-                             CellResult& result) {
+void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result) {
   require_environment(backend);
-  const std::string name = backend.name;
-  if (!backend.configurations.empty() && !tune(backend, baseline_file, result)) {
-    if (result.status == Status::skipped) {
-      throw Unsupported(result.reason);
-    }
-    if (result.status == Status::wrong) {
-      throw WrongResult(result.reason);
-    }
-    throw Error(result.reason);
-  }
-  auto& cell = current_->cells[name] =
-      std::make_unique<BoundCell>(bench_, std::move(backend), current_->workload, current_->shared);
+  backend.configurations.clear();
+  cell = std::make_unique<BoundCell>(timing_, std::move(backend), current_->workload,
+                                     current_->shared);
   result.params = cell->cell().workload.params;
   cell->bind(*study_.pipeline);
-  return *cell;
 }
 
 void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellResult& result) {
@@ -212,48 +203,68 @@ void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellR
   }
 }
 
-Prepared LocalRunner::prepare(const std::string& workload, const std::string& backend,
-                              const std::string& baseline_file) {
-  Current& current = enter(workload);
-  const Backend& chosen = backend_named(backend);
-  if (!study_.options.capture_cases.empty() && workload == study_.workloads.front().name &&
-      backend == study_.chosen.front().name) {
+void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared) {
+  CellResult& result = prepared.cell;
+  result.metrics["cold_time"] = {cell.run_cold().count(), "s", Better::lower};
+  prepared.batchable = cell.batchable();
+  result.kernel = cell.selection() ? cell.kernel().name : "";
+  if (study_.options.check && current_->workload.check) {
+    check(cell, request.baseline_file, result);
+  } else {
+    result.notes["check"] = "off";
+  }
+  if (const auto why = why_unused(cell); why && result.status == Status::ok) {
+    result.status = Status::unused;
+    result.reason = *why;
+  }
+  prepared.unmixable = current_->first.empty()
+                           ? ""
+                           : why_unmixable(*current_->cells.at(current_->first), cell, timing_);
+  for (const auto& [name, text] : cell.log().notes()) {
+    result.notes[name] = text;
+  }
+}
+
+Prepared LocalRunner::prepare(const CellRequest& request) {
+  Current& current = enter(request.workload);
+  Backend backend = backend_named(request.backend);
+  if (!study_.options.capture_cases.empty() && request.workload == study_.workloads.front().name &&
+      request.backend == study_.chosen.front().name) {
     write_file(study_.options.capture_cases, "");
   }
-  Prepared prepared{.cell = {.workload = workload,
-                             .backend = backend,
-                             .params = Params(current.workload.params).update(chosen.params),
-                             .status = Status::ok},
-                    .wants_lead_in = !bench_.flush};
+  if (!request.candidate) {
+    current.candidates.clear();
+  }
+  Prepared prepared{.cell = {.workload = request.workload,
+                             .backend = request.backend,
+                             .params = Params(current.workload.params).update(backend.params)},
+                    .wants_lead_in = !timing_.flush};
+  if (request.configuration) {
+    backend.params.update(backend.configurations.at(*request.configuration));
+  } else if (!backend.configurations.empty()) {
+    prepared.configurations = std::move(backend.configurations);
+    return prepared;
+  }
+
   CellResult& result = prepared.cell;
-  const Outcome outcome = attempt(backend, [&] {
-    BoundCell& cell = bind(chosen, baseline_file, result);
-    result.metrics["cold_time"] = {cell.run_cold().count(), "s", Better::lower};
-    prepared.batchable = cell.batchable();
-    result.kernel = cell.selection() ? cell.kernel().name : "";
-    if (study_.options.check && current.workload.check) {
-      check(cell, baseline_file, result);
-    } else {
-      result.notes["check"] = "off";
-    }
-    if (const auto why = why_unused(cell); why && result.status == Status::ok) {
-      result.status = Status::unused;
-      result.reason = *why;
-    }
-    prepared.unmixable =
-        current.first.empty() ? "" : why_unmixable(*current.cells.at(current.first), cell, bench_);
-    for (const auto& [name, text] : cell.log().notes()) {
-      result.notes[name] = text;
-    }
+  result.status = Status::ok;
+  std::unique_ptr<BoundCell> cell;
+  const Outcome outcome = attempt(request.backend, cell, [&] {
+    bind(std::move(backend), cell, result);
+    first_runs(*cell, request, prepared);
   });
   if (outcome.status != Status::ok && result.status != Status::unused) {
     result.status = outcome.status;
     result.reason = outcome.reason;
   }
   if (result.status != Status::ok) {
-    current.cells.erase(backend);
-  } else if (current.first.empty()) {
-    current.first = backend;
+    return prepared;
+  }
+  if (request.candidate) {
+    current.candidates[request.configuration.value()] = std::move(cell);
+  } else {
+    current.cells[request.backend] = std::move(cell);
+    current.first = current.first.empty() ? request.backend : current.first;
   }
   return prepared;
 }
@@ -261,7 +272,7 @@ Prepared LocalRunner::prepare(const std::string& workload, const std::string& ba
 Timeline LocalRunner::run_mixed(const Slot& slot) {
   BoundCell& baseline = *current_->cells.at(slot.mix->baseline);
   const BoundCell& other = *current_->cells.at(slot.backend);
-  if (const std::string why = why_unmixable(baseline, other, bench_); !why.empty()) {
+  if (const std::string why = why_unmixable(baseline, other, timing_); !why.empty()) {
     throw Unsupported(why);
   }
   if (slot.short_calls && !device().is_cpu()) {
@@ -283,11 +294,13 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
   for (std::size_t i = 0; i < slots.size(); ++i) {
     slot_ = static_cast<std::int64_t>(i);
     Sample& sample = samples[i];
-    const Outcome outcome = attempt(slots[i].backend, [&] {
+    const auto& cell = slots[i].candidate ? current.candidates.at(*slots[i].candidate)
+                                          : current.cells.at(slots[i].backend);
+    const Outcome outcome = attempt(slots[i].backend, cell, [&] {
       if (slots[i].mix) {
         sample.timeline = run_mixed(slots[i]);
       } else {
-        sample = current.cells.at(slots[i].backend)->sample(slots[i]);
+        sample = cell->sample(slots[i]);
       }
     });
     sample.status = outcome.status;
@@ -301,19 +314,20 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
 
 CellResult LocalRunner::probe(CellResult result) {
   Current& current = enter(result.workload);
-  const Outcome outcome = attempt(result.backend, [&] {
-    BoundCell& cell = *current.cells.at(result.backend);
-    const BoundCell::InForce in_force(cell);
+  const auto& bound = current.cells.at(result.backend);
+  const Outcome outcome = attempt(result.backend, bound, [&] {
+    BoundCell& cell = *bound;
+    const BoundCell::BackendScope backend_scope(cell);
     if (monitor_) {
       probe_device(cell, *monitor_, result);
     }
     if (result.backend == current.first) {
-      probe_attention(cell, bench_.stream, study_.options.capture_cases, result);
+      probe_attention(cell, timing_.stream, study_.options.capture_cases, result);
     }
     const Outputs outputs = probe_resources(cell, result);
     cell.trial().probe({result, outputs});
-    add_roofline(result, ceilings_, float_type_of(outputs, bench_.dtype),
-                 bench_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
+    add_roofline(result, ceilings_, float_type_of(outputs, timing_.dtype),
+                 timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
     warn_if_launch_bound(result);
   });
   if (outcome.status != Status::ok) {
@@ -324,16 +338,15 @@ CellResult LocalRunner::probe(CellResult result) {
 }
 
 CellResult LocalRunner::profile(CellResult result) {
-  Current& current = enter(result.workload);
-  const Outcome outcome = attempt(result.backend, [&] {
+  enter(result.workload);
+  std::unique_ptr<BoundCell> cell;
+  const Outcome outcome = attempt(result.backend, cell, [&] {
     Backend backend = backend_named(result.backend);
     backend.params.update(result.params);  // with the configuration that was chosen
-    backend.configurations.clear();
-    BoundCell& cell = bind(std::move(backend), "", result);
-    const BoundCell::InForce in_force(cell);
-    probe_profile(cell, study_.options.trace_folder, result);
+    bind(std::move(backend), cell, result);
+    const BoundCell::BackendScope backend_scope(*cell);
+    probe_profile(*cell, study_.options.trace_folder, result);
   });
-  current.cells.erase(result.backend);
   if (outcome.status != Status::ok) {
     result.warnings.push_back("not profiled: " + outcome.reason);
   }

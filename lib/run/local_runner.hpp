@@ -9,10 +9,12 @@
 #include "run/study_plan.hpp"
 #include "timing/roofline.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 /// Runs cells in this process.
-class LocalRunner : public Runner {
+class TORCHLAP_API LocalRunner : public Runner {
  public:
   /// `heartbeat` is given the request's current slot before every call. Throws InputError.
   explicit LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat = {});
@@ -20,17 +22,16 @@ class LocalRunner : public Runner {
   LocalRunner& operator=(const LocalRunner&) = delete;
   ~LocalRunner() override;
 
-  Plan describe() override { return study_.plan(); }
+  Plan describe() override;
   Loaded load() override;
-  Prepared prepare(const std::string& workload, const std::string& backend,
-                   const std::string& baseline_file) override;
+  Prepared prepare(const CellRequest& request) override;
   std::vector<Sample> sample(const std::string& workload, std::span<const Slot> slots) override;
   CellResult probe(CellResult cell) override;
   void release() override;
   CellResult profile(CellResult cell) override;
   void report(const Results& results) override;
 
-  at::Device device() const { return bench_.device(); }
+  at::Device device() const { return timing_.device(); }
 
  private:
   /// What lives for one workload. Cells go first, since they use the rest.
@@ -41,6 +42,8 @@ class LocalRunner : public Runner {
     /// The first backend that was ready to be timed.
     std::string first;
     std::map<std::string, std::unique_ptr<BoundCell>> cells;
+    /// Of the backend that is being tuned, by configuration.
+    std::map<std::int64_t, std::unique_ptr<BoundCell>> candidates;
   };
   struct Outcome {
     Status status = Status::ok;
@@ -49,18 +52,20 @@ class LocalRunner : public Runner {
 
   Current& enter(const std::string& workload);
   const Backend& backend_named(const std::string& name) const;
-  /// Turns an exception into a status. Throws ProcessLost if the device no longer works.
-  Outcome attempt(const std::string& backend, const std::function<void()>& work);
-  BoundCell& bind(Backend backend, const std::string& baseline_file, CellResult& result);
+  /// Turns an exception of `work` on the backend's `cell`, which it may bind, into a status. Throws
+  /// ProcessLost if the device no longer works.
+  Outcome attempt(const std::string& backend, const std::unique_ptr<BoundCell>& cell,
+                  const std::function<void()>& work);
+  void bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result);
+  /// The cold run and the check.
+  void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
   void check(BoundCell& cell, const std::string& baseline_file, CellResult& result);
   Timeline run_mixed(const Slot& slot);
-  /// Lays the fastest configuration over the backend's parameters. False if none works.
-  bool tune(Backend& backend, const std::string& baseline_file, CellResult& result);
 
   ResolvedStudy study_;
   std::function<void(std::int64_t)> heartbeat_;
   std::int64_t slot_ = 0;
-  Bench bench_;
+  TimingSetup timing_;
   std::map<std::string, Backend> backends_;
   std::unordered_map<std::string_view, const Workload*> workloads_;
   std::optional<int> threads_before_;

@@ -23,12 +23,13 @@ bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
          a.environment == b.environment;
 }
 
-std::string why_unmixable(const BoundCell& baseline, const BoundCell& other, const Bench& bench) {
+std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
+                          const TimingSetup& timing) {
   if (!differs_in_kernel_alone(baseline.cell().backend, other.cell().backend) ||
       acts_by_name(baseline) || acts_by_name(other)) {
     return "it differs from the baseline in more than its attention kernel";
   }
-  const auto* timer = bench.timer.target<decltype(&host_timer)>();
+  const auto* timer = timing.timer.target<decltype(&host_timer)>();
   if (timer == nullptr || (*timer != host_timer && *timer != event_timer)) {
     return "only the host and event timers can time single calls";
   }

@@ -7,6 +7,7 @@ namespace torchlap::detail {
 bool differs_in_kernel_alone(const Backend& a, const Backend& b);
 
 /// Why `other`'s kernel cannot stand in for the baseline's within a run, or "". Both have run.
-std::string why_unmixable(const BoundCell& baseline, const BoundCell& other, const Bench& bench);
+std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
+                          const TimingSetup& timing);
 
 }  // namespace torchlap::detail

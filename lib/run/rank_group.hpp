@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "schedule/ranks.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 

@@ -68,7 +68,7 @@ Study& Study::fact(std::string name, Params::Value value) {
 
 Results Study::run() const {
   detail::LocalRunner runner(parts_);
-  detail::Together placement(runner);
+  detail::SharedRunner placement(runner);
   detail::Schedule schedule{.reporters = parts_.reporters,
                             .stop_requested = [&] { return parts_.options.stop.stop_requested(); },
                             .now = [&] { return detail::ops_for(runner.device()).now(); },

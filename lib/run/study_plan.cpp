@@ -75,7 +75,8 @@ Plan ResolvedStudy::plan() const {
             .columns = columns,
             .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
                          options.seed, options.require, options.default_budget, options.pairing},
-            .has_reporters = !reporters.empty()};
+            .has_reporters = !reporters.empty(),
+            .sweep = options.sweep};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});

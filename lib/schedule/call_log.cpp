@@ -120,8 +120,9 @@ void add_call_observations(std::vector<CallStratum>& strata, const Mix& mix, con
     const std::int64_t kind = first.calls[i].kind;
     const std::int64_t size = 2 * mix.block(kind);
     groups[kind].add(first.calls[i], second.calls[i]);
+    --left[kind];
     // The last group takes the calls that would not fill another.
-    if (--left[kind] == 0 || (groups[kind].calls() == size && left[kind] >= size)) {
+    if (left[kind] == 0 || (groups[kind].calls() == size && left[kind] >= size)) {
       std::exchange(groups[kind], {}).observe_into(strata[kind]);
     }
   }

@@ -30,7 +30,7 @@ std::vector<std::int64_t> blocks_for(const Timeline& run) {
 
 }  // namespace
 
-Crossovers::Crossovers(Runner& runner, std::string workload, Slot baseline_run)
+Crossovers::Crossovers(CellRunner& runner, std::string workload, Slot baseline_run)
     : runner_(runner), workload_(std::move(workload)), baseline_run_(std::move(baseline_run)) {}
 
 Timeline Crossovers::run_mixed(const std::string& backend, const Mix& mix) {

@@ -9,7 +9,7 @@ namespace torchlap::detail {
 /// give each call to each of two kernels.
 class Crossovers {
  public:
-  Crossovers(Runner& runner, std::string workload, Slot baseline_run);
+  Crossovers(CellRunner& runner, std::string workload, Slot baseline_run);
 
   /// Adds one to the log. Throws Unsupported if this backend cannot be paired by calls.
   void take(const std::string& backend, std::uint64_t seed);
@@ -18,7 +18,7 @@ class Crossovers {
  private:
   Timeline run_mixed(const std::string& backend, const Mix& mix);
 
-  Runner& runner_;
+  CellRunner& runner_;
   std::string workload_;
   Slot baseline_run_;
   /// Chosen from the first mixed run.

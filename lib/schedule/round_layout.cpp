@@ -21,38 +21,39 @@ std::int64_t calls_to_fill(double seconds, double call_seconds) {
 
 }  // namespace
 
-RoundLayout::RoundLayout(std::vector<Entrant> entrants) : entrants_(std::move(entrants)) {
-  const auto [fastest, slowest] = std::ranges::minmax(entrants_, {}, &Entrant::call_seconds);
+RoundLayout::RoundLayout(std::vector<WarmedCell> warmed_cells)
+    : warmed_cells_(std::move(warmed_cells)) {
+  const auto [fastest, slowest] = std::ranges::minmax(warmed_cells_, {}, &WarmedCell::call_seconds);
   short_calls_ = fastest.call_seconds < kMinSampleSeconds;
-  if (std::ranges::all_of(entrants_, &Entrant::batchable)) {
+  if (std::ranges::all_of(warmed_cells_, &WarmedCell::batchable)) {
     // One count serves all, but must not make a far slower backend's sample take minutes.
     calls_ = std::min(calls_to_fill(kMinSampleSeconds, fastest.call_seconds),
                       calls_to_fill(kLongCallSeconds, slowest.call_seconds));
   }
-  lead_ins_ = entrants_.size() > 1;
+  lead_ins_ = warmed_cells_.size() > 1;
 }
 
-std::int64_t RoundLayout::lead_in_calls(const Entrant& entrant) const {
-  if (!lead_ins_ || !entrant.wants_lead_in || entrant.call_seconds > kLongCallSeconds) {
+std::int64_t RoundLayout::lead_in_calls(const WarmedCell& warmed) const {
+  if (!lead_ins_ || !warmed.wants_lead_in || warmed.call_seconds > kLongCallSeconds) {
     return 0;
   }
-  return std::max(calls_, calls_to_fill(kLeadInSeconds, entrant.cost_seconds));
+  return std::max(calls_, calls_to_fill(kLeadInSeconds, warmed.cost_seconds));
 }
 
 std::vector<Slot> RoundLayout::next(std::mt19937_64& random) const {
-  std::vector<Entrant> order = entrants_;
+  std::vector<WarmedCell> order = warmed_cells_;
   std::ranges::shuffle(order, random);
   std::vector<Slot> slots;
-  for (const Entrant& entrant : order) {
+  for (const WarmedCell& warmed : order) {
     // A lead-in opens with a batch just like the sample, which shows what it would have cost there.
-    const std::int64_t lead_in = lead_in_calls(entrant);
+    const std::int64_t lead_in = lead_in_calls(warmed);
     if (lead_in > 0) {
-      slots.push_back({entrant.backend, calls_, false, short_calls_});
+      slots.push_back({warmed.backend, calls_, false, short_calls_});
     }
     if (lead_in > calls_) {
-      slots.push_back({entrant.backend, lead_in - calls_, false, short_calls_});
+      slots.push_back({warmed.backend, lead_in - calls_, false, short_calls_});
     }
-    slots.push_back({entrant.backend, calls_, true, short_calls_});
+    slots.push_back({warmed.backend, calls_, true, short_calls_});
   }
   return slots;
 }
@@ -78,21 +79,21 @@ void RoundLayout::observe(std::span<const Slot> slots, std::span<const Sample> s
   if (rounds_ % 8 != 0 || (rounds_ > 32 && (rounds_ & (rounds_ - 1)) != 0)) {
     return;
   }
-  lead_ins_ = std::ranges::any_of(entrants_, [&](const Entrant& entrant) {
-    const std::vector<double>& seen = carry_over_[entrant.backend];
-    return lead_in_calls(entrant) > 0 &&
+  lead_ins_ = std::ranges::any_of(warmed_cells_, [&](const WarmedCell& warmed) {
+    const std::vector<double>& seen = carry_over_[warmed.backend];
+    return lead_in_calls(warmed) > 0 &&
            (seen.size() < kCarryOverObservations || std::abs(median(seen)) > kCarryOverLimit);
   });
 }
 
 void RoundLayout::remove(const std::string& backend) {
-  std::erase_if(entrants_, [&](const Entrant& entrant) { return entrant.backend == backend; });
+  std::erase_if(warmed_cells_, [&](const WarmedCell& warmed) { return warmed.backend == backend; });
 }
 
 Seconds RoundLayout::expected_duration() const {
   double seconds = 0;
-  for (const Entrant& entrant : entrants_) {
-    seconds += static_cast<double>(calls_ + lead_in_calls(entrant)) * entrant.cost_seconds;
+  for (const WarmedCell& warmed : warmed_cells_) {
+    seconds += static_cast<double>(calls_ + lead_in_calls(warmed)) * warmed.cost_seconds;
   }
   return Seconds(seconds);
 }

@@ -14,7 +14,7 @@ namespace torchlap::detail {
 /// lead-in that keeps one backend's leftovers out of the next one's time.
 class RoundLayout {
  public:
-  struct Entrant {
+  struct WarmedCell {
     std::string backend;
     double call_seconds = 0;
     /// With its reset or flush.
@@ -23,7 +23,7 @@ class RoundLayout {
     bool wants_lead_in = true;
   };
 
-  explicit RoundLayout(std::vector<Entrant> entrants);
+  explicit RoundLayout(std::vector<WarmedCell> warmed_cells);
 
   std::vector<Slot> next(std::mt19937_64& random) const;
   /// One call, timed as those of a round are.
@@ -37,9 +37,9 @@ class RoundLayout {
   Seconds expected_duration() const;
 
  private:
-  std::int64_t lead_in_calls(const Entrant& entrant) const;
+  std::int64_t lead_in_calls(const WarmedCell& warmed) const;
 
-  std::vector<Entrant> entrants_;
+  std::vector<WarmedCell> warmed_cells_;
   std::int64_t calls_ = 1;
   bool short_calls_ = false;
   bool lead_ins_ = false;

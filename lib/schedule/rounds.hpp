@@ -25,22 +25,24 @@ struct RoundsContext {
   std::mt19937_64& random;
   std::function<Seconds()> now = monotonic_now;
   /// Called between samples. It throws Stopped to end the study.
-  std::function<void(const Step&)> tell = [](const Step&) {};
+  std::function<void(const Step&)> report_progress = [](const Step&) {};
   /// Called at once for a cell that ends before the others.
   std::function<void(const CellResult&)> ended = [](const CellResult&) {};
 
-  // For one launch of several, or a search within a workload.
+  // For one launch of several.
   std::optional<std::int64_t> max_rounds;
   std::string baseline_file;
   bool probe = true;
-  bool release = true;
 };
 
-/// Takes the `pending` cells of one workload through check, warm-up, paired rounds and probe. When
-/// a cell takes its process down, the others start over without it.
+/// Takes the `pending` cells of one workload through tuning, check, warm-up, paired rounds and
+/// probe. When a cell takes its process down, the others start over without it.
 void measure_cells(Runner& runner, std::span<CellResult> cells, const RoundsContext& context);
 
+/// The same without the probes, and only once. Throws ProcessLost.
+void time_cells(CellRunner& runner, std::span<CellResult> cells, const RoundsContext& context);
+
 /// Asks `runner` to add to a cell, without sending its samples there and back.
-void amend(CellResult& cell, Runner& runner, CellResult (Runner::*operation)(CellResult));
+void update_cell(CellResult& cell, Runner& runner, CellResult (Runner::*operation)(CellResult));
 
 }  // namespace torchlap::detail

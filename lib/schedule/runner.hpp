@@ -47,6 +47,7 @@ struct Plan {
   /// What must be the same for two runs to be one study.
   Params identity;
   bool has_reporters = false;
+  bool sweep = false;
 };
 
 struct Loaded {
@@ -54,6 +55,20 @@ struct Loaded {
   Params environment;
   /// Whether `profile` has anything to add.
   bool profiles = false;
+};
+
+/// The cell to prepare.
+struct CellRequest {
+  std::string workload;
+  std::string backend;
+  /// Separate processes share the baseline's outputs through it. The first cell that passes writes
+  /// it.
+  std::string baseline_file;
+  /// One of the backend's configurations, by index.
+  std::optional<std::int64_t> configuration;
+  /// Whether that one is only being tried, beside the others. Slots then name it as their
+  /// candidate.
+  bool candidate = false;
 };
 
 struct Prepared {
@@ -65,6 +80,9 @@ struct Prepared {
   bool wants_lead_in = true;
   /// Why its kernel cannot share a run with that of the workload's first cell, or "".
   std::string unmixable = "the worker cannot mix kernels";
+  /// If the backend has any and none was asked for. Nothing was bound then, and the cell is
+  /// `pending`.
+  std::vector<Params> configurations;
 };
 
 /// One batch of calls in a round.
@@ -77,6 +95,8 @@ struct Slot {
   bool short_calls = false;
   /// Makes it one mixed run, whose sample is a timeline or else a reason.
   std::optional<Mix> mix;
+  /// The configuration that runs, while the backend is tuned.
+  std::optional<std::int64_t> candidate;
 };
 
 struct Sample {
@@ -104,25 +124,22 @@ class ProcessLost : public Error {
   std::string backend;
 };
 
-/// The user asked the study to stop.
-class Stopped : public Error {
+/// All that it takes to time cells.
+class CellRunner {
  public:
-  Stopped() : Error("the study was stopped") {}
-};
+  virtual ~CellRunner() = default;
 
-/// Runs cells for the scheduler: in this process, in a worker, or on every rank.
-class Runner {
- public:
-  virtual ~Runner() = default;
-
-  virtual Plan describe() = 0;
-  virtual Loaded load() = 0;
-  /// Binds a cell, takes its cold time and checks it. Separate processes share the baseline's
-  /// outputs through `baseline_file`: the first cell that passes writes it.
-  virtual Prepared prepare(const std::string& workload, const std::string& backend,
-                           const std::string& baseline_file) = 0;
+  /// Binds a cell, takes its cold time and checks it.
+  virtual Prepared prepare(const CellRequest& request) = 0;
   /// One sample a slot, in order.
   virtual std::vector<Sample> sample(const std::string& workload, std::span<const Slot> slots) = 0;
+};
+
+/// Runs a study for the scheduler: in this process, in a worker, or on every rank.
+class Runner : public CellRunner {
+ public:
+  virtual Plan describe() = 0;
+  virtual Loaded load() = 0;
   /// Adds what untimed runs show to a cell that has its times.
   virtual CellResult probe(CellResult cell) = 0;
   /// Drops the current workload's cells.

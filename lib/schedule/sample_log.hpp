@@ -8,10 +8,12 @@
 
 #include "schedule/runner.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::detail {
 
 /// One cell's samples, gathered for their medians.
-class SampleLog {
+class TORCHLAP_API SampleLog {
  public:
   SampleLog() = default;
   /// With a capacity, only the newest samples are kept.

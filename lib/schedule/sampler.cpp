@@ -18,10 +18,10 @@ constexpr std::int64_t kMinWholeRounds = 3;
 /// Of those, the ones that are taken past the default budget.
 constexpr std::int64_t kMinRoundsPastBudget = 2;
 
-std::vector<RoundLayout::Entrant> entrants_of(const ScheduledCells& cells) {
-  std::vector<RoundLayout::Entrant> entrants(cells.size());
-  std::ranges::transform(cells, entrants.begin(), &ScheduledCell::entrant);
-  return entrants;
+std::vector<RoundLayout::WarmedCell> warmed_cells_of(const ScheduledCells& cells) {
+  std::vector<RoundLayout::WarmedCell> warmed_cells(cells.size());
+  std::ranges::transform(cells, warmed_cells.begin(), &ScheduledCell::warmed);
+  return warmed_cells;
 }
 
 std::int64_t crossovers_of(const ScheduledCell& scheduled) {
@@ -45,12 +45,12 @@ class Looks {
 
 }  // namespace
 
-Sampler::Sampler(Runner& runner, const RoundsContext& context, ScheduledCells& cells)
+Sampler::Sampler(CellRunner& runner, const RoundsContext& context, ScheduledCells& cells)
     : runner_(runner),
       context_(context),
       settings_(context.settings),
       cells_(cells),
-      layout_(entrants_of(cells)),
+      layout_(warmed_cells_of(cells)),
       budget_(settings_.rounds ? Seconds(0) : settings_.budget.value_or(settings_.default_budget)),
       start_(context.now()) {}
 
@@ -101,10 +101,11 @@ void Sampler::take_rounds(const std::function<bool()>& stop) {
         (left.count() <= 0 || (spent() >= kMinSampling && looks.due(rounds_) && is_resolved()))) {
       break;
     }
-    context_.tell({.phase = Phase::sample,
-                   .rounds = rounds_,
-                   .time_left = std::max(left, static_cast<double>(owed) * round_duration()),
-                   .notice = rounds_ == 0 ? opening_notice() : ""});
+    context_.report_progress(
+        {.phase = Phase::sample,
+         .rounds = rounds_,
+         .time_left = std::max(left, static_cast<double>(owed) * round_duration()),
+         .notice = rounds_ == 0 ? opening_notice() : ""});
     take_round();
   }
 }
@@ -256,10 +257,10 @@ void Sampler::take_crossovers() {
   crossovers_.emplace(runner_, baseline.cell.workload, layout_.single_run(baseline.cell.backend));
   const Seconds deadline = crossover_deadline();
   while (ScheduledCell* next = next_crossover(deadline)) {
-    context_.tell({.phase = Phase::sample,
-                   .backend = next->cell.backend,
-                   .rounds = rounds_,
-                   .time_left = std::max(deadline - spent(), Seconds(0))});
+    context_.report_progress({.phase = Phase::sample,
+                              .backend = next->cell.backend,
+                              .rounds = rounds_,
+                              .time_left = std::max(deadline - spent(), Seconds(0))});
     try {
       crossovers_->take(next->cell.backend, context_.random());
       next->cell.paired_calls = crossovers_->log().paired_calls(next->cell.backend);

@@ -11,7 +11,7 @@ namespace torchlap::detail {
 class Sampler {
  public:
   /// `cells` must not be empty. Those that fail are dropped from it.
-  Sampler(Runner& runner, const RoundsContext& context, ScheduledCells& cells);
+  Sampler(CellRunner& runner, const RoundsContext& context, ScheduledCells& cells);
 
   /// Leaves each cell with its samples, their medians and any warnings.
   void run();
@@ -45,7 +45,7 @@ class Sampler {
 
   void summarise(ScheduledCell& scheduled);
 
-  Runner& runner_;
+  CellRunner& runner_;
   const RoundsContext& context_;
   const Settings& settings_;
   ScheduledCells& cells_;

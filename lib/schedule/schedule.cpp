@@ -22,7 +22,8 @@ class StudyRun {
         .study = plan.study,
         .paired = placement.paired(),
         .planned_comparisons = std::max<std::int64_t>(1, (width_ - 1) * std::ssize(plan.workloads)),
-        .columns = plan.columns};
+        .columns = plan.columns,
+        .sweep = plan.sweep};
     lay_out_cells();
   }
 
@@ -80,7 +81,7 @@ class StudyRun {
   }
 
   bool load() {
-    tell({.phase = Phase::load});
+    report_progress({.phase = Phase::load});
     Loaded loaded;
     try {
       loaded = placement_.load();
@@ -117,7 +118,7 @@ class StudyRun {
     }
   }
 
-  void tell(const Step& step, std::span<const CellResult> finished = {}) {
+  void report_progress(const Step& step, std::span<const CellResult> finished = {}) {
     Progress progress{.results = results_,
                       .phase = step.phase,
                       .backend = step.backend,
@@ -157,7 +158,7 @@ class StudyRun {
       const auto cells = cells_of(done_);
       *std::ranges::find(cells, cell.backend, &CellResult::backend) = cell;
     }
-    tell({.phase = Phase::finished}, finished);
+    report_progress({.phase = Phase::finished}, finished);
   }
 
   void idle(Seconds duration) const {
@@ -179,10 +180,10 @@ class StudyRun {
                                .planned_comparisons = results_.planned_comparisons,
                                .random = random_,
                                .now = schedule_.now,
-                               .tell =
+                               .report_progress =
                                    [&](const Step& step) {
                                      stop_if_asked();
-                                     tell(step);
+                                     report_progress(step);
                                    },
                                .ended = [&](const CellResult& cell) { publish({cell}); }});
     std::erase_if(cells, [&](const CellResult& cell) {
@@ -201,7 +202,7 @@ class StudyRun {
           continue;
         }
         stop_if_asked();
-        tell({.phase = Phase::probe, .backend = cell.backend});
+        report_progress({.phase = Phase::probe, .backend = cell.backend});
         try {
           placement_.profile(cell);
         } catch (const ProcessLost& lost) {

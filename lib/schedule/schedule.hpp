@@ -22,15 +22,15 @@ class Placement {
 };
 
 /// One runner holds every backend, and interleaves them.
-class Together : public Placement {
+class SharedRunner : public Placement {
  public:
-  explicit Together(Runner& runner) : runner_(runner) {}
+  explicit SharedRunner(Runner& runner) : runner_(runner) {}
 
   Loaded load() override { return runner_.load(); }
   void measure(std::span<CellResult> cells, const RoundsContext& context) override {
     measure_cells(runner_, cells, context);
   }
-  void profile(CellResult& cell) override { amend(cell, runner_, &Runner::profile); }
+  void profile(CellResult& cell) override { update_cell(cell, runner_, &Runner::profile); }
 
  private:
   Runner& runner_;

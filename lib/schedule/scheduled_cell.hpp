@@ -12,7 +12,7 @@ namespace torchlap::detail {
 struct ScheduledCell {
   CellResult* destination;
   CellResult cell;
-  RoundLayout::Entrant entrant;
+  RoundLayout::WarmedCell warmed;
   /// Why it cannot be paired by calls, or "".
   std::string unmixable;
   /// Whether that came to light only when it was tried.

@@ -3,27 +3,12 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 
-#include <array>
-
 #include "core/strings.hpp"
+#include "tensors/dtypes.hpp"
 #include "timing/device_ops.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap {
-namespace {
-
-struct DtypeNames {
-  c10::ScalarType dtype;
-  std::array<std::string_view, 4> names;
-};
-
-constexpr std::array<DtypeNames, 4> kDtypeNames{
-    {{c10::kFloat, {"fp32", "f32", "float32", "float"}},
-     {c10::kHalf, {"fp16", "f16", "float16", "half"}},
-     {c10::kBFloat16, {"bf16", "bfloat16", "bf16", "bf16"}},
-     {c10::kDouble, {"fp64", "f64", "float64", "double"}}}};
-
-}  // namespace
 
 c10::Device parse_device(const std::string& name) {
   const std::string lower = detail::lowercase(name);
@@ -38,17 +23,16 @@ c10::Device parse_device(const std::string& name) {
 }
 
 c10::ScalarType parse_dtype(const std::string& name) {
-  for (const DtypeNames& known : kDtypeNames) {
-    if (std::ranges::count(known.names, detail::lowercase(name)) > 0) {
-      return known.dtype;
-    }
+  if (const auto* type = detail::element_type_named(name);
+      type != nullptr && type->is_study_dtype()) {
+    return type->dtype;
   }
   throw InputError(fmt::format("'{}' is not a dtype; use fp32, fp16, bf16 or fp64", name));
 }
 
 std::string dtype_name(c10::ScalarType dtype) {
-  const auto known = std::ranges::find(kDtypeNames, dtype, &DtypeNames::dtype);
-  return std::string(known == kDtypeNames.end() ? c10::toString(dtype) : known->names[0]);
+  const auto* type = detail::find_element_type(dtype);
+  return std::string(type != nullptr && type->is_study_dtype() ? type->name : c10::toString(dtype));
 }
 
 c10::ScalarType default_dtype(c10::Device device) {

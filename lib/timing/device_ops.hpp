@@ -80,7 +80,7 @@ class DeviceOps {
   virtual void pop_range() {}
 };
 
-DeviceOps& ops_for(c10::Device device);
+TORCHLAP_API DeviceOps& ops_for(c10::Device device);
 /// Replaces the operations of one kind of device. Call it before that device is used.
 void set_device_ops(c10::DeviceType type, DeviceOps& ops);
 
@@ -90,7 +90,7 @@ DeviceOps* cuda_ops();
 std::string cuda_absence();
 
 /// Gives a device with no index that of the current one. Throws InputError if it is not here.
-c10::Device resolve_device(c10::Device device);
-c10::Stream current_stream(c10::Device device);
+TORCHLAP_API c10::Device resolve_device(c10::Device device);
+TORCHLAP_API c10::Stream current_stream(c10::Device device);
 
 }  // namespace torchlap::detail

@@ -172,6 +172,8 @@ void Lap::record(const std::string& name, Metric metric) {
   log_.records_[name] = std::move(metric);
 }
 
+void Lap::backend_took_effect() { log_.backend_took_effect_ = true; }
+
 void Lap::note(const std::string& name, std::string text) { log_.notes_[name] = std::move(text); }
 
 }  // namespace torchlap

@@ -48,6 +48,9 @@ class LapLog {
   void fill(Sample& sample);
   const std::map<std::string, std::string>& notes() const { return notes_; }
 
+  /// Whether any run has said so.
+  bool backend_took_effect() const { return backend_took_effect_; }
+
   /// Starts a stage, and returns what `leave` takes.
   std::size_t enter(std::string_view name);
   void leave(std::size_t depth) noexcept;
@@ -88,6 +91,7 @@ class LapLog {
   std::optional<at::Generator> generator_;
   bool seeded_ = false;
   bool checking_ = false;
+  bool backend_took_effect_ = false;
   Stages stages_ = Stages::timed;
   std::int64_t runs_ = 0;
 

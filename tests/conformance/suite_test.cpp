@@ -1,3 +1,5 @@
+#include <torch/version.h>
+
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
@@ -22,15 +24,35 @@ TEST_CASE("a right gradient passes") {
              Conforms({.support = {.dtypes = {at::kFloat}, .head_dims = {32}}, .gradients = true}));
 }
 
-// Catch2 lists this as "failed as expected" for as long as libtorch has the fault.
-TEST_CASE("known fault of libtorch: CPU flash swallows a NaN query when keys are few",
-          "[!mayfail]") {
-  const Case sample = make_case("q=4 kv=4");
-  sample.query.select(-1, 0).fill_(NAN);
-  CHECK(plan(*find_kernel("flash"), sample.problem)(sample.query, sample.key, sample.value)
-            .isnan()
-            .all()
-            .item<bool>());
+// Seen in the two versions that CI builds against. Another may have mended it.
+TEST_CASE("known fault of libtorch: CPU flash swallows a NaN query when keys are few") {
+  if (TORCH_VERSION_MINOR != 11 && TORCH_VERSION_MINOR != 14) {
+    SKIP("it is not known whether this libtorch has the fault");
+  }
+  const Case known = make_case("q=4 kv=4");
+  known.query.select(-1, 0).fill_(NAN);
+  const auto output_of = [&](const char* kernel) {
+    return plan(*find_kernel(kernel), known.problem)(known.query, known.key, known.value);
+  };
+  CHECK(output_of("math").isnan().all().item<bool>());
+  CHECK(output_of("flash").isfinite().all().item<bool>());
+}
+
+TEST_CASE("a line of a case file is a conformance case") {
+  const std::string line =
+      GENERATE("attention batch=2 heads=4 kv_heads=2 q=9 kv=9 dim=16 causal=1 lengths=9:4",
+               "attention batch=2 heads=2 q=3 kv=40 dim=16 lengths=40:17 q_lengths=1:3 page=8");
+  for (const char* kernel : {"math", "flash_varlen"}) {
+    CHECK(check_conformance(*find_kernel(kernel), {.cases = {line}}).passed == 1);
+  }
+  const Kernel ignores_lengths{"ignores_lengths", [](Problem problem) {
+                                 problem.mask = at::Tensor();
+                                 return plan(*find_kernel("math"), problem);
+                               }};
+  const Conformance found = check_conformance(ignores_lengths, {.cases = {line}});
+  REQUIRE(found.failures.size() == 1);
+  CHECK_FALSE(check_conformance(ignores_lengths, {.cases = {found.failures[0].shrunk}}).ok());
+  CHECK(make_case(line).problem.batch == 2);
 }
 
 TEST_CASE("what a kernel does not claim is skipped, and running nothing fails") {
@@ -57,13 +79,15 @@ TEST_CASE("a seed means one suite, and a line one case") {
 TEST_CASE("a bad line is refused with its cause") {
   const auto [line, cause] =
       GENERATE(table<std::string, std::string>({{"", "empty"},
-                                                {"q", "not NAME=VALUE"},
+                                                {"q", "expected name=value"},
                                                 {"q=0", "from 1 to"},
                                                 {"q=1 q=2", "twice"},
                                                 {"q=x", "whole number"},
-                                                {"length=4", "no field 'length'"},
-                                                {"causal=yes", "none, top_left, bottom_right"},
+                                                {"length=4", "no 'length'"},
+                                                {"causal=left", "none, top_left, bottom_right"},
                                                 {"heads=3 group=2", "divide"},
+                                                {"dtype=fp8", "must be fp32"},
+                                                {"batch=2 kv=4 lengths=1:4 mask=left", "not both"},
                                                 {"window=2", "needs causal"},
                                                 {"layout=paged mask=left", "dense"},
                                                 {"mask_shape=bk", "mask_shape"},

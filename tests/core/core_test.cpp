@@ -43,6 +43,23 @@ TEST_CASE("text reads the same however it was saved") {
   CHECK(decode_text(saved, "f") == "a\n\xC3\xA9\xF0\x9F\x98\x80");
 }
 
+TEST_CASE("UTF-16 needs no mark, and good UTF-8 is never taken for an older encoding") {
+  CHECK(decode_text("\0o\0n\0e\0\n"s, "f") == "one\n");
+  CHECK(decode_text("a\0\n\0b\0\n\0"s, "f") == "a\nb\n");
+  CHECK(decode_text("\xFF\xFE"s, "f").empty());
+  CHECK(decode_text("\xFF\xFE\x2D\x4E\x87\x65"s, "f") == "\xE4\xB8\xAD\xE6\x96\x87");
+  CHECK_THROWS_WITH(decode_text("o\0n\0e"s, "f"), ContainsSubstring("middle of a character"));
+  const std::string english =
+      "the cat and the dog went to the caf\xC3\xA9 in the morning, and then to the park";
+  CHECK(decode_text(english, "f") == english);
+  CHECK(decode_text("", "f").empty());
+}
+
+TEST_CASE("a terminal gives wide characters two columns, and marks none") {
+  CHECK(display_width("\xE4\xB8\xAD\xF0\x9F\x98\x80") == 4);
+  CHECK(display_width("e\xCC\x81") == 1);
+}
+
 TEST_CASE("text in another encoding is refused by line") {
   CHECK_THROWS_WITH(decode_text("one\ncaf\xE9\n", "prompts.txt"),
                     ContainsSubstring("prompts.txt:2") && ContainsSubstring("0xe9"));

@@ -10,10 +10,10 @@ void case_lines(std::string_view bytes) {
   expect(!workloads.empty() && workloads.size() <= detail::kMaxCases);
 
   const detail::Case first = detail::parse_case(workloads.front().name);
-  if (const auto* attention = std::get_if<detail::AttentionCase>(&first)) {
-    const std::string line = detail::case_line(*attention);
-    expect(detail::case_line(std::get<detail::AttentionCase>(detail::parse_case(line))) == line);
-    expect(attention->heads % attention->kv_heads == 0);
+  if (const auto* attention = std::get_if<detail::CaseSpec>(&first)) {
+    const std::string line = workload_name(*attention);
+    expect(workload_name(std::get<detail::CaseSpec>(detail::parse_case(line))) == line);
+    expect(attention->heads % attention->group == 0);
   } else {
     const auto& convolution = std::get<detail::ConvolutionCase>(first);
     expect(std::isfinite(convolution.flops()) && convolution.flops() > 0);

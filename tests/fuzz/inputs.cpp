@@ -1,5 +1,5 @@
 #include "fuzz/fuzz.hpp"
-#include "pipelines/inputs/array.hpp"
+#include "tensors/array.hpp"
 
 namespace torchlap::fuzz {
 

@@ -30,7 +30,7 @@ TEST_CASE("a parser reads or refuses every mutation of its seeds") {
       for (int edit = 0; edit <= mutation % 3; ++edit) {
         mutate(bytes, random);
       }
-      INFO(detail::printable(bytes));
+      INFO(printable(bytes));
       REQUIRE_NOTHROW(outcomes.insert(accepts(entry, bytes)));
     }
   }

@@ -1,4 +1,4 @@
-#include "core/safetensors.hpp"
+#include "tensors/safetensors.hpp"
 
 #include "fuzz/fuzz.hpp"
 

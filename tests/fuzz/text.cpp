@@ -8,11 +8,11 @@ namespace torchlap::fuzz {
 
 void text(std::string_view bytes) {
   const auto is_valid = [](const std::string& made) { return detail::valid_utf8(made) == made; };
-  const std::string shown = detail::printable(bytes);
+  const std::string shown = printable(bytes);
   expect(is_valid(shown));
   expect(
       std::ranges::none_of(shown, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }));
-  expect(detail::display_width(detail::shorten(shown, 10)) <= 10);
+  expect(detail::display_width(shorten(shown, 10)) <= 10);
 
   const std::string name = detail::file_name_for(bytes);
   expect(!name.empty() && name.size() < 256 && name != "." && name != "..");

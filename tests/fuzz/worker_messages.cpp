@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "fuzz/fuzz.hpp"
-#include "schedule/protocol.hpp"
+#include "workers/protocol.hpp"
 
 namespace torchlap::fuzz {
 namespace {
@@ -29,7 +29,10 @@ void read_as_reply(const Json& message) {
   };
   attempt([&] { expect(!worker.describe().backends.empty()); });
   attempt([&] { worker.load(); });
-  attempt([&] { expect(worker.prepare("w", "b", "").cell.status != Status::pending); });
+  attempt([&] {
+    const detail::Prepared prepared = worker.prepare({"w", "b"});
+    expect(prepared.cell.status != Status::pending || !prepared.configurations.empty());
+  });
   attempt([&] { worker.probe({}); });
   attempt([&] {
     for (const detail::Sample& sample : worker.sample("w", std::vector<detail::Slot>(2))) {
@@ -45,7 +48,7 @@ void worker_messages(std::string_view bytes) {
   read_as_reply(message);
   // The worker's side, passing the request on to a runner that replies with the same message.
   ScriptedWorker worker(message);
-  expect(detail::answer([&]() -> detail::Runner& { return worker; }, message).is_object());
+  expect(detail::reply_to([&]() -> detail::Runner& { return worker; }, message).is_object());
 }
 
 }  // namespace torchlap::fuzz

@@ -1,6 +1,7 @@
 """Tiny checkpoints written by transformers, and the real ones of the Hugging Face cache."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,8 @@ def real(name):
             try:
                 path = hf_hub_download(name, file)
             except Exception as error:
-                pytest.skip(f"{name} cannot be downloaded: {error}")
+                give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+                give_up(f"{name} cannot be downloaded: {error}")
     return Path(path).parent
 
 

@@ -4,10 +4,10 @@
 #include <random>
 
 #include "core/files.hpp"
-#include "core/safetensors.hpp"
 #include "models/decoder/linear.hpp"
 #include "models/llm/decoding.hpp"
 #include "support/catch.hpp"
+#include "tensors/safetensors.hpp"
 #include "torchlap/models/prompts.hpp"
 #include "torchlap/torchlap.hpp"
 

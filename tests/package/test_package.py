@@ -1,18 +1,14 @@
 """Builds and runs an example outside the tree, in each way that a user can get torchlap."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from support.commands import call
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-def call(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
-    return done.stdout
 
 
 def build_example(folder, example, *settings):
@@ -41,6 +37,48 @@ def test_find_package_from_an_install(build, tmp_path):
     assert str(prefix) in linked
     assert not any(name in linked for name in ("benchmark", "utf8proc", "torchlap_models"))
     assert "flash_varlen" in call(prefix / "bin/torchlap", "backends")
+
+
+def test_the_libraries_have_a_version_and_export_no_other_library(build, run):
+    version = re.fullmatch(
+        r"torchlap ((\d+\.\d+)\.\d+) \(libtorch 2.*\)\n", run("torchlap", "--version").stdout
+    )
+    assert version
+    for name in ("torchlap", "torchlap_models", "torchlap_gbench"):
+        library = build / f"lib/lib{name}.so.{version[1]}"
+        assert f"[lib{name}.so.{version[2]}]" in call("readelf", "--dynamic", library)
+        symbols = call("nm", "--dynamic", "--defined-only", library)
+        assert "torchlap" in symbols
+        assert not re.findall(r" _Z[A-Z]*N?K?(?:3CLI|4pugi|8nlohmann)\S*", symbols)
+
+
+@pytest.mark.reference
+def test_find_package_says_why_a_component_is_missing(build, tmp_path):
+    prefix = tmp_path / "prefix"
+    call("cmake", "--install", build, "--prefix", prefix)
+    next(prefix.rglob("torchlap-models.cmake")).unlink()
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.25)\nproject(user CXX)\n"
+        "find_package(torchlap 0.1 REQUIRED COMPONENTS models gbench catch2 tea)\n"
+    )
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON"]
+    done = subprocess.run(
+        ["cmake", "-S", tmp_path, "-B", tmp_path / "build", "-GNinja", *settings],
+        capture_output=True,
+        text=True,
+    )
+    message = " ".join(done.stderr.split())
+    assert done.returncode != 0
+    assert "models is missing: this torchlap was built with TORCHLAP_MODELS=OFF" in message
+    assert "gbench is missing: it needs the package benchmark 1.8" in message
+    assert "no component tea" in message
+    assert "catch2 is missing" not in message
+
+
+@pytest.mark.reference
+def test_a_preset_configures(tmp_path):
+    call("cmake", "--preset", "library", "-B", tmp_path, "-GNinja", cwd=ROOT)
+    assert "TORCHLAP_MODELS:BOOL=OFF" in (tmp_path / "CMakeCache.txt").read_text()
 
 
 @pytest.mark.reference

@@ -3,6 +3,7 @@
 #include "pipelines/cases/case.hpp"
 #include "pipelines/mutations.hpp"
 #include "support/catch.hpp"
+#include "torchlap/attention/conformance.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -33,9 +34,17 @@ TEST_CASE("a captured line reads back as it is") {
       "attention batch=2 heads=8 kv_heads=2 q=3 kv=40 dim=64 causal=top_left dtype=fp32 "
       "lengths=40:17 q_lengths=1:3 page=32";
   CHECK(case_names(line) == std::vector{line});
-  CHECK(std::get<AttentionCase>(parse_case(kAttentionLine + " lengths=40:17")).queries_of(1) == 4);
-  CHECK(std::get<AttentionCase>(parse_case("attention batch=2 heads=1 q=9 kv=9 dim=8 lengths=9:5"))
+  CHECK(std::get<CaseSpec>(parse_case(kAttentionLine + " lengths=40:17")).queries_of(1) == 4);
+  CHECK(std::get<CaseSpec>(parse_case("attention batch=2 heads=1 q=9 kv=9 dim=8 lengths=9:5"))
             .queries_of(1) == 5);
+}
+
+TEST_CASE("every line that conformance prints is a line of a case file") {
+  for (const auto layout : {attention::Layout::bhsd, attention::Layout::paged}) {
+    for (const std::string& line : attention::conformance_cases(layout)) {
+      CHECK(to_line(std::get<CaseSpec>(parse_case(case_names(line).at(0)))) == line);
+    }
+  }
 }
 
 TEST_CASE("headers, comments and the way that a file was saved change nothing") {
@@ -72,7 +81,9 @@ TEST_CASE("a bad line is named with its cause") {
       {"attention;batch=2;heads=8;q=4;kv=4;dim=8", "a case starts with"},
       {"attention batch=2 heads=8 q=4 kv=4", "dim is missing"},
       {kAttentionLine + " q=5", "q is given twice"},
-      {kAttentionLine + " window=3", "no 'window'"},
+      {kAttentionLine + " dropout=3", "no 'dropout'"},
+      {kAttentionLine + " window=3", "needs causal"},
+      {kAttentionLine + " group=2 kv_heads=2", "group times kv_heads"},
       {kAttentionLine + " kv_heads=3", "does not divide"},
       {kAttentionLine + " lengths=40", "batch is 2"},
       {kAttentionLine + " lengths=40:41", "0 to 40, but is '41'"},

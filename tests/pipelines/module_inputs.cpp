@@ -1,10 +1,10 @@
 #include <ATen/ATen.h>
 
 #include "core/files.hpp"
-#include "pipelines/inputs/tensors.hpp"
 #include "pipelines/modules/suite.hpp"
 #include "pipelines/mutations.hpp"
 #include "support/catch.hpp"
+#include "tensors/inputs.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -72,6 +72,16 @@ def test_a_wrong_baseline_is_caught_unless_verifying_is_off(sweep):
     assert sweep([FORWARD], wrong, "--no-verify")[FORWARD, wrong]["status"] == "ok"
 
 
+def test_a_line_that_conformance_printed_is_timed(measure, tmp_path):
+    line = "layout=bhsd batch=2 heads=4 q=9 kv=9 dim=16 group=2 causal=top_left window=3"
+    (tmp_path / "cases.txt").write_text(line)
+    flags = ["--device", "cpu", "--backends", "math,flash_varlen", "--rounds", 1]
+    cells = measure("torchlap", "kernels", "--input-file", "cases.txt", *flags)["cells"]
+    assert [cell["status"] for cell in cells] == ["ok", "ok"]
+    pairs = 1 + 2 + 3 * 7
+    assert cells[0]["metrics"]["flops"]["value"] == 4 * 2 * 4 * 16 * pairs
+
+
 def test_the_search_names_a_configuration_that_is_right(sweep):
     searched, fixed = convolution("bwd_weight 0 2", "all"), convolution("bwd_weight 0 2", "2")
     tiles = "convolutions::tiled+tile=3|2"

@@ -23,7 +23,9 @@ void define(torch::Library& library, const std::string& schema) {
 // A real build is also a Python extension, so it refers to a function that is not in this process.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" void* PyModule_Create2(void* definition, int version);
-extern "C" void* PyInit_hub_flash() { return PyModule_Create2(nullptr, 3); }
+extern "C" __attribute__((visibility("default"))) void* PyInit_hub_flash() {
+  return PyModule_Create2(nullptr, 3);
+}
 // NOLINTEND(readability-identifier-naming)
 
 TORCH_LIBRARY(_flash_attn2_0a1b2c3, library) {

@@ -235,6 +235,8 @@ TEST_CASE("between builds the answer is what changed, slowdowns first") {
     study.compare(workload, "new", low, high);
   };
   compare("u", 1.4, 1.6);
+  CHECK(study.headline().starts_with("Use new"));
+  study.results.environment.set("isolation", "build");
   CHECK(study.headline() == "The new build is faster: 1.50x (1.40 to 1.60) the speed of the old.");
   compare("v", 0.995, 1.005);
   compare("w", 0.7, 0.9);

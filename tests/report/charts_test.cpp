@@ -156,9 +156,10 @@ TEST_CASE("texts stay on the page and apart") {
 }
 
 TEST_CASE("times of zero and of absurd size are drawn at finite places") {
-  Results results{.study = GENERATE("llm", "kernels"),
-                  .cells = {timed_cell("w", "a", 0), timed_cell("w", "b", 1e300),
-                            timed_cell("v", "a", 1e-300)}};
+  Results results{
+      .study = "s",
+      .cells = {timed_cell("w", "a", 0), timed_cell("w", "b", 1e300), timed_cell("v", "a", 1e-300)},
+      .sweep = GENERATE(false, true)};
   analyse(results);
   for (const NamedChart& chart : charts_of(results)) {
     CHECK_THAT(to_svg(chart.drawing), !ContainsSubstring("nan") && !ContainsSubstring("\"inf"));

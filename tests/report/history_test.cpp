@@ -4,7 +4,7 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
-#include "report/charts/history_charts.hpp"
+#include "report/history/history_charts.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
 

@@ -8,6 +8,7 @@
 #include "report/compose.hpp"
 #include "report/csv.hpp"
 #include "report/html.hpp"
+#include "results/results_json.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
 #include "torchlap/core/error.hpp"
@@ -142,7 +143,7 @@ TEST_CASE("names in the answer stay text") {
   analyse(results);
   CHECK_THAT(console_text(results), ContainsSubstring("Use <b>**") && !ContainsSubstring("\x1b"));
   CHECK_THAT(to_markdown(compose(results)), ContainsSubstring(R"(**Use \<b\>\*\*)"));
-  CHECK_THAT(to_html(results), ContainsSubstring("Use &#60;b&#62;") && !ContainsSubstring("<b>"));
+  CHECK_THAT(to_html(results), ContainsSubstring("Use &lt;b&gt;") && !ContainsSubstring("<b>"));
 }
 
 TEST_CASE("the page hides details and repeated warnings, and never a failure") {
@@ -188,9 +189,26 @@ TEST_CASE("a comparison that whole runs overruled says so, and shows no parts") 
   CHECK(occurrences(text, "math -0.2%") == 1);
 }
 
+TEST_CASE("layout and colour come from the data, and not from names") {
+  Results results{.study = "kernels",
+                  .complete = true,
+                  .cells = {timed_cell("w", "faster", 1), timed_cell("w", "wrong", 2)}};
+  analyse(results);
+  CHECK_THAT(console_words(results), !ContainsSubstring("B speed / A"));
+  CHECK_THAT(to_html(results), ContainsSubstring("<td>faster</td>") &&
+                                   ContainsSubstring("<td>wrong</td>") &&
+                                   ContainsSubstring(R"(<td class="bad">slower</td>)"));
+
+  // A file from before the key "sweep" keeps the layout that its name gave it.
+  Json stored = detail::to_json(results);
+  CHECK_FALSE(results_from_json(stored, "f").sweep);
+  stored.erase("sweep");
+  CHECK_THAT(console_words(results_from_json(stored, "f")), ContainsSubstring("B speed / A"));
+}
+
 TEST_CASE("a sweep says which of its speedups come from paired calls") {
   Results results = sample_paired_calls();
-  results.study = "kernels";
+  results.sweep = true;
   CHECK_THAT(console_words(results),
              ContainsSubstring("The times are of whole runs") &&
                  ContainsSubstring("single slower 96.0% 95.0 to 97.0% calls 1.500 s") &&
@@ -224,7 +242,8 @@ TEST_CASE("a sweep does not pass off a comparison with another backend as one wi
                   .complete = true,
                   .cells = {{.workload = "w", .backend = "a", .status = Status::skipped},
                             timed_cell("w", "b", 2),
-                            timed_cell("w", "c", 1)}};
+                            timed_cell("w", "c", 1)},
+                  .sweep = true};
   analyse(results);
   REQUIRE(results.comparisons.size() == 1);
   CHECK_THAT(console_words(results), !ContainsSubstring("faster"));

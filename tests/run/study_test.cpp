@@ -219,6 +219,67 @@ TEST_CASE("the fastest configuration that is right is named, and timed afresh") 
   CHECK(results.comparisons.at(0).speedup == Approx(4));
 }
 
+TEST_CASE("a pipeline can say that a backend took effect") {
+  const bool says_so = GENERATE(true, false);
+  const Results results = Study("own", {.rounds = 1, .console = false})
+                              .pipeline([&](const Workload&, Lap& lap) {
+                                if (says_so) {
+                                  lap.backend_took_effect();
+                                }
+                              })
+                              .backends({"math"})
+                              .run();
+  CHECK(results.cells[0].status == (says_so ? Status::ok : Status::unused));
+}
+
+TEST_CASE("a trial can wrap another, which is reset or batched as if it ran alone") {
+  struct Plain : Trial {
+    Outputs run(Lap& /*lap*/) override { return {}; }
+  };
+  struct Resetting : Trial {
+    Outputs run(Lap& /*lap*/) override {
+      if (!std::exchange(fresh, false)) {
+        throw Error("it was not reset");
+      }
+      return {};
+    }
+    void reset() override { fresh = true; }
+    bool fresh = false;
+  };
+  struct Wrapper : Trial {
+    Outputs run(Lap& lap) override {
+      ++*runs;
+      return inner->run(lap);
+    }
+    void reset() override {
+      ++*resets;
+      inner->reset();
+    }
+    bool needs_reset() const override { return inner->needs_reset(); }
+    std::unique_ptr<Trial> inner;
+    std::int64_t* runs = nullptr;
+    std::int64_t* resets = nullptr;
+  };
+  struct Wrapping : Pipeline {
+    std::unique_ptr<Trial> bind(const Cell& /*cell*/) override {
+      auto wrapper = std::make_unique<Wrapper>();
+      wrapper->inner = resetting ? std::unique_ptr<Trial>(std::make_unique<Resetting>())
+                                 : std::make_unique<Plain>();
+      wrapper->runs = &runs;
+      wrapper->resets = &resets;
+      return wrapper;
+    }
+    bool resetting = false;
+    std::int64_t runs = 0;
+    std::int64_t resets = 0;
+  };
+  const auto pipeline = std::make_shared<Wrapping>();
+  pipeline->resetting = GENERATE(true, false);
+  CHECK(Study("wrapped", {.rounds = 2, .console = false}).pipeline(pipeline).run().exit_status() ==
+        0);
+  CHECK((pipeline->resets == pipeline->runs) == pipeline->resetting);
+}
+
 TEST_CASE("attention calls are captured as cases, and a trace holds the stages") {
   const detail::TemporaryFolder folder;
   const at::Tensor x = heads();
@@ -235,8 +296,8 @@ TEST_CASE("attention calls are captured as cases, and a trace holds the stages")
   });
   REQUIRE(study.run().exit_status() == 0);
   CHECK(detail::read_text(folder.path() / "cases.txt") ==
-        "attention batch=2 heads=2 kv_heads=2 q=8 kv=8 dim=16 dtype=fp32 causal=top_left\n"
-        "attention batch=2 heads=2 kv_heads=2 q=1 kv=8 dim=16 dtype=fp32 lengths=8:5\n");
+        "attention batch=2 heads=2 q=8 kv=8 dim=16 causal=top_left dtype=fp32\n"
+        "attention batch=2 heads=2 q=1 kv=8 dim=16 dtype=fp32 lengths=8:5\n");
   const detail::Json trace = detail::read_json(folder.path() / "default.default.json");
   CHECK(std::ranges::any_of(trace.at("traceEvents"), [](const detail::Json& event) {
     return event.value("name", "") == "my_stage";

@@ -2,11 +2,11 @@
 #include "results/results_json.hpp"
 #include "schedule/call_log.hpp"
 #include "schedule/journal.hpp"
-#include "schedule/protocol.hpp"
 #include "schedule/warm_up.hpp"
 #include "support/catch.hpp"
 #include "support/fake_runner.hpp"
 #include "support/warnings.hpp"
+#include "workers/protocol.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -34,11 +34,10 @@ class FakeDecoder : public FakeRunner {
 
   explicit FakeDecoder(Costs of_b, std::uint64_t seed = 0) : FakeRunner({}, seed), costs(of_b) {}
 
-  Prepared prepare(const std::string& workload, const std::string& backend,
-                   const std::string& baseline_file) override {
-    Prepared prepared = FakeRunner::prepare(workload, backend, baseline_file);
-    prepared.cell.metrics["cold_time"] = {run_once(backend, {}).wall_s};
-    prepared.unmixable = backend == "apart" ? "it is apart" : "";
+  Prepared prepare(const CellRequest& request) override {
+    Prepared prepared = FakeRunner::prepare(request);
+    prepared.cell.metrics["cold_time"] = {run_once(request.backend, {}).wall_s};
+    prepared.unmixable = request.backend == "apart" ? "it is apart" : "";
     return prepared;
   }
 
@@ -349,11 +348,11 @@ TEST_CASE("stored observations that contradict themselves are refused") {
 TEST_CASE("mixed runs cross the worker protocol whole") {
   struct Remote : RemoteRunner {
     Json exchange(const Json& request) override {
-      return Json::parse(answer([&]() -> Runner& { return decoder; }, request).dump());
+      return Json::parse(reply_to([&]() -> Runner& { return decoder; }, request).dump());
     }
     FakeDecoder decoder{{.decode = 0.05, .planning = 0.01}};
   } remote;
-  Together placement(remote);
+  SharedRunner placement(remote);
   const Results results = run_schedule(remote.describe(), placement,
                                        {.now = [&] { return Seconds(remote.decoder.clock); }});
   CHECK(results.comparisons == FakeDecoder(remote.decoder.costs).run().comparisons);

@@ -3,10 +3,10 @@
 
 #include "core/files.hpp"
 #include "schedule/journal.hpp"
-#include "schedule/ranks.hpp"
 #include "support/catch.hpp"
 #include "support/fake_runner.hpp"
 #include "support/warnings.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -176,7 +176,8 @@ TEST_CASE("version-1 requests get version-1 replies, whatever keys are added") {
   REQUIRE(lines.size() == 10);
   for (std::size_t i = 0; i < lines.size(); i += 2) {
     const Json reply =
-        answer([&]() -> Runner& { return runner; }, parse_json(lines[i].text, "request")).flatten();
+        reply_to([&]() -> Runner& { return runner; }, parse_json(lines[i].text, "request"))
+            .flatten();
     const Json expected = parse_json(lines[i + 1].text, "reply").flatten();
     for (const auto& [key, value] : expected.items()) {
       CHECK(dump_json(reply.at(key)) == dump_json(value));

@@ -17,11 +17,10 @@ class FakeRunner : public Runner {
 
   Plan describe() override { return plan; }
   Loaded load() override { return {}; }
-  Prepared prepare(const std::string& workload, const std::string& backend,
-                   const std::string& /*baseline_file*/) override {
-    return {{.workload = workload,
-             .backend = backend,
-             .status = backend == "absent" ? Status::skipped : Status::ok}};
+  Prepared prepare(const CellRequest& request) override {
+    return {{.workload = request.workload,
+             .backend = request.backend,
+             .status = request.backend == "absent" ? Status::skipped : Status::ok}};
   }
   std::vector<Sample> sample(const std::string& /*workload*/,
                              std::span<const Slot> slots) override {
@@ -42,7 +41,7 @@ class FakeRunner : public Runner {
   void report(const Results& /*results*/) override {}
 
   Results run(Schedule schedule = {}) {
-    Together placement(*this);
+    SharedRunner placement(*this);
     schedule.now = [this] { return Seconds(clock); };
     return run_schedule(plan, placement, schedule);
   }

@@ -57,8 +57,10 @@ inline Results sample_study() {
 
 /// In turn, b is twice as fast as a, half as fast, and the same.
 inline Results sample_sweep(int cases) {
-  Results results{
-      .study = "kernels", .complete = true, .columns = {{"tflops_per_second", "TFLOP/s"}}};
+  Results results{.study = "kernels",
+                  .complete = true,
+                  .columns = {{"tflops_per_second", "TFLOP/s"}},
+                  .sweep = true};
   for (int i = 0; i < cases; ++i) {
     const std::string name = "case " + std::to_string(i);
     results.cells.push_back(timed_cell(name, "a", 0.002));

@@ -61,7 +61,7 @@ class SimulatedModel {
 
   SimulatedDevice& device = SimulatedDevice::fresh();
   at::Tensor one = at::ones({1, 1, 1, 1});
-  std::function<void(int)> rest_of_layer = [this](int layer) {
+  std::function<void(int)> rest_of_layer = [&device = device](int layer) {
     device.launch(layer % 2 == 0 ? 1e-3 : 3e-3);
   };
 };

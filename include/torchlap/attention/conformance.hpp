@@ -9,6 +9,8 @@
 
 #include "torchlap/attention/kernel.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::attention {
 
 /// What a kernel claims. Other cases are skipped, as are those that it declines with Unsupported.
@@ -65,7 +67,7 @@ struct Failure {
   std::string cause{};
 };
 
-struct Conformance {
+struct TORCHLAP_API Conformance {
   std::int64_t passed = 0;
   /// How many cases were skipped, by reason.
   std::map<std::string, std::int64_t> skipped{};
@@ -82,10 +84,11 @@ struct Conformance {
 
 /// Holds the kernel against an fp64 reference in each of its own layouts. What the kernel throws is
 /// a failure. Throws InputError for a line in `cases` that is no case, or is in another layout.
-Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& options = {});
+TORCHLAP_API Conformance check_conformance(const Kernel& kernel,
+                                           const ConformanceOptions& options = {});
 
 /// One case's tensors, for tests of one's own. The memory around each input holds NaN.
-struct Case {
+struct TORCHLAP_API Case {
   std::string line{};
   Problem problem{};
   at::Tensor query{};
@@ -97,13 +100,15 @@ struct Case {
 };
 
 /// The lines of the seeded suite's cases that `options.support` claims.
-std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptions& options = {});
+TORCHLAP_API std::vector<std::string> conformance_cases(Layout layout,
+                                                        const ConformanceOptions& options = {});
 /// Throws InputError for a line that is no case.
-Case make_case(const std::string& line, at::Device device = at::kCPU);
+TORCHLAP_API Case make_case(const std::string& line, at::Device device = at::kCPU);
 
 /// The worst element, in words, if any is further off than the tolerance. By default that is two
 /// roundings of the largest value in the dtype of `actual`. NaN matches only NaN.
-std::optional<std::string> difference(const at::Tensor& actual, const at::Tensor& expected,
-                                      std::optional<double> tolerance = {});
+TORCHLAP_API std::optional<std::string> difference(const at::Tensor& actual,
+                                                   const at::Tensor& expected,
+                                                   std::optional<double> tolerance = {});
 
 }  // namespace torchlap::attention

@@ -7,6 +7,8 @@
 
 #include "torchlap/attention/problem.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::attention {
 
 /// A planned call: query, key and value in, output out.
@@ -24,14 +26,14 @@ struct Kernel {
 
 /// Plans a problem of any layout on `kernel`, packing, gathering or transposing where the kernel
 /// takes another. Throws Unsupported, or InputError for a problem that contradicts itself.
-Attend plan(const Kernel& kernel, const Problem& problem);
+TORCHLAP_API Attend plan(const Kernel& kernel, const Problem& problem);
 
 /// The built-in kernels' names, without aliases.
-std::vector<std::string> kernel_names();
+TORCHLAP_API std::vector<std::string> kernel_names();
 
 /// A built-in kernel, or a loaded operator named `ns::op` with the schema of
 /// `scaled_dot_product_attention`. Nothing if the name is neither. Throws InputError for an
 /// operator with another schema.
-std::optional<Kernel> find_kernel(const std::string& name);
+TORCHLAP_API std::optional<Kernel> find_kernel(const std::string& name);
 
 }  // namespace torchlap::attention

@@ -8,6 +8,8 @@
 
 #include "torchlap/core/params.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::attention {
 
 /// How the tensors are laid out. The output is laid out as the query is.
@@ -68,6 +70,6 @@ struct Problem {
 
 /// Floating-point operations of the query-key pairs that are really attended: padding and what a
 /// mask, causality or a window hides do not count. Throws InputError as `plan` does.
-double flops(const Problem& problem);
+TORCHLAP_API double flops(const Problem& problem);
 
 }  // namespace torchlap::attention

@@ -4,6 +4,8 @@
 
 #include "torchlap/attention/kernel.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::attention {
 
 namespace detail {
@@ -13,11 +15,11 @@ struct Choice;
 /// A thread's choice of kernel, to hand to another thread. Null when there is none.
 using Selection = std::shared_ptr<detail::Choice>;
 
-Selection current_selection();
+TORCHLAP_API Selection current_selection();
 
 /// While it lives, this thread's calls to `at::scaled_dot_product_attention` and to `plan(problem)`
 /// run on the chosen kernel. Other threads are not affected.
-class Scope {
+class TORCHLAP_API Scope {
  public:
   explicit Scope(Kernel kernel);
   /// In a model's own thread, takes over the choice of the thread that started the work.
@@ -32,14 +34,14 @@ class Scope {
 
 /// Plans on this thread's kernel, or on `native` outside any Scope. A model calls this once a step
 /// and the result once a layer. Throws as `plan(kernel, problem)` does.
-Attend plan(const Problem& problem);
+TORCHLAP_API Attend plan(const Problem& problem);
 
 /// The layouts that this thread's kernel takes with no copy, the preferred one first.
-std::vector<Layout> current_layouts();
+TORCHLAP_API std::vector<Layout> current_layouts();
 
 /// Installs the hook on `scaled_dot_product_attention`, which the first Scope otherwise does.
 /// libtorch reads its dispatch table without a lock, so a program that already serves on other
 /// threads calls this before it starts them.
-void install_hook();
+TORCHLAP_API void install_hook();
 
 }  // namespace torchlap::attention

@@ -2,6 +2,8 @@
 
 #include "torchlap/attention/kernel.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::attention {
 
 /// The signature of `at::scaled_dot_product_attention`.
@@ -12,6 +14,6 @@ using SdpaFunction = std::function<at::Tensor(
 
 /// A BHSD kernel from a function with the semantics of `scaled_dot_product_attention`. Windows and
 /// bottom-right alignment reach it as a mask.
-Kernel sdpa_kernel(std::string name, SdpaFunction function);
+TORCHLAP_API Kernel sdpa_kernel(std::string name, SdpaFunction function);
 
 }  // namespace torchlap::attention

@@ -7,6 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// One flag of a command, and the variable that receives it.
@@ -42,7 +44,7 @@ struct Usage {
 
 /// Parses the arguments (the executable first), runs `body` and returns its exit status. Prints
 /// help, and turns an exception into one message: status 2 for InputError and 1 for the rest.
-int run_command(const std::vector<std::string>& arguments, const Usage& usage,
-                const std::function<int()>& body);
+TORCHLAP_API int run_command(const std::vector<std::string>& arguments, const Usage& usage,
+                             const std::function<int()>& body);
 
 }  // namespace torchlap

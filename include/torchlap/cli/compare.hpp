@@ -8,6 +8,8 @@
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/report/reporters.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct BuildComparison {
@@ -32,6 +34,6 @@ struct BuildComparison {
 /// one's outputs against the old one's. The results have the backends "old" and "new", and a
 /// workload for each cell. Throws InputError if an executable cannot be started or refuses the
 /// arguments.
-Results compare_builds(const BuildComparison& comparison);
+TORCHLAP_API Results compare_builds(const BuildComparison& comparison);
 
 }  // namespace torchlap

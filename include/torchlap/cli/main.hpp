@@ -8,6 +8,8 @@
 #include "torchlap/cli/command.hpp"
 #include "torchlap/run/study.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// The common flags. Pass it to Study's constructor. `dtype` is always set.
@@ -38,11 +40,12 @@ struct Program {
 
 /// The whole of a benchmark executable: parses the common flags, measures in a worker process,
 /// writes the reports and returns the exit status. The worker is this executable, started again.
-int main(int argc, char** argv, StudyFactory make_study);
-int main(const std::vector<std::string>& arguments, const Program& program);
+TORCHLAP_API int main(int argc, char** argv, StudyFactory make_study);
+TORCHLAP_API int main(const std::vector<std::string>& arguments, const Program& program);
 
 /// As `main`, for a program that runs several studies: prints no tables, returns the results and
-/// throws on bad input. Started with `arguments`, this executable must reach `main` with `program`.
-Results measure(const std::vector<std::string>& arguments, const Program& program);
+/// throws InputError or Stopped. Started with `arguments`, this executable must reach `main` with
+/// `program`.
+TORCHLAP_API Results measure(const std::vector<std::string>& arguments, const Program& program);
 
 }  // namespace torchlap

@@ -11,11 +11,13 @@
 #include <variant>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// Named values, in the order they were set. Params remember which names `get` has read, through
 /// copies too, so that a misspelt parameter is reported and does not pass for a result.
-class Params {
+class TORCHLAP_API Params {
  public:
   using Value = std::variant<bool, std::int64_t, double, std::string>;
 

@@ -5,6 +5,8 @@
 
 #include "torchlap/cli/main.hpp"
 
+#include "torchlap/export.hpp"
+
 // Call these before benchmark::RunSpecifiedBenchmarks. This header does not include Google
 // Benchmark's, so it brings none of its macros.
 namespace torchlap::gbench {
@@ -13,13 +15,13 @@ namespace torchlap::gbench {
 /// metrics as counters. The pipeline is loaded once, when the first of them runs. A cell is checked
 /// against the baseline first: a skipped one is a skip, and a wrong or failed one an error.
 /// Throws InputError for a study that cannot run.
-void register_study(const Study& study);
+TORCHLAP_API void register_study(const Study& study);
 
 /// The same for the factory of a `torchlap::main`, on a GPU if there is one.
-void register_study(const StudyFactory& make_study);
+TORCHLAP_API void register_study(const StudyFactory& make_study);
 
 namespace detail {
-void register_only_cell(const Study& study);
+TORCHLAP_API void register_only_cell(const Study& study);
 }
 
 /// Registers `run()` or `run(lap)` under `name`.

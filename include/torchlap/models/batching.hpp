@@ -9,6 +9,8 @@
 #include "torchlap/models/llm.hpp"
 #include "torchlap/models/prompts.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::models {
 
 /// The requests that are served.
@@ -40,6 +42,9 @@ struct LatencyLimits {
   std::optional<Seconds> latency{};
 };
 
+/// vLLM's form, in milliseconds: "ttft:500", "tpot:50" or "e2el:4000". Throws InputError.
+TORCHLAP_API LatencyLimits parse_latency_limits(const std::vector<std::string>& texts);
+
 struct BatchingOptions {
   Checkpoint checkpoint{};
   Sampling sampling{};
@@ -53,9 +58,9 @@ struct BatchingOptions {
 /// serves padded batches of N, one after another, instead.
 ///
 /// Its `load` throws InputError for a bad checkpoint or a request larger than the whole pool.
-std::shared_ptr<Pipeline> batching_pipeline(BatchingOptions options);
+TORCHLAP_API std::shared_ptr<Pipeline> batching_pipeline(BatchingOptions options);
 
 /// The kernel "paged", for the CPU: it decodes from fp32 blocks where they lie, with no gather.
-attention::Kernel paged_kernel();
+TORCHLAP_API attention::Kernel paged_kernel();
 
 }  // namespace torchlap::models

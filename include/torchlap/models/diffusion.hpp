@@ -6,6 +6,8 @@
 
 #include "torchlap/run/pipeline.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::models {
 
 struct DiffusionOptions {
@@ -24,6 +26,6 @@ struct DiffusionOptions {
 ///
 /// Its `load` throws InputError for a bad folder or workload, and for a model that cannot fit in
 /// memory, before any weights are read or downloaded.
-std::shared_ptr<Pipeline> diffusion_pipeline(DiffusionOptions options = {});
+TORCHLAP_API std::shared_ptr<Pipeline> diffusion_pipeline(DiffusionOptions options = {});
 
 }  // namespace torchlap::models

@@ -8,6 +8,8 @@
 
 #include "torchlap/run/pipeline.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::models {
 
 /// A language model of the GPT-2, Llama, Qwen2 or Qwen3 family.
@@ -43,7 +45,7 @@ struct LlmOptions {
 /// recomputes all tokens at every step.
 ///
 /// Its `load` throws InputError for a bad checkpoint, or if no workload leaves room to generate.
-std::shared_ptr<Pipeline> llm_pipeline(LlmOptions options);
+TORCHLAP_API std::shared_ptr<Pipeline> llm_pipeline(LlmOptions options);
 
 struct Generation {
   std::vector<std::int64_t> prompt_ids{};
@@ -63,7 +65,8 @@ struct GenerateOptions {
 
 /// Loads the model and continues the prompts as one batch, on this thread's attention kernel.
 /// Throws InputError for a bad checkpoint or a prompt that leaves no room.
-std::vector<Generation> generate(const LlmOptions& llm, const std::vector<std::string>& prompts,
-                                 const GenerateOptions& options = {});
+TORCHLAP_API std::vector<Generation> generate(const LlmOptions& llm,
+                                              const std::vector<std::string>& prompts,
+                                              const GenerateOptions& options = {});
 
 }  // namespace torchlap::models

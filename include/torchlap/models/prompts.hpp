@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap::models {
 
 struct Prompt {
@@ -18,6 +20,8 @@ struct Prompt {
 
 /// Reads a prompt a line, JSON Lines or a JSON list, ShareGPT and GSM8K records included. Throws
 /// InputError with the file, place and cause, also for a file with no prompt.
-std::vector<Prompt> read_prompts(const std::filesystem::path& file);
+TORCHLAP_API std::vector<Prompt> read_prompts(const std::filesystem::path& file);
+/// A short text that differs for other prompts and is the same in every build, for `Study::fact`.
+TORCHLAP_API std::string prompts_digest(const std::vector<std::string>& prompts);
 
 }  // namespace torchlap::models

@@ -7,6 +7,8 @@
 
 #include "torchlap/run/study.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// One call of a compiled module.
@@ -25,17 +27,19 @@ struct ModuleOptions {
 
 /// Makes that call for any workload. A backend's parameter `module` is an index into `files`, by
 /// default 0. Throws InputError, and so does its `load` for a file or an input that does not fit.
-std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module);
+TORCHLAP_API std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module);
 
 /// That pipeline, with a backend for each file, named as the file is. `backends` replaces them, as
 /// in "new.pt+math"; one that names no file runs the first. Throws InputError, also if a file is
 /// left out.
-Study module_study(const ModuleOptions& module, const std::vector<std::string>& backends = {},
-                   StudyOptions options = {});
+TORCHLAP_API Study module_study(const ModuleOptions& module,
+                                const std::vector<std::string>& backends = {},
+                                StudyOptions options = {});
 
 /// A workload for each module and pipeline of a suite file, or for the named `entries` alone.
 /// Throws InputError with the file, the entry and the cause.
-Study suite_study(const std::filesystem::path& file, const std::vector<std::string>& entries = {},
-                  StudyOptions options = {});
+TORCHLAP_API Study suite_study(const std::filesystem::path& file,
+                               const std::vector<std::string>& entries = {},
+                               StudyOptions options = {});
 
 }  // namespace torchlap

@@ -5,14 +5,17 @@
 
 #include "torchlap/results/golden.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// For a terminal: a current-against-golden table each for time, dispatch count, size and memory,
 /// and then the failures.
-std::string to_text(const GoldenReport& report);
+TORCHLAP_API std::string to_text(const GoldenReport& report);
 
 /// Writes the same as job_summary.md, and a test case a check as junit.xml. Also appends the
 /// summary to the file that $GITHUB_STEP_SUMMARY names, if it is set. Throws Error.
-void write_golden_reports(const GoldenReport& report, const std::filesystem::path& folder);
+TORCHLAP_API void write_golden_reports(const GoldenReport& report,
+                                       const std::filesystem::path& folder);
 
 }  // namespace torchlap

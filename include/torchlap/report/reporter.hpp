@@ -8,6 +8,8 @@
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 enum class Phase : std::uint8_t {
@@ -42,7 +44,7 @@ struct Progress {
 
 /// Turns results into output. An exception from one reporter does not stop the study or the other
 /// reporters: it is added to `Results::errors`.
-class Reporter {
+class TORCHLAP_API Reporter {
  public:
   virtual ~Reporter() = default;
 

@@ -7,34 +7,36 @@
 
 #include "torchlap/report/reporter.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 using Reporters = std::vector<std::shared_ptr<Reporter>>;
 
 /// Tables and then the answer on standard output, and progress on standard error: one updating line
 /// on a terminal, plain lines in a log.
-std::shared_ptr<Reporter> console_reporter();
+TORCHLAP_API std::shared_ptr<Reporter> console_reporter();
 /// The same on streams that outlive the reporter. `terminal` is about `progress`.
-std::shared_ptr<Reporter> console_reporter(std::ostream& tables, std::ostream& progress,
-                                           bool terminal);
+TORCHLAP_API std::shared_ptr<Reporter> console_reporter(std::ostream& tables,
+                                                        std::ostream& progress, bool terminal);
 
 /// results.json. It is whole at every moment, and is brought up to date as cells finish.
-std::shared_ptr<Reporter> json_reporter(std::filesystem::path file);
+TORCHLAP_API std::shared_ptr<Reporter> json_reporter(std::filesystem::path file);
 /// One row a cell.
-std::shared_ptr<Reporter> csv_reporter(std::filesystem::path file);
+TORCHLAP_API std::shared_ptr<Reporter> csv_reporter(std::filesystem::path file);
 /// GitHub Markdown.
-std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path file);
+TORCHLAP_API std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path file);
 /// One self-contained page: the answer, verdicts, charts, samples and the environment.
-std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
+TORCHLAP_API std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
 /// The charts `speedups`, `times` and `stages`, or for a sweep `times` and `ratios`, as SVG and, in
 /// a build with Cairo, as PNG.
-std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
+TORCHLAP_API std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
 /// Every report that the command writes into `--out`, results.json first.
-Reporters folder_reporters(const std::filesystem::path& folder);
+TORCHLAP_API Reporters folder_reporters(const std::filesystem::path& folder);
 
 /// Gives finished results to each reporter. If any throws, the rest still run, and then the first
 /// exception is thrown again.
-void report_results(const Results& results, const Reporters& reporters);
+TORCHLAP_API void report_results(const Results& results, const Reporters& reporters);
 
 }  // namespace torchlap

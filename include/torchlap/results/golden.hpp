@@ -7,6 +7,8 @@
 
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct GoldenOptions {
@@ -33,7 +35,7 @@ struct GoldenCheck {
   std::string message{};
 };
 
-struct GoldenReport {
+struct TORCHLAP_API GoldenReport {
   std::string study{};
   std::string device{};
   std::vector<GoldenCheck> checks{};
@@ -49,13 +51,13 @@ struct GoldenReport {
 /// Evaluates every check that the file holds for the results' device. A golden with no result, a
 /// cell that failed or is pending, and a file with nothing for the device are failed checks.
 /// Throws InputError if the file cannot be read or is not a golden file.
-GoldenReport check_golden(const Results& results, const std::filesystem::path& file,
-                          const GoldenOptions& options = {});
+TORCHLAP_API GoldenReport check_golden(const Results& results, const std::filesystem::path& file,
+                                       const GoldenOptions& options = {});
 
 /// Stores the values of every cell that is `ok` as the goldens of the results' device. Other
 /// devices, other entries, tolerances and notes stay. Throws InputError for a damaged file, and
 /// Error if the run did not succeed; the file is then unchanged.
-void update_golden(const Results& results, const std::filesystem::path& file,
-                   const GoldenOptions& options = {});
+TORCHLAP_API void update_golden(const Results& results, const std::filesystem::path& file,
+                                const GoldenOptions& options = {});
 
 }  // namespace torchlap

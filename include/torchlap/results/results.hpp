@@ -10,6 +10,8 @@
 
 #include "torchlap/core/params.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 enum class Status : std::uint8_t {
@@ -35,10 +37,10 @@ enum class Pairing : std::uint8_t {
   calls,      ///< Neighbouring attention calls of runs that alternate two kernels.
 };
 
-std::string_view to_string(Status status);
-std::string_view to_string(Verdict verdict);
-std::string_view to_string(Better better);
-std::string_view to_string(Pairing pairing);
+TORCHLAP_API std::string_view to_string(Status status);
+TORCHLAP_API std::string_view to_string(Verdict verdict);
+TORCHLAP_API std::string_view to_string(Better better);
+TORCHLAP_API std::string_view to_string(Pairing pairing);
 
 struct Metric {
   double value = 0;
@@ -88,7 +90,7 @@ struct PairedCalls {
 };
 
 /// One backend on one workload.
-struct CellResult {
+struct TORCHLAP_API CellResult {
   std::string workload{};
   std::string backend{};
   Params params{};
@@ -157,7 +159,7 @@ struct Comparison {
   /// Where the difference comes from. Only pairing by calls can tell.
   std::vector<PartCost> parts{};
   /// While `unresolved`: the budget, in seconds, that is likely to bring a verdict. Missing where
-  /// a larger budget would not help.
+  /// that is not known.
   std::optional<double> budget_needed_s{};
 
   bool operator==(const Comparison&) const = default;
@@ -172,7 +174,7 @@ struct Column {
 };
 
 /// All that a study found. Every report is made from this alone.
-struct Results {
+struct TORCHLAP_API Results {
   std::string study{};
   /// False if the run stopped early and left cells `pending`.
   bool complete = false;
@@ -190,6 +192,8 @@ struct Results {
   std::vector<std::string> warnings{};
   /// Faults outside any cell, such as a report that could not be written.
   std::vector<std::string> errors{};
+  /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
+  bool sweep = false;
 
   /// Throws Error if there is no such cell.
   const CellResult& cell(std::string_view workload, std::string_view backend) const;
@@ -204,17 +208,17 @@ struct Results {
 
 /// Works out each cell's time statistics and all comparisons from the samples. On each workload
 /// the first cell that is `ok` is the baseline.
-void analyse(Results& results);
+TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.
 /// Throws InputError if the parts are of different studies, or two have finished one workload.
-Results merge(const std::vector<Results>& parts);
+TORCHLAP_API Results merge(const std::vector<Results>& parts);
 
 /// The text of results.json.
-std::string to_json(const Results& results);
+TORCHLAP_API std::string to_json(const Results& results);
 /// Throws InputError with the file, place and cause.
-Results read_results(const std::filesystem::path& path);
+TORCHLAP_API Results read_results(const std::filesystem::path& path);
 /// Replaces the file whole or not at all. Throws Error.
-void write_results(const Results& results, const std::filesystem::path& path);
+TORCHLAP_API void write_results(const Results& results, const std::filesystem::path& path);
 
 }  // namespace torchlap

@@ -6,6 +6,8 @@
 
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct SlowdownOptions {
@@ -18,10 +20,11 @@ struct SlowdownOptions {
 /// What an interval says about a slowdown past a threshold.
 enum class Slowdown : std::uint8_t { ruled_out, shown, unresolved };
 
-Slowdown judge_slowdown(const Comparison& comparison, double threshold);
+TORCHLAP_API Slowdown judge_slowdown(const Comparison& comparison, double threshold);
 
 /// Holds the second backend of each workload (the new build) against the first (the old one).
 /// Returns a message for each workload that fails; results with no comparison at all fail too.
-std::vector<std::string> gate_slowdown(const Results& results, const SlowdownOptions& options = {});
+TORCHLAP_API std::vector<std::string> gate_slowdown(const Results& results,
+                                                    const SlowdownOptions& options = {});
 
 }  // namespace torchlap

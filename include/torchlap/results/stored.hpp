@@ -4,6 +4,8 @@
 
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// Compares two stored runs, each a results.json or the JSON of Google Benchmark. Each of their
@@ -11,7 +13,7 @@ namespace torchlap {
 /// is `skipped`. The comparisons are unpaired, and two runs give estimates but no verdicts. The
 /// warnings name what differs in the environments.
 /// Throws InputError if a file is neither, or the two have nothing in common.
-Results compare_stored(const std::filesystem::path& old_file,
-                       const std::filesystem::path& new_file);
+TORCHLAP_API Results compare_stored(const std::filesystem::path& old_file,
+                                    const std::filesystem::path& new_file);
 
 }  // namespace torchlap

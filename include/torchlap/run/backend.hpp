@@ -13,6 +13,8 @@
 #include "torchlap/attention/kernel.hpp"
 #include "torchlap/core/params.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct OverrideContext {
@@ -41,14 +43,15 @@ struct Backend {
 };
 
 /// Both at once, named "a+b". Where they clash, the second holds.
-Backend operator+(Backend first, const Backend& second);
+TORCHLAP_API Backend operator+(Backend first, const Backend& second);
 
 /// Reads a backend's name: parts joined by "+", each one of `defined`, an attention kernel,
 /// `name=value`, `name=a|b|c` (configurations) or `env.NAME=value`. "default" changes nothing.
 /// Throws InputError, listing the known names.
-Backend parse_backend(const std::string& text, const std::vector<Backend>& defined = {});
+TORCHLAP_API Backend parse_backend(const std::string& text,
+                                   const std::vector<Backend>& defined = {});
 
 /// Loads a shared library that registers operators. Throws InputError.
-void load_library(const std::filesystem::path& file);
+TORCHLAP_API void load_library(const std::filesystem::path& file);
 
 }  // namespace torchlap

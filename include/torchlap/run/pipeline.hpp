@@ -11,14 +11,15 @@
 #include "torchlap/run/backend.hpp"
 #include "torchlap/timing/lap.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 namespace detail {
-class BoundCell;
 class SharedState;
-std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
-                                   const std::string& variant,
-                                   const std::function<std::shared_ptr<void>()>& make);
+TORCHLAP_API std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
+                                                const std::string& variant,
+                                                const std::function<std::shared_ptr<void>()>& make);
 }  // namespace detail
 
 struct LoadContext {
@@ -30,7 +31,7 @@ struct LoadContext {
 };
 
 /// One backend on one workload. It outlives the Trial that is bound to it.
-struct Cell {
+struct TORCHLAP_API Cell {
   /// With the backend's parameters laid over its own.
   Workload workload;
   const Backend& backend;
@@ -70,11 +71,12 @@ struct ProbeContext {
 
 /// Why `outputs` are not `expected`, or nothing if they are. Integers must be equal. Floats must
 /// agree to the square root of the rounding unit of `dtype`, relative to the largest value.
-std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs& expected,
-                                           at::ScalarType dtype);
+TORCHLAP_API std::optional<std::string> compare_outputs(const Outputs& outputs,
+                                                        const Outputs& expected,
+                                                        at::ScalarType dtype);
 
 /// One cell's state, alive for one workload.
-class Trial {
+class TORCHLAP_API Trial {
  public:
   virtual ~Trial() = default;
 
@@ -84,18 +86,19 @@ class Trial {
   virtual std::optional<std::string> check(const CheckContext& context);
   /// Called once, after the last sample.
   virtual void probe(const ProbeContext& /*context*/) {}
-
- private:
-  friend class detail::BoundCell;
-
   /// Override this to restore state before every run, untimed. Calls are then timed one by one.
   virtual void reset() { needs_reset_ = false; }
+  /// False lets short calls be timed in batches, with one `reset` before each batch. The default is
+  /// whether `reset` is overridden, which shows at its first call. A Trial that wraps another
+  /// passes on both functions.
+  virtual bool needs_reset() const { return needs_reset_; }
 
+ private:
   bool needs_reset_ = true;
 };
 
 /// The model.
-class Pipeline {
+class TORCHLAP_API Pipeline {
  public:
   virtual ~Pipeline() = default;
 

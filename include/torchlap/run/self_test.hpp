@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct SelfTestOptions {
@@ -23,6 +25,6 @@ struct SelfTestCheck {
 
 /// Whether timings on this machine can be trusted: work of known duration against each timer, the
 /// harness's overhead, false alarms and, on a GPU, each trap of asynchronous timing.
-std::vector<SelfTestCheck> self_test(const SelfTestOptions& options = {});
+TORCHLAP_API std::vector<SelfTestCheck> self_test(const SelfTestOptions& options = {});
 
 }  // namespace torchlap

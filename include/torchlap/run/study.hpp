@@ -13,6 +13,8 @@
 #include "torchlap/run/pipeline.hpp"
 #include "torchlap/timing/timer.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// The state of the device's last-level cache when a timed call starts.
@@ -55,6 +57,8 @@ struct StudyOptions {
   Seconds default_budget{10};
   /// Where `calls` cannot apply to a backend, it is paired by runs, with a warning that says why.
   Pairing pairing = Pairing::automatic;
+  /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
+  bool sweep = false;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.
@@ -76,7 +80,7 @@ struct StudyParts {
 }  // namespace detail
 
 /// A pipeline, the backends to compare and the workloads to compare them on.
-class Study {
+class TORCHLAP_API Study {
  public:
   explicit Study(std::string name, StudyOptions options = {});
 

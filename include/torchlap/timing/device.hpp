@@ -8,36 +8,39 @@
 #include <memory>
 #include <string>
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// "cpu", "cuda" or "cuda:1"; "auto" is CUDA where there is a GPU. Throws InputError for a device
 /// that is not here.
-c10::Device parse_device(const std::string& name);
+TORCHLAP_API c10::Device parse_device(const std::string& name);
 /// "fp32", "fp16", "bf16" or "fp64", and torch's names for them. Throws InputError.
-c10::ScalarType parse_dtype(const std::string& name);
+TORCHLAP_API c10::ScalarType parse_dtype(const std::string& name);
 /// The short name that `parse_dtype` takes, or libtorch's name for another type.
-std::string dtype_name(c10::ScalarType dtype);
+TORCHLAP_API std::string dtype_name(c10::ScalarType dtype);
 /// fp32 on the CPU, where half precision can be a hundred times slower, and bf16 elsewhere.
-c10::ScalarType default_dtype(c10::Device device);
+TORCHLAP_API c10::ScalarType default_dtype(c10::Device device);
 
 /// The product name, such as "NVIDIA H100 80GB HBM3".
-std::string device_name(c10::Device device);
+TORCHLAP_API std::string device_name(c10::Device device);
 /// Bytes that could still be allocated.
-std::int64_t available_memory(c10::Device device);
+TORCHLAP_API std::int64_t available_memory(c10::Device device);
 /// Waits for all work on the device.
-void synchronize(c10::Device device);
+TORCHLAP_API void synchronize(c10::Device device);
 
 /// Device work that was recorded once and can be queued again.
-class Graph {
+class TORCHLAP_API Graph {
  public:
   virtual ~Graph() = default;
   /// Queues the work on the current stream.
   virtual void replay() = 0;
 };
 
-bool supports_graphs(c10::Device device);
+TORCHLAP_API bool supports_graphs(c10::Device device);
 /// Records what `work` queues on the current stream, without running it. `work` must have run
 /// before, and must not wait for the device. Throws Unsupported if it cannot be recorded.
-std::unique_ptr<Graph> capture_graph(c10::Device device, const std::function<void()>& work);
+TORCHLAP_API std::unique_ptr<Graph> capture_graph(c10::Device device,
+                                                  const std::function<void()>& work);
 
 }  // namespace torchlap

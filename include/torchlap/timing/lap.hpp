@@ -10,6 +10,8 @@
 
 #include "torchlap/results/results.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 namespace detail {
@@ -20,7 +22,7 @@ class LapLog;
 using Outputs = std::map<std::string, at::Tensor>;
 
 /// What a run may touch. It belongs to the thread that runs the pipeline.
-class Lap {
+class TORCHLAP_API Lap {
  public:
   /// Ends its stage when destroyed.
   class [[nodiscard]] Stage {
@@ -54,6 +56,9 @@ class Lap {
   void record(const std::string& name, Metric metric);
   /// A fact in words, for the cell's notes.
   void note(const std::string& name, std::string text);
+  /// Says that the backend had its effect, though no attention call reached its kernel. The cell is
+  /// then `unused` only if nothing read one of the backend's parameters.
+  void backend_took_effect();
 
  private:
   detail::LapLog& log_;

@@ -6,6 +6,8 @@
 
 #include "torchlap/timing/lap.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 struct RecorderOptions {
@@ -19,7 +21,7 @@ struct RecorderOptions {
 
 /// Times the real requests of a live server. Any thread may use it, it never waits for the device,
 /// and its memory is bounded.
-class Recorder {
+class TORCHLAP_API Recorder {
   struct State;
   struct Entry;
 

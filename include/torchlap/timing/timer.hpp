@@ -13,6 +13,8 @@
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/timing/lap.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace torchlap {
 
 /// The time of a batch of calls.
@@ -29,7 +31,7 @@ struct Timing {
 using Body = std::function<const Outputs&()>;
 
 /// Times one cell's calls. It owns the call, so it can block, capture, replay or retry.
-class Timer {
+class TORCHLAP_API Timer {
  public:
   virtual ~Timer() = default;
 
@@ -48,7 +50,7 @@ struct TimerContext {
 };
 
 /// A timer found that the work it timed does not compute the result. The cell is `wrong`.
-class WrongResult : public Error {
+class TORCHLAP_API WrongResult : public Error {
  public:
   using Error::Error;
 };
@@ -57,11 +59,11 @@ class WrongResult : public Error {
 using TimerFactory = std::function<std::unique_ptr<Timer>(const TimerContext&)>;
 
 /// The host's clock, around a wait for the whole device before and after.
-std::unique_ptr<Timer> host_timer(const TimerContext& context);
+TORCHLAP_API std::unique_ptr<Timer> host_timer(const TimerContext& context);
 /// Device events on the stream. The default everywhere but on the CPU, which has none. It holds the
 /// stream while short calls are queued, and follows work on other streams to its end.
-std::unique_ptr<Timer> event_timer(const TimerContext& context);
+TORCHLAP_API std::unique_ptr<Timer> event_timer(const TimerContext& context);
 /// Captures the call into a graph and times its replays, which leaves launch costs out.
-std::unique_ptr<Timer> graph_timer(const TimerContext& context);
+TORCHLAP_API std::unique_ptr<Timer> graph_timer(const TimerContext& context);
 
 }  // namespace torchlap

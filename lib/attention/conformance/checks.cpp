@@ -9,7 +9,7 @@
 #include <array>
 #include <limits>
 
-#include "attention/conformance/sample.hpp"
+#include "attention/cases/case_tensors.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -68,25 +68,26 @@ std::array<at::Tensor, 3> gradients_of(const Attend& attend, const Inputs& input
 /// The checks of one case. Each relies on those before it.
 class CaseRun {
  public:
-  CaseRun(const Kernel& kernel, const Spec& spec, const ConformanceOptions& options, double slack)
+  CaseRun(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,
+          double slack)
       : kernel_(kernel),
         options_(options),
-        sample_(spec, options.device),
-        expected_(expect(sample_.problem, sample_.inputs)) {
-    sample_.problem.params = options.params;
+        tensors_(spec, options.device),
+        expected_(expect(tensors_.problem, tensors_.inputs)) {
+    tensors_.problem.params = options.params;
     expected_.tolerance *= slack;
-    if (!options.support.empty_rows && has_empty_rows(sample_.problem)) {
+    if (!options.support.empty_rows && has_empty_rows(tensors_.problem)) {
       throw Unsupported("not claimed: empty_rows");
     }
-    for (const at::Tensor& tensor : sample_.memory()) {
+    for (const at::Tensor& tensor : tensors_.memory()) {
       before_.push_back(tensor.clone());
     }
   }
 
   Fault unchanged_inputs() {
-    attend_ = kernel_.plan(sample_.problem);
+    attend_ = kernel_.plan(tensors_.problem);
     output_ = call();
-    if (std::ranges::equal(before_, sample_.memory(), identical)) {
+    if (std::ranges::equal(before_, tensors_.memory(), identical)) {
       return std::nullopt;
     }
     return "the kernel wrote to an input, or to the memory around one";
@@ -94,13 +95,13 @@ class CaseRun {
 
   Fault values() {
     kept_ = output_.defined() ? output_.clone() : output_;
-    return mismatch(sample_.problem, output_, expected_);
+    return mismatch(tensors_.problem, output_, expected_);
   }
 
   Fault repeats() {
     const at::Tensor again = call();
     if (!options_.support.deterministic) {
-      return mismatch(sample_.problem, again, expected_);
+      return mismatch(tensors_.problem, again, expected_);
     }
     return mismatch(again, {.exact = kept_.to(at::kDouble)});
   }
@@ -109,9 +110,9 @@ class CaseRun {
     if (!options_.gradients) {
       return std::nullopt;
     }
-    const Problem& problem = sample_.problem;
-    const auto& [q, k, v] = sample_.inputs;
-    const at::Tensor upstream = sample_.noise(output_.sizes()).to(problem.dtype);
+    const Problem& problem = tensors_.problem;
+    const auto& [q, k, v] = tensors_.inputs;
+    const at::Tensor upstream = tensors_.noise(output_.sizes()).to(problem.dtype);
     const auto naive_in = [&](at::ScalarType precision) {
       return gradients_of(
           [&](const at::Tensor& a, const at::Tensor& b, const at::Tensor& c) {
@@ -133,7 +134,7 @@ class CaseRun {
       return heads.to(at::kDouble).nan_to_num().norm(2, -1).max().item<double>();
     };
     tolerance += 2 * epsilon_of(at::kFloat) * scale_of(problem) * longest(upstream) * longest(v);
-    const auto actual = gradients_of(kernel_.plan(problem), sample_.inputs, upstream);
+    const auto actual = gradients_of(kernel_.plan(problem), tensors_.inputs, upstream);
     constexpr std::array names{"query", "key", "value"};
     for (std::size_t i = 0; i < 3; ++i) {
       if (const Fault fault = mismatch(actual[i], {.exact = exact[i], .tolerance = tolerance})) {
@@ -144,8 +145,8 @@ class CaseRun {
   }
 
   Fault new_values() {
-    sample_.refill();
-    Fault fault = mismatch(sample_.problem, call(), expect(sample_.problem, sample_.inputs));
+    tensors_.refill();
+    Fault fault = mismatch(tensors_.problem, call(), expect(tensors_.problem, tensors_.inputs));
     if (!fault && !identical(output_, kept_)) {
       return "a later call overwrote the first call's output";
     }
@@ -153,23 +154,23 @@ class CaseRun {
   }
 
   Fault attended_nan() {
-    const auto& [q, k, v] = sample_.inputs;
+    const auto& [q, k, v] = tensors_.inputs;
     const at::Tensor column = v.narrow(-1, 0, 1);
-    const at::Tensor draws = sample_.noise(column.sizes());
+    const at::Tensor draws = tensors_.noise(column.sizes());
     const at::Tensor poisoned = draws.gt(1).logical_or(draws.eq(draws.max()));
     column.masked_fill_(poisoned, kPoison);
     // With 1 for NaN and 0 for the rest, the output is the weight that each query gives to NaN.
     const at::Tensor weight =
-        naive_attention(sample_.problem, {q, k, poisoned.to(at::kFloat)}, at::kFloat);
+        naive_attention(tensors_.problem, {q, k, poisoned.to(at::kFloat)}, at::kFloat);
     const at::Tensor actual = call().narrow(-1, 0, 1);
-    const at::Tensor due = weight.gt(epsilon_of(sample_.problem.dtype));
+    const at::Tensor due = weight.gt(epsilon_of(tensors_.problem.dtype));
     return mismatch(actual.masked_fill(due.logical_not(), kPoison),
                     {.exact = at::full_like(weight, kPoison)});
   }
 
   /// Why the values are wrong, if that can be told.
   std::string cause() {
-    if (const auto mistake = likely_cause(as_given(), sample_.inputs, output_)) {
+    if (const auto mistake = likely_cause(as_given(), tensors_.inputs, output_)) {
       return *mistake;
     }
     if (!output_.defined() || !output_.isnan().any().item<bool>()) {
@@ -178,7 +179,7 @@ class CaseRun {
     if (!call(false).isnan().any().item<bool>()) {
       return "reads memory that it did not write, or leaves some output unwritten";
     }
-    for (const at::Tensor& tensor : sample_.memory()) {
+    for (const at::Tensor& tensor : tensors_.memory()) {
       if (tensor.is_floating_point()) {
         tensor.masked_fill_(tensor.isnan(), 0);
       }
@@ -192,7 +193,7 @@ class CaseRun {
  private:
   /// The problem as it reached the kernel, which may have had causality only as a mask.
   Problem as_given() const {
-    Problem problem = sample_.problem;
+    Problem problem = tensors_.problem;
     if (has_sdpa_signature(kernel_)) {
       const SdpaMask given = sdpa_mask(problem, mask_on_device(problem));
       problem.mask = given.mask.value_or(at::Tensor());
@@ -207,12 +208,12 @@ class CaseRun {
     if (poisoned) {
       poison.emplace();
     }
-    return attend_(sample_.inputs.query, sample_.inputs.key, sample_.inputs.value);
+    return attend_(tensors_.inputs.query, tensors_.inputs.key, tensors_.inputs.value);
   }
 
   const Kernel& kernel_;
   const ConformanceOptions& options_;
-  Sample sample_;
+  CaseTensors tensors_;
   Expected expected_;
   std::vector<at::Tensor> before_;
   Attend attend_;
@@ -228,7 +229,7 @@ std::string message_of(const std::exception& error) {
 
 }  // namespace
 
-std::optional<Failure> run_case(const Kernel& kernel, const Spec& spec,
+std::optional<Failure> run_case(const Kernel& kernel, const CaseSpec& spec,
                                 const ConformanceOptions& options, bool explain, double slack) {
   if (const auto feature = unclaimed_feature(spec, options.support)) {
     throw Unsupported("not claimed: " + *feature);

@@ -5,29 +5,44 @@
 
 #include <algorithm>
 
+#include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/checks.hpp"
-#include "attention/conformance/sample.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/attention/scope.hpp"
 
 namespace torchlap::attention {
 namespace {
 
-using detail::Spec;
+using detail::CaseSpec;
 
-constexpr int kMostShrinkingRuns = 300;
+constexpr int kMaxShrinkingRuns = 300;
 /// So many times the tolerance.
 constexpr double kGrossFault = 4;
 
-std::vector<Spec> specs_to_run(const Kernel& kernel, const ConformanceOptions& options) {
-  std::vector<Spec> specs;
+CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layouts) {
+  namespace core = torchlap::detail;
+  try {
+    const std::vector<std::string> words = core::words(core::lowercase(line));
+    CaseSpec spec = detail::parse_spec(words, false);
+    if (!spec.layout && words.front() != "attention") {
+      spec.layout = Layout::bhsd;
+    }
+    return detail::completed(std::move(spec), layouts, at::kFloat);
+  } catch (const InputError& error) {
+    throw InputError(printable(fmt::format("the case '{}': {}", shorten(line, 200), error.what())));
+  }
+}
+
+std::vector<CaseSpec> specs_to_run(const Kernel& kernel, const ConformanceOptions& options) {
+  std::vector<CaseSpec> specs;
   for (const std::string& line : options.cases) {
-    const Spec& spec = specs.emplace_back(detail::parse_spec(line));
-    if (std::ranges::count(kernel.layouts, spec.layout) == 0) {
+    const CaseSpec& spec = specs.emplace_back(spec_to_test(line, kernel.layouts));
+    if (std::ranges::count(kernel.layouts, *spec.layout) == 0) {
       throw InputError(fmt::format("the case '{}' is {}, and {} takes {}", detail::to_line(spec),
-                                   detail::layout_name(spec.layout), kernel.name,
+                                   detail::layout_name(*spec.layout), kernel.name,
                                    detail::layout_name(kernel.layouts.front())));
     }
   }
@@ -39,10 +54,10 @@ std::vector<Spec> specs_to_run(const Kernel& kernel, const ConformanceOptions& o
   return specs;
 }
 
-Failure shrink(const Kernel& kernel, const Spec& found, const Failure& first,
+Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first,
                const ConformanceOptions& options) {
-  int runs_left = kMostShrinkingRuns;
-  const auto fails_alike = [&](const Spec& spec, bool explain,
+  int runs_left = kMaxShrinkingRuns;
+  const auto fails_alike = [&](const CaseSpec& spec, bool explain,
                                double slack = 1) -> std::optional<Failure> {
     try {
       auto failure = detail::run_case(kernel, spec, options, explain, slack);
@@ -53,10 +68,10 @@ Failure shrink(const Kernel& kernel, const Spec& found, const Failure& first,
   };
   // A gross fault must not be shrunk into a case that merely rounds badly.
   const double slack = fails_alike(found, false, kGrossFault) ? kGrossFault : 1;
-  Spec smallest = found;
+  CaseSpec smallest = found;
   for (bool shrunk = true; shrunk;) {
     shrunk = false;
-    for (const Spec& spec : detail::simpler_specs(smallest)) {
+    for (const CaseSpec& spec : detail::simpler_specs(smallest)) {
       if (runs_left-- > 0 && fails_alike(spec, false, slack)) {
         smallest = spec;
         shrunk = true;
@@ -66,7 +81,7 @@ Failure shrink(const Kernel& kernel, const Spec& found, const Failure& first,
   }
   Failure failure = fails_alike(smallest, false).value_or(first);
   // In a tiny case several mistakes give one output, so the first case tells them apart better.
-  for (const Spec& spec : {found, smallest}) {
+  for (const CaseSpec& spec : {found, smallest}) {
     if (failure.cause.empty()) {
       failure.cause = fails_alike(spec, true).value_or(Failure{}).cause;
     }
@@ -88,7 +103,7 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
   }
   const Scope unhooked{Selection{}};
   Conformance result;
-  for (const Spec& spec : specs_to_run(kernel, own)) {
+  for (const CaseSpec& spec : specs_to_run(kernel, own)) {
     if (!result.failures.empty() && std::ssize(result.failures) >= own.max_failures) {
       ++result.not_run;
       continue;
@@ -108,7 +123,6 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
 
 std::string Conformance::to_string(
     const std::function<std::string(const std::string&)>& rerun) const {
-  using torchlap::detail::printable;
   std::int64_t skips = 0;
   std::string details;
   for (const auto& [reason, count] : skipped) {
@@ -132,12 +146,12 @@ std::string Conformance::to_string(
 
 std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptions& options) {
   std::vector<std::string> lines;
-  for (const Spec& spec : detail::suite_of(layout, options)) {
+  for (const CaseSpec& spec : detail::suite_of(layout, options)) {
     if (detail::unclaimed_feature(spec, options.support)) {
       continue;
     }
     if (options.support.empty_rows ||
-        !detail::has_empty_rows(detail::Sample(spec, at::kCPU).problem)) {
+        !detail::has_empty_rows(detail::CaseTensors(spec, at::kCPU).problem)) {
       lines.push_back(detail::to_line(spec));
     }
   }
@@ -145,13 +159,13 @@ std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptio
 }
 
 Case make_case(const std::string& line, at::Device device) {
-  const detail::Sample sample(detail::parse_spec(line), device);
-  const detail::Expected expected = detail::expect(sample.problem, sample.inputs);
+  const detail::CaseTensors tensors(spec_to_test(line, {Layout::bhsd, Layout::paged}), device);
+  const detail::Expected expected = detail::expect(tensors.problem, tensors.inputs);
   return {line,
-          sample.problem,
-          sample.inputs.query,
-          sample.inputs.key,
-          sample.inputs.value,
+          tensors.problem,
+          tensors.inputs.query,
+          tensors.inputs.key,
+          tensors.inputs.value,
           expected.exact,
           expected.tolerance};
 }

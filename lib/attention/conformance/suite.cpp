@@ -2,7 +2,8 @@
 #include <array>
 #include <random>
 
-#include "attention/conformance/spec.hpp"
+#include "attention/conformance/suite.hpp"
+#include "torchlap/timing/device.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -23,7 +24,7 @@ constexpr int kMixtures = 32;
 class SuiteBuilder {
  public:
   SuiteBuilder(Layout layout, at::ScalarType dtype, const ConformanceOptions& options,
-               std::vector<Spec>& specs)
+               std::vector<CaseSpec>& specs)
       : random_(options.seed * 1024 + static_cast<std::uint64_t>(dtype) * 4 +
                 static_cast<std::uint64_t>(layout)),
         head_sizes_(options.support.head_dims),
@@ -32,7 +33,8 @@ class SuiteBuilder {
                .batch = is_dense(layout) ? 2 : 4,
                .heads = 2,
                .q = 37,
-               .kv = 37},
+               .kv = 37,
+               .page = 16},
         specs_(specs) {
     if (head_sizes_.empty()) {
       head_sizes_.assign(kHeadSizes.begin(), kHeadSizes.end());
@@ -63,7 +65,7 @@ class SuiteBuilder {
 
   void add_features() {
     for (const std::int64_t group : {2, 3, 6}) {
-      Spec& spec = add();
+      CaseSpec& spec = add();
       spec.heads = 6;
       spec.group = group;
     }
@@ -77,7 +79,7 @@ class SuiteBuilder {
     for (const auto& [q, kv, window] :
          {std::tuple{70, 70, 16}, {37, 37, 1}, {1, 70, 9}, {20, 150, 33}}) {
       for (const Causal causal : {Causal::top_left, Causal::bottom_right}) {
-        Spec& spec = add(q, kv);
+        CaseSpec& spec = add(q, kv);
         spec.causal = causal;
         spec.window = window;
       }
@@ -87,14 +89,14 @@ class SuiteBuilder {
   void add_masks() {
     for (const MaskPattern pattern : kHidingPatterns) {
       for (const MaskType type : kAllMaskTypes) {
-        Spec& spec = add(70, 70);
+        CaseSpec& spec = add(70, 70);
         spec.mask = pattern;
         spec.mask_type = type;
         spec.mask_shape = pattern == MaskPattern::rows ? "b1qk" : "b11k";
       }
     }
     for (const char* shape : kMaskShapes) {
-      Spec& spec = add();
+      CaseSpec& spec = add();
       spec.mask = MaskPattern::random;
       spec.mask_shape = shape;
     }
@@ -104,7 +106,7 @@ class SuiteBuilder {
 
   void add_mixture() {
     const std::int64_t q = pick(kTileEdges);
-    Spec& spec = add(q, one_in(2) ? q : pick(kTileEdges));
+    CaseSpec& spec = add(q, one_in(2) ? q : pick(kTileEdges));
     spec.dim = pick(head_sizes_);
     spec.batch += below(2);
     spec.group = one_in(3) ? 2 : 1;
@@ -114,7 +116,7 @@ class SuiteBuilder {
     spec.scale = one_in(4) ? 0.05 : 0;
     spec.view = one_in(2) ? pick(kStridedViews) : View::contiguous;
     spec.page = pick(std::array{1, 8, 16, 32, 256});
-    if (is_dense(spec.layout) && one_in(2)) {
+    if (is_dense(*spec.layout) && one_in(2)) {
       spec.mask = pick(kHidingPatterns);
       spec.mask_type = pick(kAllMaskTypes);
       spec.mask_shape = pick(kMaskShapes);
@@ -127,7 +129,7 @@ class SuiteBuilder {
                                         {1031, 1031, Causal::top_left},
                                         {1, 2051, Causal::none},
                                         {70, 1090, Causal::bottom_right}}) {
-      Spec& spec = add(q, kv);
+      CaseSpec& spec = add(q, kv);
       spec.batch = spec.heads = 1;
       spec.causal = causal;
     }
@@ -142,9 +144,9 @@ class SuiteBuilder {
     return list[below(std::ssize(list))];
   }
 
-  Spec& add() { return add(plain_.q, plain_.kv); }
-  Spec& add(std::int64_t q, std::int64_t kv) {
-    Spec& spec = specs_.emplace_back(plain_);
+  CaseSpec& add() { return add(plain_.q, plain_.kv); }
+  CaseSpec& add(std::int64_t q, std::int64_t kv) {
+    CaseSpec& spec = specs_.emplace_back(plain_);
     spec.q = q;
     spec.kv = kv;
     spec.seed = below(1'000'000);
@@ -153,18 +155,18 @@ class SuiteBuilder {
 
   std::mt19937_64 random_;
   Indices head_sizes_;
-  Spec plain_;
-  std::vector<Spec>& specs_;
+  CaseSpec plain_;
+  std::vector<CaseSpec>& specs_;
 };
 
 }  // namespace
 
-std::vector<Spec> suite_of(Layout layout, const ConformanceOptions& options) {
+std::vector<CaseSpec> suite_of(Layout layout, const ConformanceOptions& options) {
   std::vector<at::ScalarType> dtypes = Support{}.dtypes;
   if (std::ranges::count(options.support.dtypes, at::kDouble) > 0) {
     dtypes.push_back(at::kDouble);
   }
-  std::vector<Spec> specs;
+  std::vector<CaseSpec> specs;
   for (const at::ScalarType dtype : dtypes) {
     SuiteBuilder builder(layout, dtype, options, specs);
     builder.add_sizes();
@@ -180,10 +182,13 @@ std::vector<Spec> suite_of(Layout layout, const ConformanceOptions& options) {
   return specs;
 }
 
-std::vector<Spec> simpler_specs(const Spec& spec) {
-  std::vector<Spec> simpler;
-  const auto with = [&]() -> Spec& { return simpler.emplace_back(spec); };
+std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
+  std::vector<CaseSpec> simpler;
+  const auto with = [&]() -> CaseSpec& { return simpler.emplace_back(spec); };
   with().mask = MaskPattern::none;
+  CaseSpec& without_lengths = with();
+  without_lengths.lengths.clear();
+  without_lengths.q_lengths.clear();
   with().window = 0;
   with().causal = spec.window > 0 ? spec.causal : Causal::none;
   with().view = View::contiguous;
@@ -202,7 +207,7 @@ std::vector<Spec> simpler_specs(const Spec& spec) {
     const auto shorter = [&](std::int64_t length) {
       return std::max<std::int64_t>(length - cut, 1);
     };
-    Spec& both = with();
+    CaseSpec& both = with();
     both.q = shorter(spec.q);
     both.kv = shorter(spec.kv);
     with().q = shorter(spec.q);
@@ -210,7 +215,40 @@ std::vector<Spec> simpler_specs(const Spec& spec) {
   }
   with().window = std::min(spec.window, std::max<std::int64_t>(spec.window / 2, 1));
   std::erase(simpler, spec);
+  std::erase_if(simpler, [&](const CaseSpec& other) {
+    return other.has_lengths() &&
+           (other.batch != spec.batch || other.q != spec.q || other.kv != spec.kv);
+  });
   return simpler;
+}
+
+std::optional<std::string> unclaimed_feature(const CaseSpec& spec, const Support& support) {
+  if (std::ranges::count(support.dtypes, *spec.dtype) == 0) {
+    return dtype_name(*spec.dtype);
+  }
+  const auto other_size = [&](std::int64_t dim) {
+    return dim > 0 && !support.head_dims.empty() && std::ranges::count(support.head_dims, dim) == 0;
+  };
+  const bool masked = spec.mask != MaskPattern::none;
+  for (const auto& [feature, lacking] :
+       {std::pair{"other head sizes", other_size(spec.dim) || other_size(spec.value_dim)},
+        {"masks", (masked || (spec.has_lengths() && is_dense(*spec.layout))) && !support.masks},
+        {"additive_masks",
+         masked && spec.mask_type != MaskType::boolean && !support.additive_masks},
+        {"top_left", spec.causal == Causal::top_left && !support.top_left},
+        {"bottom_right", spec.causal == Causal::bottom_right && !support.bottom_right},
+        {"windows", spec.window > 0 && !support.windows},
+        {"grouped_heads", spec.group > 1 && !support.grouped_heads},
+        {"custom_scale", spec.scale > 0 && !support.custom_scale},
+        {"unequal_lengths", spec.q != spec.kv && !support.unequal_lengths},
+        {"value_dim", spec.value_dim > 0 && spec.value_dim != spec.dim && !support.value_dim},
+        {"strided", spec.view != View::contiguous && !support.strided},
+        {"strided_heads", spec.view == View::stepped && !support.strided_heads}}) {
+    if (lacking) {
+      return feature;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace torchlap::attention::detail

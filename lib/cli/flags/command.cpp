@@ -17,7 +17,7 @@ int run_command(const std::vector<std::string>& arguments, const Usage& usage,
     std::cerr << detail::command_name(arguments, usage) << ": ";
     for (const std::string& line : detail::split(
              detail::trim(message.substr(0, message.find("\nException raised from"))), '\n')) {
-      std::cerr << detail::printable(line) << '\n';
+      std::cerr << printable(line) << '\n';
     }
   };
   try {

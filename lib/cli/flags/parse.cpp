@@ -120,6 +120,33 @@ CLI::Option* add_to(CLI::App& app, const Flag& flag) {
 
 }  // namespace
 
+std::vector<std::string> split_arguments(std::string_view line) {
+  std::vector<std::string> arguments;
+  bool in_word = false;
+  char quote = 0;
+  for (const char c : line) {
+    if (quote == 0 && (c == ' ' || c == '\t')) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) {
+      if (c == '#') {
+        break;
+      }
+      arguments.emplace_back();
+    }
+    if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else {
+      arguments.back() += c;
+    }
+  }
+  if (quote != 0) {
+    throw InputError("a quote is not closed");
+  }
+  return arguments;
+}
+
 std::string first_name(const Flag& flag) {
   return flag.names.substr(0, flag.names.find_first_of(", "));
 }

@@ -14,4 +14,7 @@ std::optional<std::string> parse_flags(const std::vector<std::string>& arguments
 /// The executable's file name, with the subcommand.
 std::string command_name(const std::vector<std::string>& arguments, const Usage& usage);
 
+/// Splits at white space outside quotes, up to a word that begins with "#". Throws InputError.
+std::vector<std::string> split_arguments(std::string_view line);
+
 }  // namespace torchlap::detail

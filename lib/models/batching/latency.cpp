@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "core/strings.hpp"
 #include "results/statistics.hpp"
+#include "torchlap/core/error.hpp"
 
 namespace torchlap::models {
 namespace {
@@ -26,6 +28,22 @@ bool is_within(double seconds, const std::optional<Seconds>& limit) {
 }
 
 }  // namespace
+
+LatencyLimits parse_latency_limits(const std::vector<std::string>& texts) {
+  LatencyLimits limits;
+  const std::map<std::string, std::optional<Seconds>*> kinds{
+      {"ttft", &limits.ttft}, {"tpot", &limits.tpot}, {"e2el", &limits.latency}};
+  for (const std::string& text : texts) {
+    const std::vector<std::string> parts = detail::split(detail::lowercase(text), ':');
+    const std::optional<double> milliseconds =
+        parts.size() == 2 ? detail::parse_real(parts[1]) : std::nullopt;
+    if (!(milliseconds >= 0.0) || !kinds.contains(parts[0])) {
+      throw InputError(fmt::format("--goodput takes ttft:MS, tpot:MS or e2el:MS, not '{}'", text));
+    }
+    *kinds.at(parts[0]) = Seconds(*milliseconds / 1000);
+  }
+  return limits;
+}
 
 std::map<std::string, Metric> latency_metrics(std::span<const Timeline> timelines,
                                               std::int64_t returns, const LatencyLimits& limits) {

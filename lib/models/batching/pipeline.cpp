@@ -11,8 +11,8 @@ namespace torchlap::models {
 namespace {
 
 constexpr std::int64_t kMaxEngineSetting = std::int64_t{1} << 24U;
-constexpr std::int64_t kMostDefaultBlocks = 4096;
-constexpr std::int64_t kMostGraphTokens = 512;
+constexpr std::int64_t kMaxDefaultBlocks = 4096;
+constexpr std::int64_t kMaxGraphTokens = 512;
 
 std::int64_t engine_setting(const Params& params, const char* name, std::int64_t fallback) {
   const auto value = params.get(name, fallback);
@@ -51,7 +51,7 @@ SchedulerOptions scheduler_options(const Server& server, const Params& params) {
   const std::int64_t least =
       blocks_needed(std::ssize(largest->prompt), largest->output_tokens, options.block_size);
   options.blocks = engine_setting(
-      params, "num_blocks", std::max(least, std::min({total, affordable, kMostDefaultBlocks})));
+      params, "num_blocks", std::max(least, std::min({total, affordable, kMaxDefaultBlocks})));
   require_fits_pool(std::ssize(largest->prompt), largest->output_tokens, options);
   return options;
 }
@@ -104,6 +104,7 @@ class ServingTrial : public Trial {
     result.metrics.insert(sizes_.begin(), sizes_.end());
     if (!compile_note_.empty()) {
       result.notes["compile"] = compile_note_;
+      result.metrics["compiled"] = {graphs_ ? 1.0 : 0.0};
     }
     if (requests.passed_over > 0) {
       result.warnings.push_back(
@@ -129,7 +130,7 @@ class ServingTrial : public Trial {
         fmt::format("{}x{}", options.blocks, options.block_size));
     if (with_graphs) {
       graphs_ = std::make_unique<DecodeGraphs>(
-          decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMostGraphTokens}),
+          decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMaxGraphTokens}),
           capture_graph);
     }
     sizes_["num_blocks"] = {static_cast<double>(options.blocks)};

@@ -3,87 +3,38 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cmath>
 
 #include "core/files.hpp"
-#include "core/safetensors.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "models/checkpoint/folder.hpp"
+#include "tensors/dtypes.hpp"
+#include "tensors/safetensors_file.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::models {
 namespace {
 
-class Shard {
- public:
-  explicit Shard(const std::filesystem::path& path)
-      : name_(path.string()), file_(detail::open_for_reading(path)) {
-    const std::uint64_t size = std::filesystem::file_size(path);
-    std::string start(std::min<std::uint64_t>(size, 8), '\0');
-    read(start.data(), 0, start.size());
-    start.resize(detail::safetensors_header_size(start, size, name_));
-    read(start.data(), 0, start.size());
-    tensors_ = detail::parse_safetensors_header(start, size, name_);
+using Shard = detail::SafetensorsFile;
+
+at::Tensor read_weight(const Shard& shard, const std::string& name, at::IntArrayRef shape) {
+  const detail::StoredTensor& stored = shard.tensors().at(name);
+  if (!shape.equals(stored.shape)) {
+    throw InputError(fmt::format("{}: tensor '{}' has the shape [{}], but the config implies [{}]",
+                                 shard.name(), name, fmt::join(stored.shape, ", "),
+                                 fmt::join(shape.vec(), ", ")));
   }
-
-  bool contains(const std::string& name) const { return tensors_.contains(name); }
-
-  at::Tensor tensor(const std::string& name, at::IntArrayRef shape) const {
-    const detail::StoredTensor& stored = tensors_.at(name);
-    if (!shape.equals(stored.shape)) {
-      throw InputError(
-          fmt::format("{}: tensor '{}' has the shape [{}], but the config implies [{}]", name_,
-                      name, fmt::join(stored.shape, ", "), fmt::join(shape.vec(), ", ")));
-    }
-    const at::ScalarType dtype = scalar_type(name, stored.dtype);
-    const std::uint64_t bytes = c10::multiply_integers(shape) * c10::elementSize(dtype);
-    if (bytes != stored.bytes) {
-      throw InputError(fmt::format("{}: tensor '{}' has {} bytes, but its shape and type take {}",
-                                   name_, name, stored.bytes, bytes));
-    }
-    at::Tensor values = at::empty(shape, dtype);
-    read(static_cast<char*>(values.data_ptr()), stored.offset, bytes);
-    return values;
-  }
-
- private:
-  at::ScalarType scalar_type(const std::string& name, const std::string& stored) const {
-    for (const auto& [text, type] : {std::pair{"F32", at::kFloat},
-                                     {"F16", at::kHalf},
-                                     {"BF16", at::kBFloat16},
-                                     {"F64", at::kDouble}}) {
-      if (stored == text) {
-        return type;
-      }
-    }
+  const auto* type = detail::find_element_type(&detail::ElementType::safetensors, stored.dtype);
+  if (type == nullptr || !type->is_study_dtype()) {
     throw InputError(
         fmt::format("{}: tensor '{}' is {}; weights must be F32, F16, BF16 or F64, not quantized",
-                    name_, name, detail::shorten(stored, 20)));
+                    shard.name(), name, shorten(stored.dtype, 20)));
   }
-
-  void read(char* into, std::uint64_t offset, std::uint64_t bytes) const {
-    for (std::uint64_t done = 0; done < bytes;) {
-      const ssize_t got =
-          ::pread(file_.get(), into + done, bytes - done, static_cast<off_t>(offset + done));
-      if (got > 0) {
-        done += got;
-      } else if (got == 0 || errno != EINTR) {
-        throw InputError(
-            fmt::format("{}: {}", name_,
-                        got == 0 ? "truncated while it was read" : detail::last_system_error()));
-      }
-    }
-  }
-
-  std::string name_;
-  detail::Descriptor file_;
-  std::map<std::string, detail::StoredTensor> tensors_;
-};
+  return shard.read(name);
+}
 
 class StoredWeights : public Weights {
  public:
@@ -102,8 +53,8 @@ class StoredWeights : public Weights {
 
  private:
   const Shard* shard_of(const std::string& name) const {
-    const auto shard =
-        std::ranges::find_if(shards_, [&](const Shard& each) { return each.contains(name); });
+    const auto shard = std::ranges::find_if(
+        shards_, [&](const Shard& each) { return each.tensors().contains(name); });
     return shard == shards_.end() ? nullptr : &*shard;
   }
 
@@ -112,7 +63,7 @@ class StoredWeights : public Weights {
     if (shard == nullptr) {
       throw InputError(fmt::format("{}: the weights have no tensor '{}'", folder_, name));
     }
-    return shard->tensor(name, shape).to(device(), dtype);
+    return read_weight(*shard, name, shape).to(device(), dtype);
   }
 
   std::string folder_;

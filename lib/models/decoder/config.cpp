@@ -72,9 +72,9 @@ class Settings {
   }
 
   [[noreturn]] void reject(const char* key, const std::string& expected) const {
-    throw InputError(fmt::format(
-        "{}: \"{}\" is {}, and torchlap needs {}", source_, key,
-        has(key) ? detail::shorten(detail::dump_json(at(key)), 60) : "missing", expected));
+    throw InputError(fmt::format("{}: \"{}\" is {}, and torchlap needs {}", source_, key,
+                                 has(key) ? shorten(detail::dump_json(at(key)), 60) : "missing",
+                                 expected));
   }
 
  private:

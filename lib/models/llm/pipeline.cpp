@@ -176,8 +176,8 @@ class LlmPipeline : public Pipeline {
         return;
       } catch (const InputError& error) {
         if (first_reason.empty()) {
-          first_reason = fmt::format("no workload can run; in '{}', {}",
-                                     detail::shorten(workload.name, 40), error.what());
+          first_reason = fmt::format("no workload can run; in '{}', {}", shorten(workload.name, 40),
+                                     error.what());
         }
       }
     }

@@ -32,7 +32,7 @@ const Json* field(const Json& record, std::initializer_list<std::string_view> ke
 std::string text_of(const Json* value, std::string_view what, const std::string& where) {
   if (value != nullptr && !value->is_string()) {
     throw InputError(fmt::format("{}: the {} is {}, which is not text", where, what,
-                                 detail::shorten(detail::dump_json(*value), 40)));
+                                 shorten(detail::dump_json(*value), 40)));
   }
   return value == nullptr ? "" : value->get<std::string>();
 }
@@ -66,7 +66,7 @@ std::optional<Prompt> prompt_of(const Json& record, const std::string& where) {
   if (text == nullptr) {
     throw InputError(fmt::format(
         R"({}: expected text, or an object with "prompt", "question", "text" or "conversations", and found {})",
-        where, detail::shorten(detail::dump_json(record), 60)));
+        where, shorten(detail::dump_json(record), 60)));
   }
   Prompt prompt{.text = text_of(text, "prompt", where)};
   if (const Json* answer = field(record, {"answer", "completion", "response", "output"})) {
@@ -77,7 +77,7 @@ std::optional<Prompt> prompt_of(const Json& record, const std::string& where) {
         *count != count->get<std::int64_t>()) {
       throw InputError(
           fmt::format("{}: \"output_tokens\" is {}, and must be a whole number from 1 to {}", where,
-                      detail::shorten(detail::dump_json(*count), 40), kMaxOutputTokens));
+                      shorten(detail::dump_json(*count), 40), kMaxOutputTokens));
     }
     prompt.output_tokens = count->get<std::int64_t>();
   }
@@ -138,6 +138,10 @@ std::vector<Prompt> read_prompts(const std::filesystem::path& file) {
                                  prompts.size(), kMaxPrompts));
   }
   return prompts;
+}
+
+std::string prompts_digest(const std::vector<std::string>& prompts) {
+  return fmt::format("{:016x}", detail::stable_hash(detail::join(prompts, std::string(1, '\0'))));
 }
 
 }  // namespace torchlap::models

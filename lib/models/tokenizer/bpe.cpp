@@ -42,8 +42,7 @@ std::uint64_t pair_key(std::int64_t left, std::int64_t right) {
 std::int64_t token_id(const detail::SortedJson& value, const std::string& source) {
   if (!value.is_number_unsigned() ||
       value.get<std::uint64_t>() > std::uint64_t{std::numeric_limits<std::int32_t>::max()}) {
-    throw InputError(
-        fmt::format("{}: {} is not a token id", source, detail::shorten(value.dump(), 40)));
+    throw InputError(fmt::format("{}: {} is not a token id", source, shorten(value.dump(), 40)));
   }
   return value.get<std::int64_t>();
 }
@@ -85,7 +84,7 @@ void BytePairs::read_merges(const detail::SortedJson& merges, const std::string&
       const auto entry = ids_.find(bytes);
       if (entry == ids_.end()) {
         throw InputError(fmt::format("{}: the merge {} has a token that the vocabulary lacks",
-                                     source, detail::shorten(merge.dump(), 80)));
+                                     source, shorten(merge.dump(), 80)));
       }
       return entry->second;
     };

@@ -28,7 +28,7 @@ Pattern::Pattern(const std::string& expression, const std::string& source) {
                     PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
   if (code == nullptr) {
     throw InputError(fmt::format("{}: the pattern '{}' is not valid: {}", source,
-                                 detail::shorten(expression, 80), pcre_message(error)));
+                                 shorten(expression, 80), pcre_message(error)));
   }
   code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }

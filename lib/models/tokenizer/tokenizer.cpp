@@ -53,7 +53,7 @@ std::vector<SortedJson> parts_of(const SortedJson& stage, const char* list) {
                               const SortedJson& part) {
   throw InputError(
       fmt::format("{}: only byte-level BPE tokenizers are supported, and this has the {} {}",
-                  source, stage, detail::shorten(part.dump(), 100)));
+                  source, stage, shorten(part.dump(), 100)));
 }
 
 class BpeTokenizer : public Tokenizer {

@@ -6,39 +6,21 @@
 #include <variant>
 #include <vector>
 
+#include "attention/cases/case.hpp"
 #include "torchlap/core/workload.hpp"
 
-// Case lines as values. No libtorch here.
+// Case lines as values.
 namespace torchlap::detail {
 
 inline constexpr std::size_t kMaxCases = 100'000;
 /// Of a file's lines once their lists are expanded.
 inline constexpr std::size_t kMaxExpandedBytes = std::size_t{64} << 20U;
-inline constexpr std::int64_t kMaxCaseSize = std::int64_t{1} << 30U;
-inline constexpr std::int64_t kMaxCaseBatch = 65'536;
 
+using attention::detail::CaseSpec;
+using attention::detail::kMaxCaseBatch;
+using attention::detail::kMaxCaseSize;
+using attention::detail::parse_case_number;
 using Sizes = std::vector<std::int64_t>;
-
-struct AttentionCase {
-  std::int64_t batch = 0;
-  std::int64_t heads = 0;
-  std::int64_t kv_heads = 0;
-  std::int64_t q = 0;
-  std::int64_t kv = 0;
-  std::int64_t dim = 0;
-  /// "", "top_left" or "bottom_right".
-  std::string causal{};
-  /// Empty for the study's.
-  std::string dtype{};
-  /// Each sequence's valid keys and queries, or empty where all are valid.
-  Sizes lengths{};
-  Sizes q_lengths{};
-  /// The block size of a paged cache, or 0.
-  std::int64_t page = 0;
-
-  std::int64_t keys_of(std::size_t sequence) const;
-  std::int64_t queries_of(std::size_t sequence) const;
-};
 
 enum class Direction : std::uint8_t { forward, backward_data, backward_weight };
 
@@ -71,17 +53,12 @@ struct ConvolutionCase {
   double flops() const;
 };
 
-using Case = std::variant<AttentionCase, ConvolutionCase>;
+using Case = std::variant<CaseSpec, ConvolutionCase>;
 
-// These take a line's words in lower case, and throw InputError with the cause alone.
-AttentionCase parse_attention(const std::vector<std::string>& words);
+/// A line's words in lower case. Throws InputError with the cause alone.
 ConvolutionCase parse_convolution(const std::vector<std::string>& words);
 bool is_convolution_name(std::string_view word);
-std::int64_t parse_case_number(std::string_view name, std::string_view text, std::int64_t least,
-                               std::int64_t most = kMaxCaseSize);
 
-/// The one line of all that mean this case.
-std::string case_line(const AttentionCase& attention);
 /// Equal for lines that describe the same work.
 std::string case_identity(const ConvolutionCase& convolution);
 

@@ -39,8 +39,8 @@ bool resembles_case(const Words& line) {
 }
 
 Case case_from(const Words& line) {
-  if (!line.empty() && line.front() == "attention") {
-    return parse_attention(line);
+  if (!line.empty() && (line.front() == "attention" || line.front().starts_with("layout="))) {
+    return attention::detail::parse_spec(line, true);
   }
   if (!line.empty() && is_convolution_name(line.front())) {
     return parse_convolution(line);
@@ -115,7 +115,7 @@ class CaseList {
     const Case parsed = case_from(line);
     const auto* conv = std::get_if<ConvolutionCase>(&parsed);
     const std::string name =
-        conv != nullptr ? join(line, " ") : case_line(std::get<AttentionCase>(parsed));
+        conv != nullptr ? join(line, " ") : workload_name(std::get<CaseSpec>(parsed));
     const auto [place, added] =
         places_.try_emplace(conv != nullptr ? case_identity(*conv) : name, workloads_.size());
     if (added) {
@@ -131,16 +131,6 @@ class CaseList {
 };
 
 }  // namespace
-
-std::int64_t parse_case_number(std::string_view name, std::string_view text, std::int64_t least,
-                               std::int64_t most) {
-  const auto value = parse_integer(text);
-  if (!value || *value < least || *value > most) {
-    throw InputError(fmt::format("{} must be a whole number from {} to {}, but is '{}'", name,
-                                 least, most, shorten(text, 40)));
-  }
-  return *value;
-}
 
 Case parse_case(std::string_view line) { return case_from(case_words(line)); }
 

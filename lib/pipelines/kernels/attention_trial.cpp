@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "attention/cases/case_tensors.hpp"
 #include "pipelines/kernels/trials.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/core/error.hpp"
@@ -30,25 +31,22 @@ struct PackedCase {
   at::Tensor query_rows{};
 };
 
-PackedCase make_varlen_case(const AttentionCase& attention, const Cell& cell,
-                            at::ScalarType dtype) {
+PackedCase make_varlen_case(const CaseSpec& spec, const Cell& cell, at::ScalarType dtype) {
   Problem problem{.layout = Layout::varlen,
                   .device = cell.device,
                   .dtype = dtype,
-                  .batch = attention.batch,
-                  .heads = attention.heads,
-                  .kv_heads = attention.kv_heads,
-                  .head_dim = attention.dim,
+                  .batch = spec.batch,
+                  .heads = spec.heads,
+                  .kv_heads = spec.heads / spec.group,
+                  .head_dim = spec.dim,
+                  .causal = spec.causal,
                   .q_offsets = {0},
                   .kv_offsets = {0}};
-  if (!attention.causal.empty()) {
-    problem.causal = attention.causal == "top_left" ? Causal::top_left : Causal::bottom_right;
-  }
-  for (std::int64_t i = 0; i < attention.batch; ++i) {
-    problem.q_offsets.push_back(problem.q_offsets.back() + attention.queries_of(i));
-    problem.kv_offsets.push_back(problem.kv_offsets.back() + attention.keys_of(i));
-    problem.q_length = std::max(problem.q_length, attention.queries_of(i));
-    problem.kv_length = std::max(problem.kv_length, attention.keys_of(i));
+  for (std::int64_t i = 0; i < spec.batch; ++i) {
+    problem.q_offsets.push_back(problem.q_offsets.back() + spec.queries_of(i));
+    problem.kv_offsets.push_back(problem.kv_offsets.back() + spec.keys_of(i));
+    problem.q_length = std::max(problem.q_length, spec.queries_of(i));
+    problem.kv_length = std::max(problem.kv_length, spec.keys_of(i));
   }
   const std::array keys{problem.kv_offsets.back(), problem.kv_heads, problem.head_dim};
   return {problem,
@@ -70,23 +68,20 @@ at::Tensor scatter_tokens(const at::Tensor& tokens, const at::Tensor& rows, std:
       .unflatten(0, {outer, inner});
 }
 
-PackedCase pack_dense_case(const PackedCase& varlen, const AttentionCase& attention,
-                           Layout layout) {
+PackedCase pack_dense_case(const PackedCase& varlen, const CaseSpec& spec, Layout layout) {
   Problem problem = varlen.problem;
   // The padding goes on the side away from where queries and keys line up.
   const bool pad_left = problem.causal == Causal::bottom_right;
-  const at::Tensor queries =
-      valid_slots(std::exchange(problem.q_offsets, {}), attention.q, pad_left);
-  const at::Tensor keys =
-      valid_slots(std::exchange(problem.kv_offsets, {}), attention.kv, pad_left);
+  const at::Tensor queries = valid_slots(std::exchange(problem.q_offsets, {}), spec.q, pad_left);
+  const at::Tensor keys = valid_slots(std::exchange(problem.kv_offsets, {}), spec.kv, pad_left);
   problem.layout = layout;
-  problem.q_length = attention.q;
-  problem.kv_length = attention.kv;
+  problem.q_length = spec.q;
+  problem.kv_length = spec.kv;
   if (!queries.all().item<bool>()) {
     problem.query_mask = queries;
   }
   if (!keys.all().item<bool>()) {
-    problem.mask = keys.view({attention.batch, 1, 1, attention.kv});
+    problem.mask = keys.view({spec.batch, 1, 1, spec.kv});
   }
   const auto rows = [](const at::Tensor& valid) { return valid.flatten().nonzero().flatten(); };
   const auto pack = [&](const at::Tensor& tokens, const at::Tensor& valid) {
@@ -115,38 +110,36 @@ PackedCase pack_paged_case(const PackedCase& varlen, std::int64_t page, std::uin
           scatter_tokens(varlen.value, rows, blocks, page)};
 }
 
-Layout layout_for_case(const AttentionCase& attention) {
+Layout layout_for_case(const CaseSpec& spec) {
   const std::vector<Layout> layouts = attention::current_layouts();
   const auto found = std::ranges::find_if(
-      layouts, [&](Layout layout) { return (layout == Layout::paged) == (attention.page > 0); });
+      layouts, [&](Layout layout) { return (layout == Layout::paged) == (spec.page > 0); });
   return found == layouts.end() ? layouts.front() : *found;
 }
 
 class AttentionCaseTrial : public KernelTrial {
  public:
-  AttentionCaseTrial(const AttentionCase& attention, const Cell& cell, at::ScalarType dtype) {
+  AttentionCaseTrial(const CaseSpec& spec, const Cell& cell, at::ScalarType dtype) {
     const PackedCase& varlen = *cell.shared<PackedCase>(
         [&] {
-          const auto rows =
-              static_cast<double>(attention.batch) *
-              (static_cast<double>(attention.q * attention.heads) +
-               static_cast<double>((attention.kv + attention.page) * attention.kv_heads));
+          const std::int64_t kv_heads = spec.heads / spec.group;
+          const auto rows = static_cast<double>(spec.batch) *
+                            (static_cast<double>(spec.q * spec.heads) +
+                             static_cast<double>((spec.kv + spec.page) * kv_heads));
           // Two tensors a row, as varlen, as packed, and in the making.
           require_case_memory(
-              rows * static_cast<double>(attention.dim * 2 * (2 * c10::elementSize(dtype) + 4)),
+              rows * static_cast<double>(spec.dim * 2 * (2 * c10::elementSize(dtype) + 4)),
               cell.device);
-          return make_varlen_case(attention, cell, dtype);
+          return make_varlen_case(spec, cell, dtype);
         },
         "varlen");
-    const Layout layout = layout_for_case(attention);
-    notes_["layout"] =
-        std::array{"bhsd", "bshd", "varlen", "paged"}.at(static_cast<std::size_t>(layout));
+    const Layout layout = layout_for_case(spec);
+    notes_["layout"] = attention::detail::layout_name(layout);
     packed_ = cell.shared<PackedCase>(
         [&] {
           return layout == Layout::paged
-                     ? pack_paged_case(varlen, attention.page > 0 ? attention.page : kDefaultPage,
-                                       cell.seed)
-                     : pack_dense_case(varlen, attention, layout);
+                     ? pack_paged_case(varlen, spec.page > 0 ? spec.page : kDefaultPage, cell.seed)
+                     : pack_dense_case(varlen, spec, layout);
         },
         notes_["layout"]);
     attend_ = attention::plan(packed_->problem);
@@ -184,9 +177,44 @@ class AttentionCaseTrial : public KernelTrial {
   attention::Attend attend_;
 };
 
+/// A case that is not plain, on the very tensors that conformance would give a kernel.
+class ConformanceCaseTrial : public KernelTrial {
+ public:
+  ConformanceCaseTrial(const CaseSpec& spec, const Cell& cell)
+      : tensors_(cell.shared<attention::detail::CaseTensors>([&] {
+          return attention::detail::CaseTensors(
+              attention::detail::completed(spec, {Layout::bhsd, Layout::paged}, cell.dtype),
+              cell.device);
+        })),
+        attend_(attention::plan(tensors_->problem)) {
+    const auto& [query, key, value] = tensors_->inputs;
+    notes_["layout"] = attention::detail::layout_name(tensors_->problem.layout);
+    flops_ = attention::flops(tensors_->problem);
+    // Unused blocks of a paged cache are not read.
+    const Problem& problem = tensors_->problem;
+    const std::int64_t keys =
+        problem.kv_offsets.empty() ? problem.batch * problem.kv_length : problem.kv_offsets.back();
+    const std::int64_t rows = query.numel() / problem.head_dim + keys * problem.kv_heads;
+    bytes_ = static_cast<double>(rows * (problem.head_dim + value.size(-1)) * query.element_size());
+  }
+
+  std::optional<std::string> check(const CheckContext& context) override {
+    return compare_outputs(context.outputs, context.baseline, tensors_->problem.dtype);
+  }
+
+ private:
+  Outputs call(Lap& /*lap*/) override {
+    const auto& [query, key, value] = tensors_->inputs;
+    return {{"output", attend_(query, key, value)}};
+  }
+
+  std::shared_ptr<const attention::detail::CaseTensors> tensors_;
+  attention::Attend attend_;
+};
+
 }  // namespace
 
-std::unique_ptr<Trial> bind_attention(const AttentionCase& attention, const Cell& cell) {
+std::unique_ptr<Trial> bind_attention(const CaseSpec& spec, const Cell& cell) {
   const Params& params = cell.workload.params;
   const auto convolution = params.get(kConvolutionParam, "");
   if (!convolution.empty() && !cell.backend.attention) {
@@ -196,11 +224,15 @@ std::unique_ptr<Trial> bind_attention(const AttentionCase& attention, const Cell
   if (!convolution.empty() && params.get("memory_format", "contiguous") != "contiguous") {
     throw Unsupported("attention has no memory format to choose");
   }
-  if (attention.dtype.ends_with('8')) {
-    throw Unsupported(fmt::format("ATen's attention has no equivalent of {}", attention.dtype));
+  const at::ScalarType dtype = spec.dtype.value_or(cell.dtype);
+  if (c10::elementSize(dtype) == 1) {
+    throw Unsupported(
+        fmt::format("ATen's attention has no equivalent of {}", find_element_type(dtype)->name));
   }
-  return std::make_unique<AttentionCaseTrial>(
-      attention, cell, attention.dtype.empty() ? cell.dtype : parse_dtype(attention.dtype));
+  if (!spec.is_plain()) {
+    return std::make_unique<ConformanceCaseTrial>(spec, cell);
+  }
+  return std::make_unique<AttentionCaseTrial>(spec, cell, dtype);
 }
 
 }  // namespace torchlap::detail

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "attention/choice.hpp"
 #include "pipelines/kernels/convolution.hpp"
 #include "pipelines/kernels/trials.hpp"
+#include "tensors/compare.hpp"
+#include "tensors/dtypes.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -46,9 +47,9 @@ class ConvolutionData {
     for (std::size_t d = 0; d < conv.input.size(); ++d) {
       padded.input[2 + d] += conv.left_pad[d] + conv.right_pad[d];
     }
-    // Both memory formats, and for the check three tensors in fp64.
+    // Both memory formats, and for the check four tensors in fp64.
     require_case_memory(padded.elements() * static_cast<double>(3 * c10::elementSize(dtype) +
-                                                                (cell.workload.check ? 24 : 0)),
+                                                                (cell.workload.check ? 32 : 0)),
                         cell.device);
     input_ = case_tensor(shapes.input, cell, dtype, 0);
     weight_ = case_tensor(shapes.weight, cell, dtype, 1);
@@ -110,7 +111,8 @@ class ConvolutionCaseTrial : public KernelTrial {
  public:
   ConvolutionCaseTrial(const ConvolutionCase& conv, const Cell& cell, const std::string& name)
       : conv_(conv),
-        data_(cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); })) {
+        data_(cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); })),
+        is_attention_kernel_too_(cell.backend.attention && cell.backend.attention->name == name) {
     const bool channels_last = wants_channels_last(conv, cell.workload.params);
     call_ = cell.shared<ConvolutionCall>([&] { return data_->call(channels_last); },
                                          channels_last ? "channels_last" : "contiguous")
@@ -148,18 +150,23 @@ class ConvolutionCaseTrial : public KernelTrial {
     for (std::int64_t d = 0; data && d < std::ssize(conv_.input); ++d) {
       output = output.narrow(2 + d, conv_.left_pad[d] - call_->padding[d], conv_.input[d]);
     }
-    const auto error = (output.to(expected.device()) - expected).abs_().max().item<double>();
     const double allowed = tolerance(expected) * expected.abs().max().item<double>();
-    if (error <= allowed) {
+    const auto worst = find_mismatch(output, expected, allowed);
+    if (!worst) {
       return std::nullopt;
     }
     return fmt::format(
-        "it differs from the fp64 reference by {:.3g}, where rounding explains {:.3g}", error,
-        allowed);
+        "it differs from the fp64 reference by {:.3g}, where rounding explains {:.3g}",
+        std::abs(worst->actual - worst->expected), allowed);
   }
 
  private:
-  Outputs call(Lap& /*lap*/) override { return {{"output", planned_.run()}}; }
+  Outputs call(Lap& lap) override {
+    if (is_attention_kernel_too_) {
+      lap.backend_took_effect();
+    }
+    return {{"output", planned_.run()}};
+  }
 
   /// An operator's `split_k` is the line's, unless the backend names one.
   Params operator_params(Params params) const {
@@ -178,18 +185,20 @@ class ConvolutionCaseTrial : public KernelTrial {
   /// Relative to the largest value: a few roundings in the dtype, as partial sums take, and the
   /// random walk of a sum in fp32. A GPU may multiply fp32 as TF32, which has fp16's precision.
   double tolerance(const at::Tensor& expected) const {
-    const int bits =
-        conv_.dtype == "bf16" ? 7 : (conv_.dtype == "fp16" || !expected.is_cpu() ? 10 : 23);
+    const double epsilon = std::max(epsilon_of(call_->weight.scalar_type()),
+                                    expected.is_cpu() ? 0 : epsilon_of(at::kHalf));
     const double terms = flops_ / 2 / static_cast<double>(expected.numel());
     // One small value says nothing of the size of the terms that it sums.
     const double typical = std::sqrt(terms) / std::max(expected.abs().max().item<double>(), 1e-30);
     const double roundings = conv_.direction == Direction::forward ? 4 : 8;
-    return (std::ldexp(roundings, -bits) + std::ldexp(std::sqrt(terms), -23)) *
+    return (roundings * epsilon + std::sqrt(terms) * epsilon_of(at::kFloat)) *
            std::max(1.0, typical);
   }
 
   ConvolutionCase conv_;
   std::shared_ptr<ConvolutionData> data_;
+  /// cuDNN is one backend for both kinds of case, and here gets no attention call.
+  bool is_attention_kernel_too_;
   const ConvolutionCall* call_ = nullptr;
   PlannedConvolution planned_;
 };
@@ -202,10 +211,6 @@ std::unique_ptr<Trial> bind_convolution(const ConvolutionCase& conv, const Cell&
   if (name == "native" && kernel && kernel->name != "native") {
     throw Unsupported(
         fmt::format("{} is an attention kernel, and this is a convolution case", kernel->name));
-  }
-  if (kernel && kernel->name == name) {
-    // cuDNN is one backend for both kinds of case, and here takes effect with no attention call.
-    ++attention::current_selection()->calls;
   }
   if (conv.dtype.empty()) {
     throw Unsupported(

@@ -17,7 +17,7 @@ class CasePipeline : public Pipeline {
     if (const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed)) {
       return detail::bind_convolution(*conv, cell);
     }
-    return detail::bind_attention(std::get<detail::AttentionCase>(parsed), cell);
+    return detail::bind_attention(std::get<detail::CaseSpec>(parsed), cell);
   }
 };
 
@@ -27,8 +27,10 @@ struct CaseSurvey {
     for (const Workload& workload : cases) {
       const detail::Case parsed = detail::parse_case(workload.name);
       const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed);
-      (conv != nullptr ? convolutions : attention) = true;
-      if (conv != nullptr) {
+      if (conv == nullptr) {
+        attention = true;
+      } else {
+        convolutions = true;
         splits.insert(conv->split_k);
       }
     }
@@ -102,6 +104,7 @@ Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backend
     }
   }
   options.default_budget = std::min(options.default_budget, Seconds(2));
+  options.sweep = true;
   options.cache = options.cache.value_or(options.device.is_cpu() ? Cache::warm : Cache::cold);
 
   Study study("kernels", std::move(options));

@@ -32,7 +32,7 @@ at::Tensor case_tensor(at::IntArrayRef sizes, const Cell& cell, at::ScalarType d
                        std::uint64_t index);
 
 // Both throw Unsupported for a backend of the other kind.
-std::unique_ptr<Trial> bind_attention(const AttentionCase& attention, const Cell& cell);
+std::unique_ptr<Trial> bind_attention(const CaseSpec& spec, const Cell& cell);
 std::unique_ptr<Trial> bind_convolution(const ConvolutionCase& conv, const Cell& cell);
 
 }  // namespace torchlap::detail

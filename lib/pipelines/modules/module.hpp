@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "pipelines/inputs/tensors.hpp"
 #include "pipelines/modules/suite.hpp"
+#include "tensors/inputs.hpp"
 
 namespace caffe2::serialize {
 class PyTorchStreamReader;

@@ -60,8 +60,7 @@ bool fits_compiled_input(const at::Tensor& input, const CompiledInput& compiled)
     return size <= dimension.most &&
            (size >= dimension.least || (size == 1 && dimension.least == 2 && dimension.most > 2));
   };
-  return (compiled.element == nullptr ||
-          input.scalar_type() == scalar_type_of(*compiled.element)) &&
+  return (compiled.element == nullptr || input.scalar_type() == compiled.element->dtype) &&
          std::ranges::equal(input.sizes(), compiled.dimensions, within);
 }
 
@@ -106,7 +105,7 @@ class CompiledPackage : public Module {
     // Run single-threaded, a model records no event of its own, and so can be captured in a graph.
     loader_.emplace(source.file.string(), model, true, 1, device.index());
     if (!source.parameters.empty()) {
-      set_weights(read_parameters(source.parameters));
+      set_weights(SafetensorsFile(source.parameters).read_all());
     }
   }
 
@@ -126,7 +125,7 @@ class CompiledPackage : public Module {
     const CompiledInput& compiled = wrapper_->inputs[index];
     if (!fits_compiled_input(input, compiled)) {
       const bool dtype =
-          compiled.element != nullptr && input.scalar_type() != scalar_type_of(*compiled.element);
+          compiled.element != nullptr && input.scalar_type() != compiled.element->dtype;
       throw InputError(fmt::format("input {} has the wrong {}: it is {}, but the package takes {}",
                                    index + 1, dtype ? "dtype" : "shape",
                                    array_type_of(input).to_string(),

@@ -64,7 +64,7 @@ class ScriptedModule : public Module {
         0,
         static_cast<std::int64_t>(std::filesystem::file_size(source.file)) - facts_.weight_bytes);
     if (!source.parameters.empty()) {
-      set_weights(read_parameters(source.parameters));
+      set_weights(SafetensorsFile(source.parameters).read_all());
     }
   }
 

@@ -78,7 +78,7 @@ Study module_study(const ModuleOptions& module, const std::vector<std::string>& 
     }
   }
   study.backends(backends.empty() ? names : backends);
-  study.fact("inputs", detail::shorten(detail::join(module.inputs, "; "), 1000));
+  study.fact("inputs", shorten(detail::join(module.inputs, "; "), 1000));
   return study;
 }
 
@@ -89,8 +89,8 @@ Study suite_study(const std::filesystem::path& file, const std::vector<std::stri
   std::ranges::transform(suite.entries, names.begin(), &detail::Chain::name);
   for (const std::string& entry : entries) {
     if (std::ranges::count(names, entry) == 0) {
-      throw InputError(detail::printable(fmt::format(
-          "{} has no entry '{}'; it has {}", file.string(), entry, detail::join(names, ", "))));
+      throw InputError(printable(fmt::format("{} has no entry '{}'; it has {}", file.string(),
+                                             entry, detail::join(names, ", "))));
     }
   }
   std::erase_if(suite.entries, [&](const detail::Chain& chain) {

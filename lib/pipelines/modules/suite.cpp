@@ -9,7 +9,7 @@
 #include "core/files.hpp"
 #include "core/json.hpp"
 #include "core/unicode.hpp"
-#include "pipelines/inputs/array.hpp"
+#include "tensors/array.hpp"
 
 namespace torchlap::detail {
 namespace {

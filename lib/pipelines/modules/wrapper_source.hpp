@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "pipelines/inputs/array.hpp"
+#include "tensors/array.hpp"
 
 namespace torchlap::detail {
 

@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "torchlap/export.hpp"
+
 // A chart is laid out once, as shapes in pixels from the top left, and then written as SVG and PNG.
 namespace torchlap::detail {
 
@@ -79,7 +81,7 @@ double text_width(std::string_view text, double size = 12);
 std::string to_svg(const Drawing& drawing);
 
 /// False in a build without Cairo.
-bool can_draw_png();
+TORCHLAP_API bool can_draw_png();
 /// The bytes of a PNG file, or nothing in a build without Cairo. Throws Error.
 std::optional<std::string> to_png(const Drawing& drawing);
 

@@ -19,11 +19,11 @@ constexpr double kCaseRow = 20;
 constexpr double kNameRoom = 540;
 constexpr double kPlotLeft = 80;
 constexpr double kPlotHeight = 280;
-constexpr std::size_t kMostNamedCases = 40;
-/// Past kMostNamedCases, so many are named at each end.
+constexpr std::size_t kMaxNamedCases = 40;
+/// Past kMaxNamedCases, so many are named at each end.
 constexpr std::size_t kNamedAtEachEnd = 6;
 /// One a pixel. The bars are sorted, so those between two drawn ones lie between them.
-constexpr std::size_t kMostRatioBars = 1000;
+constexpr std::size_t kMaxRatioBars = 1000;
 
 using Ranking = std::vector<const Comparison*>;
 
@@ -68,7 +68,7 @@ void add_ratio_columns(Page& page, const Ranking& ranking) {
   page.take(8);
   const Axis axis = Axis::logarithmic(ratio_extent(ranking), page.top() + kPlotHeight, page.top());
   page.vertical_axis(axis, kPlotLeft, percent_tick);
-  const std::size_t bars = std::min(ranking.size(), kMostRatioBars);
+  const std::size_t bars = std::min(ranking.size(), kMaxRatioBars);
   const double pitch = (page.right() - kPlotLeft) / static_cast<double>(bars);
   for (std::size_t i = 0; i < bars; ++i) {
     const Comparison& comparison = *ranking[i * (ranking.size() - 1) / (bars - 1)];
@@ -203,7 +203,7 @@ std::optional<Drawing> sweep_ratios(const Results& results, const Workloads& wor
                              results.paired ? "" : " (unpaired)"));
     page.legend(verdict_legend(ranking, workloads.size()));
     page.take(4);
-    (ranking.size() <= kMostNamedCases ? add_ratio_rows : add_ratio_columns)(page, ranking);
+    (ranking.size() <= kMaxNamedCases ? add_ratio_rows : add_ratio_columns)(page, ranking);
   }
   return any ? std::optional(page.finish()) : std::nullopt;
 }
@@ -232,7 +232,7 @@ Drawing sweep_times(const Results& results, const Workloads& workloads) {
   }
   page.legend(legend);
   page.take(10);
-  if (cases.empty() || cases.size() > kMostNamedCases) {
+  if (cases.empty() || cases.size() > kMaxNamedCases) {
     add_time_columns(page, std::move(cases), extent);
   } else {
     add_time_rows(page, cases, extent);

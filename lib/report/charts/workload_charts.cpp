@@ -16,7 +16,7 @@ namespace {
 constexpr double kPanelWidth = 900;
 constexpr double kPanelRow = 26;
 constexpr double kHalfBar = 8;
-constexpr std::size_t kMostStripDots = 300;
+constexpr std::size_t kMaxStripDots = 300;
 
 double panel_left(const Results& results) { return after_names(backends_of(results), 250); }
 
@@ -193,7 +193,7 @@ void add_strip(Page& page, const Axis& axis, const CellResult& cell, double y) {
                {axis.at(quantile(sorted, 0.75)), y + 10},
                0xD5E6F3});
   Dots dots{.colour = series_colour(0), .radius = 2, .opacity = 0.55};
-  const std::size_t shown = std::min(sorted.size(), kMostStripDots);
+  const std::size_t shown = std::min(sorted.size(), kMaxStripDots);
   for (std::size_t i = 0; i < shown; ++i) {
     const double time = sorted[i * (sorted.size() - 1) / std::max<std::size_t>(shown - 1, 1)];
     // Steps of the golden ratio spread neighbours evenly over the strip's height.
@@ -276,7 +276,7 @@ std::optional<Drawing> sample_strips(const Results& results, const Workloads& wo
   Page page(kPanelWidth, results.study + ": samples",
             fmt::format("A dot a sample ({} quantiles where there are more), with the quartiles "
                         "and the median, on a log scale.",
-                        kMostStripDots));
+                        kMaxStripDots));
   const double left = panel_left(results);
   for (const WorkloadView& workload : workloads) {
     const Extent extent = panel_extent(workload, [](const CellResult& cell) {

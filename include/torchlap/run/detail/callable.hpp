@@ -11,6 +11,8 @@
 
 #include "torchlap/run/pipeline.hpp"
 
+#include "torchlap/export.hpp"
+
 namespace c10 {
 struct IValue;
 }
@@ -19,12 +21,13 @@ struct IValue;
 namespace torchlap::detail {
 
 using RunFunction = std::function<Outputs(const Workload&, Lap&)>;
-std::shared_ptr<Pipeline> pipeline_from(RunFunction run);
+TORCHLAP_API std::shared_ptr<Pipeline> pipeline_from(RunFunction run);
 
-at::Tensor text_tensor(std::string_view text);
-at::Tensor numbers_tensor(const std::vector<std::int64_t>& numbers);
-at::Tensor numbers_tensor(const std::vector<double>& numbers);
-void add_script_value(Outputs& outputs, const std::string& name, const c10::IValue& value);
+TORCHLAP_API at::Tensor text_tensor(std::string_view text);
+TORCHLAP_API at::Tensor numbers_tensor(const std::vector<std::int64_t>& numbers);
+TORCHLAP_API at::Tensor numbers_tensor(const std::vector<double>& numbers);
+TORCHLAP_API void add_script_value(Outputs& outputs, const std::string& name,
+                                   const c10::IValue& value);
 
 template <class T>
 using Widened = std::conditional_t<std::integral<T>, std::int64_t, double>;

@@ -13,7 +13,7 @@ namespace torchlap::detail {
 namespace {
 
 /// Cairo refuses an image with a side past 32,767 pixels.
-constexpr double kLongestSide = 16000;
+constexpr double kMaxSide = 16000;
 
 void use_colour(cairo_t* cairo, Colour colour, double opacity = 1) {
   const auto channel = [&](unsigned shift) { return ((colour >> shift) & 0xFFU) / 255.0; };
@@ -91,7 +91,7 @@ void require_success(cairo_status_t status) {
 bool can_draw_png() { return true; }
 
 std::optional<std::string> to_png(const Drawing& drawing) {
-  const double scale = std::min(2.0, kLongestSide / std::max(drawing.width, drawing.height));
+  const double scale = std::min(2.0, kMaxSide / std::max(drawing.width, drawing.height));
   const auto pixels = [&](double length) { return static_cast<int>(std::ceil(length * scale)); };
   const std::unique_ptr<cairo_surface_t, decltype(&cairo_surface_destroy)> surface(
       cairo_image_surface_create(CAIRO_FORMAT_RGB24, pixels(drawing.width), pixels(drawing.height)),

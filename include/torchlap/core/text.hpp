@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "torchlap/export.hpp"
+
+// For programs that print names, prompts or messages which came from elsewhere.
+namespace torchlap {
+
+/// Any bytes as one line of valid UTF-8 that cannot steer a terminal: control characters become
+/// escapes.
+TORCHLAP_API std::string printable(std::string_view text);
+/// The text, cut to `width` terminal columns with "..." when it is longer.
+TORCHLAP_API std::string shorten(std::string_view text, std::size_t width);
+
+}  // namespace torchlap

@@ -1,0 +1,212 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "attention/cases/case.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "tensors/dtypes.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+using torchlap::detail::parse_bool;
+using torchlap::detail::parse_integer;
+
+constexpr auto kFieldNames = std::to_array<std::string_view>(
+    {"batch",  "heads",     "kv_heads",   "group", "q",       "kv",        "dim",  "value_dim",
+     "causal", "window",    "scale",      "dtype", "lengths", "q_lengths", "page", "layout",
+     "mask",   "mask_type", "mask_shape", "view",  "logits",  "seed"});
+
+/// A line's "name=value" words. Each `read` leaves its target as it is if the name is not there.
+class Fields {
+ public:
+  explicit Fields(std::span<const std::string> words) {
+    for (const std::string& word : words) {
+      const auto equals = word.find('=');
+      if (equals == std::string::npos) {
+        throw InputError(
+            fmt::format("expected name=value, with no spaces, but found '{}'", shorten(word, 40)));
+      }
+      const std::string name = word.substr(0, equals);
+      if (std::ranges::count(kFieldNames, name) == 0) {
+        throw InputError(fmt::format("attention has no '{}'; it has {}", shorten(name, 40),
+                                     fmt::join(kFieldNames, ", ")));
+      }
+      if (!values_.emplace(name, word.substr(equals + 1)).second) {
+        throw InputError(name + " is given twice");
+      }
+    }
+  }
+
+  /// Null if it is not there.
+  const std::string* find(const std::string& name) const {
+    const auto found = values_.find(name);
+    return found == values_.end() ? nullptr : &found->second;
+  }
+
+  void read_number(const char* name, std::int64_t& number, std::int64_t min,
+                   std::int64_t max = kMaxCaseSize) const {
+    if (const std::string* text = find(name)) {
+      number = parse_case_number(name, *text, min, max);
+    }
+  }
+
+  template <class Choice>
+  void read_choice(const char* name, Choice& choice, std::span<const char* const> names) const {
+    if (const std::string* text = find(name)) {
+      const auto found = std::ranges::find(names, *text);
+      if (found == names.end()) {
+        throw InputError(fmt::format("{} is '{}', but must be one of {}", name, shorten(*text, 40),
+                                     fmt::join(names, ", ")));
+      }
+      choice = static_cast<Choice>(found - names.begin());
+    }
+  }
+
+  void read_lengths(const std::string& name, Indices& lengths, std::int64_t batch,
+                    std::int64_t max) const {
+    const std::string* text = find(name);
+    if (text == nullptr) {
+      return;
+    }
+    const auto parts = torchlap::detail::split(*text, ':');
+    if (std::ssize(parts) != batch) {
+      throw InputError(fmt::format("{} has {} values joined by colons, but batch is {}", name,
+                                   parts.size(), batch));
+    }
+    for (const std::string& part : parts) {
+      lengths.push_back(parse_case_number("a value of " + name, part, 0, max));
+    }
+    if (std::ranges::max(lengths) == 0) {
+      throw InputError(fmt::format("every value of {} is 0", name));
+    }
+  }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+void read_sizes(const Fields& fields, CaseSpec& spec) {
+  fields.read_number("batch", spec.batch, 1, kMaxCaseBatch);
+  for (const auto& [name, size] : {std::pair{"heads", &spec.heads},
+                                   {"group", &spec.group},
+                                   {"q", &spec.q},
+                                   {"kv", &spec.kv},
+                                   {"dim", &spec.dim}}) {
+    fields.read_number(name, *size, 1);
+  }
+  fields.read_number("value_dim", spec.value_dim, 0);
+  fields.read_number("page", spec.page, 0);
+  if (spec.heads % spec.group != 0) {
+    throw InputError("group must divide heads");
+  }
+  std::int64_t kv_heads = spec.heads / spec.group;
+  fields.read_number("kv_heads", kv_heads, 1);
+  if (spec.heads % kv_heads != 0) {
+    throw InputError(
+        fmt::format("kv_heads is {}, which does not divide heads, {}", kv_heads, spec.heads));
+  }
+  if (fields.find("group") != nullptr && spec.group != spec.heads / kv_heads) {
+    throw InputError("group times kv_heads must be heads");
+  }
+  spec.group = spec.heads / kv_heads;
+  fields.read_lengths("lengths", spec.lengths, spec.batch, spec.kv);
+  fields.read_lengths("q_lengths", spec.q_lengths, spec.batch, spec.q);
+}
+
+void read_causality(const Fields& fields, CaseSpec& spec) {
+  const std::string* text = fields.find("causal");
+  if (const auto on = text != nullptr ? parse_bool(*text) : std::nullopt) {
+    spec.causal = *on ? Causal::bottom_right : Causal::none;
+  } else {
+    fields.read_choice("causal", spec.causal, kCausalNames);
+  }
+  fields.read_number("window", spec.window, 0);
+  if (spec.window > 0 && spec.causal == Causal::none) {
+    throw InputError("a window needs causal");
+  }
+}
+
+void read_mask(const Fields& fields, CaseSpec& spec) {
+  fields.read_choice("mask", spec.mask, kMaskPatternNames);
+  fields.read_choice("mask_type", spec.mask_type, kMaskTypeNames);
+  if (const std::string* shape = fields.find("mask_shape")) {
+    if (!shape->ends_with('k') ||
+        !std::ranges::equal(*shape, std::string_view("bhqk"),
+                            [](char a, char b) { return a == b || a == '1'; })) {
+      throw InputError(
+          fmt::format("mask_shape is '{}', but must be bhqk with 1 for any of b, h and q",
+                      shorten(*shape, 40)));
+    }
+    spec.mask_shape = *shape;
+  }
+  if (spec.mask != MaskPattern::none && !is_dense(spec.layout.value_or(Layout::bhsd))) {
+    throw InputError("only a dense layout takes a mask");
+  }
+  if (spec.mask != MaskPattern::none && spec.has_lengths()) {
+    throw InputError("a case takes a mask or lengths, and not both");
+  }
+}
+
+void read_values(const Fields& fields, CaseSpec& spec) {
+  if (const std::string* text = fields.find("dtype")) {
+    const auto* type = torchlap::detail::element_type_named(*text);
+    if (type == nullptr) {
+      throw InputError(
+          fmt::format("dtype is '{}', but must be fp32, fp16, bf16 or fp64", shorten(*text, 40)));
+    }
+    spec.dtype = type->dtype;
+  }
+  if (const std::string* text = fields.find("scale")) {
+    spec.scale = torchlap::detail::parse_real(*text).value_or(-1);
+    if (spec.scale < 0) {
+      throw InputError("scale must be positive");
+    }
+  }
+  fields.read_choice("view", spec.view, kViewNames);
+  fields.read_choice("logits", spec.large_logits, kLogitNames);
+  using Limits = std::numeric_limits<std::int64_t>;
+  fields.read_number("seed", spec.seed, Limits::min(), Limits::max());
+}
+
+}  // namespace
+
+std::int64_t parse_case_number(std::string_view name, std::string_view text, std::int64_t min,
+                               std::int64_t max) {
+  const auto value = parse_integer(text);
+  if (!value || *value < min || *value > max) {
+    throw InputError(fmt::format("{} must be a whole number from {} to {}, but is '{}'", name, min,
+                                 max, shorten(text, 40)));
+  }
+  return *value;
+}
+
+CaseSpec parse_spec(const std::vector<std::string>& words, bool needs_sizes) {
+  if (words.empty()) {
+    throw InputError("it is empty");
+  }
+  const std::span<const std::string> all = words;
+  const Fields fields(all.subspan(all.front() == "attention" ? 1 : 0));
+  for (const char* name : {"batch", "heads", "q", "kv", "dim"}) {
+    if (needs_sizes && fields.find(name) == nullptr) {
+      throw InputError(
+          fmt::format("{} is missing: attention needs batch, heads, q, kv and dim", name));
+    }
+  }
+  CaseSpec spec;
+  if (fields.find("layout") != nullptr) {
+    fields.read_choice("layout", spec.layout.emplace(), kLayoutNames);
+  }
+  read_sizes(fields, spec);
+  read_causality(fields, spec);
+  read_mask(fields, spec);
+  read_values(fields, spec);
+  spec.drop_implied_lengths();
+  return spec;
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,135 @@
+#include "torchlap/cli/measure_lines.hpp"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "cli/flags/parse.hpp"
+#include "core/files.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "torchlap/core/error.hpp"
+#include "torchlap/report/markdown.hpp"
+
+namespace torchlap {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+constexpr std::size_t kMaxSweepRows = 1000;
+
+/// Flags may be in any letter case, and a pasted command may begin with its program and subcommand.
+Arguments row_arguments(std::string_view line, const Arguments& command,
+                        const std::string& own_flag) {
+  Arguments arguments = detail::split_arguments(line);
+  if (arguments.size() >= 2 && command.size() >= 2 && arguments[1] == command[1] &&
+      arguments[0].ends_with(std::filesystem::path(command[0]).filename().string())) {
+    arguments.erase(arguments.begin(), arguments.begin() + 2);
+  }
+  if (!arguments.empty() && !arguments[0].starts_with('-')) {
+    throw InputError("expected flags such as --samples 10; a comment begins with #");
+  }
+  for (std::string& argument : arguments) {
+    const std::string name = detail::lowercase(argument.substr(0, argument.find('=')));
+    if (name == own_flag) {
+      throw InputError("a sweep cannot run another");
+    }
+    if (name.starts_with("--")) {
+      argument.replace(0, name.size(), name);
+    }
+  }
+  return arguments;
+}
+
+std::filesystem::path sweep_folder(const Arguments& arguments) {
+  std::filesystem::path folder = "torchlap-results/sweep";
+  for (std::size_t i = 1; i < arguments.size(); ++i) {
+    if (arguments[i - 1] == "--out") {
+      folder = arguments[i];
+    } else if (arguments[i].starts_with("--out=")) {
+      folder = arguments[i].substr(arguments[i].find('=') + 1);
+    }
+  }
+  return folder;
+}
+
+class SweepTable {
+ public:
+  explicit SweepTable(const FlagLines& lines) : lines_(lines) {}
+
+  void add(const detail::Line& line, const Results& results) {
+    for (const CellResult& cell : results.cells) {
+      std::string label =
+          results.cells.size() > 1 ? fmt::format("{} ({})", line.text, cell.backend) : line.text;
+      if (const std::string remark = lines_.remark ? lines_.remark(cell) : ""; !remark.empty()) {
+        label += fmt::format(" ({})", remark);
+      }
+      if (cell.status == Status::ok) {
+        std::vector<std::string>& row = rows_.emplace_back(1, label);
+        for (const FlagLines::Figure& figure : lines_.figures) {
+          const auto value = cell.metric(figure.metric);
+          row.push_back(value ? fmt::format("{:.{}f}", *value, figure.decimals) : "");
+        }
+      } else {
+        add_error({line.number, label}, fmt::format("{}: {}", to_string(cell.status), cell.reason));
+      }
+    }
+    for (const std::string& error : results.errors) {
+      add_error(line, error);
+    }
+  }
+
+  void add_error(const detail::Line& line, std::string_view reason) {
+    std::vector<std::string>& row =
+        rows_.emplace_back(std::vector<std::string>{line.text, "ERROR"});
+    row.resize(std::max<std::size_t>(lines_.figures.size(), 2));
+    row.push_back(
+        fmt::format("{}:{}: {}", lines_.file.string(), line.number, detail::first_line(reason)));
+    failed_ = true;
+  }
+
+  bool failed() const { return failed_; }
+  std::string text() const {
+    std::vector<std::string> header{"Arguments"};
+    std::ranges::transform(lines_.figures, std::back_inserter(header), &FlagLines::Figure::title);
+    return markdown_table(header, rows_);
+  }
+
+ private:
+  const FlagLines& lines_;
+  std::vector<std::vector<std::string>> rows_;
+  bool failed_ = false;
+};
+
+}  // namespace
+
+int measure_lines(const Arguments& arguments, const FlagLines& lines) {
+  const std::string file = lines.file.string();
+  std::vector<detail::Line> rows = detail::nonblank_lines(detail::read_text(file));
+  std::erase_if(rows, [](const detail::Line& line) { return line.text.starts_with('#'); });
+  if (rows.empty() || rows.size() > kMaxSweepRows) {
+    throw InputError(fmt::format("{}: it has {} argument lines, and a sweep takes from 1 to {}",
+                                 file, rows.size(), kMaxSweepRows));
+  }
+  const std::filesystem::path folder = sweep_folder(arguments);
+  SweepTable table(lines);
+  for (std::size_t row = 1; const detail::Line& line : rows) {
+    fmt::print(stderr, "Row {} of {}: {}\n", row, rows.size(), printable(line.text));
+    try {
+      Arguments whole = arguments;
+      whole.insert(whole.end(), {"--out", (folder / fmt::format("row-{}", row++)).string()});
+      std::ranges::move(row_arguments(line.text, arguments, lines.flag), std::back_inserter(whole));
+      table.add(line, lines.measure(whole));
+    } catch (const Stopped&) {
+      fmt::print("{}", table.text());
+      throw;
+    } catch (const Error& error) {
+      table.add_error(line, error.what());
+    }
+  }
+  fmt::print("{}", table.text());
+  detail::write_file(folder / "sweep.md", table.text());
+  return table.failed() ? 1 : 0;
+}
+
+}  // namespace torchlap

@@ -1,0 +1,86 @@
+#include <fmt/format.h>
+#include <unicode/ucsdet.h>
+#include <unicode/unistr.h>
+
+#include <algorithm>
+#include <span>
+
+#include "core/unicode.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// UTF-16 if ICU sees it. Its other guesses would misread good UTF-8, and take UTF-16 lines of one
+/// letter for UTF-32.
+std::string unicode_encoding_of(std::string_view bytes) {
+  constexpr std::int32_t kConfidenceWithNoEvidence = 10;
+  bytes = bytes.substr(0, 4096);
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), bytes.data(), static_cast<std::int32_t>(bytes.size()),
+                 &status);
+  std::int32_t count = 0;
+  const UCharsetMatch** matches = ucsdet_detectAll(detector.getAlias(), &count, &status);
+  for (const UCharsetMatch* match : std::span(matches, count)) {
+    const std::string_view name = ucsdet_getName(match, &status);
+    if (name.starts_with("UTF-16") &&
+        ucsdet_getConfidence(match, &status) > kConfidenceWithNoEvidence) {
+      return std::string(name);
+    }
+  }
+  return "UTF-8";
+}
+
+void require_utf8(std::string_view text, const std::string& source) {
+  for (std::size_t at = 0; at < text.size();) {
+    const CodePoint code = decode_utf8(text.substr(at));
+    if (!code.valid || code.value == 0) {
+      throw InputError(fmt::format("{}:{}: byte 0x{:02x} is not UTF-8 text; save the file as UTF-8",
+                                   source, std::ranges::count(text.substr(0, at), '\n') + 1,
+                                   static_cast<unsigned char>(text[at])));
+    }
+    at += code.bytes;
+  }
+}
+
+/// As a text editor shows it: no byte-order mark, no Ctrl-Z from a DOS tool, one kind of line end.
+std::string without_marks(std::string_view utf8) {
+  while (utf8.starts_with("\xEF\xBB\xBF")) {
+    utf8.remove_prefix(3);
+  }
+  if (utf8.ends_with('\x1A')) {
+    utf8.remove_suffix(1);
+  }
+
+  std::string text;
+  text.reserve(utf8.size());
+  for (std::size_t i = 0; i < utf8.size(); ++i) {
+    if (utf8[i] != '\r') {
+      text += utf8[i];
+    } else if (i + 1 == utf8.size() || utf8[i + 1] != '\n') {
+      text += '\n';
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string decode_text(std::string_view bytes, const std::string& source) {
+  const std::string encoding = unicode_encoding_of(bytes);
+  std::string converted;
+  if (encoding != "UTF-8") {
+    if (bytes.size() % 2 != 0) {
+      throw InputError(source + ": the UTF-16 text ends in the middle of a character");
+    }
+    bytes =
+        icu::UnicodeString(bytes.data(), static_cast<std::int32_t>(bytes.size()), encoding.c_str())
+            .toUTF8String(converted);
+  }
+  std::string text = without_marks(bytes);
+  require_utf8(text, source);
+  return text;
+}
+
+}  // namespace torchlap::detail

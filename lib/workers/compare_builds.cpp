@@ -1,0 +1,120 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "torchlap/cli/compare.hpp"
+#include "torchlap/results/slowdown.hpp"
+#include "workers/separate_workers.hpp"
+
+namespace torchlap {
+namespace detail {
+namespace {
+
+/// From a workload of the comparison to a cell of one build.
+using BuildCells = std::map<std::string, std::pair<std::string, std::string>>;
+
+/// A worker that knows its cells by the build's own names.
+class BuildWorker : public WorkerRunner {
+ public:
+  BuildWorker(WorkerOptions options, const BuildCells& cells)
+      : WorkerRunner(std::move(options)), cells_(cells) {}
+
+  Json exchange(const Json& request) override {
+    const Json& named = request.contains("cell") ? request["cell"] : request;
+    if (!named.contains("workload")) {
+      return WorkerRunner::exchange(request);
+    }
+    const std::string workload = named["workload"];
+    const std::string build =
+        (request.contains("slots") ? request["slots"].at(0) : named).at("backend");
+    const auto cell = cells_.find(workload);
+    if (cell == cells_.end()) {
+      return {{"cell",
+               {{"workload", workload},
+                {"backend", build},
+                {"status", "skipped"},
+                {"reason", "this build has no such cell"}}}};
+    }
+    Json reply = WorkerRunner::exchange(renamed(request, cell->second.first, cell->second.second));
+    if (reply.contains("error")) {
+      reply["backend"] = build;
+    }
+    return reply.contains("cell") ? renamed(std::move(reply), workload, build) : reply;
+  }
+
+ private:
+  static Json renamed(Json message, const std::string& workload, const std::string& backend) {
+    Json& named = message.contains("cell") ? message["cell"] : message;
+    named["workload"] = workload;
+    named["backend"] = backend;
+    if (message.contains("slots")) {
+      for (Json& slot : message["slots"]) {
+        slot["backend"] = backend;
+      }
+    }
+    return message;
+  }
+
+  const BuildCells& cells_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Results compare_builds(const BuildComparison& comparison) {
+  using namespace detail;
+  const auto log = std::make_shared<WorkerLog>(comparison.log, false, false);
+  const auto options_for = [&](const std::string& build) {
+    const fs::path& path = build == "old" ? comparison.old_executable : comparison.new_executable;
+    WorkerOptions options{{fs::exists(path) ? path : find_program(path).value_or(path), {path}},
+                          comparison.timeout,
+                          log};
+    std::ranges::copy(comparison.arguments, std::back_inserter(options.command.arguments));
+    return options;
+  };
+
+  Plan plan{.backends = {{.name = "old"}, {.name = "new"}}};
+  std::map<std::string, BuildCells> cells;
+  for (const char* build : {"old", "new"}) {
+    const Plan own = WorkerRunner(options_for(build)).describe();
+    plan.study = own.study;
+    plan.columns = own.columns;
+    plan.sweep = own.sweep;
+    plan.settings = {.budget = own.settings.budget,
+                     .rounds = own.settings.rounds,
+                     .min_warm_up = own.settings.min_warm_up,
+                     .seed = own.settings.seed,
+                     .default_budget = own.settings.default_budget};
+    for (const WorkloadPlan& workload : own.workloads) {
+      for (const BackendPlan& backend : own.backends) {
+        const std::string name = backend.name == "default"
+                                     ? workload.name
+                                     : fmt::format("{}/{}", workload.name, backend.name);
+        if (!cells["old"].contains(name)) {
+          plan.workloads.push_back({name, workload.params});
+        }
+        cells[build][name] = {workload.name, backend.name};
+      }
+    }
+  }
+
+  SeparateWorkers placement(
+      {.backends = {"old", "new"},
+       .make_worker =
+           [&](const std::string& build) {
+             return std::make_unique<BuildWorker>(options_for(build), cells[build]);
+           },
+       .side_by_side = !comparison.one_at_a_time,
+       .max_launches = comparison.max_launches,
+       .is_decided =
+           [&](const Comparison& c) {
+             return judge_slowdown(c, comparison.threshold) != Slowdown::unresolved;
+           }});
+  return run_schedule(plan, placement,
+                      {.reporters = comparison.reporters,
+                       .environment = {{"isolation", "build"},
+                                       {"old", comparison.old_executable.string()},
+                                       {"new", comparison.new_executable.string()}}});
+}
+
+}  // namespace torchlap

@@ -1,0 +1,191 @@
+#include "workers/separate_workers.hpp"
+
+#include <algorithm>
+
+#include "results/analysis.hpp"
+#include "results/statistics.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr std::int64_t kRoundsPerLaunch = 20;
+constexpr const char* kSeparateProcesses = "each backend has a process of its own";
+
+/// Passes each backend's work to its own worker, and keeps the others stopped meanwhile.
+class WorkerPerBackend : public Runner {
+ public:
+  void add(const std::string& backend, std::unique_ptr<WorkerRunner> worker) {
+    worker->start();
+    workers_[backend] = std::move(worker);
+  }
+
+  Plan describe() override { return workers_.begin()->second->describe(); }
+  Loaded load() override { return workers_.begin()->second->load(); }
+  void report(const Results& results) override { workers_.begin()->second->report(results); }
+
+  Prepared prepare(const CellRequest& request) override {
+    Prepared prepared =
+        on(request.backend, [&](Runner& worker) { return worker.prepare(request); });
+    prepared.unmixable = kSeparateProcesses;
+    return prepared;
+  }
+  CellResult probe(CellResult cell) override {
+    return on(cell.backend, [&](Runner& worker) { return worker.probe(cell); });
+  }
+  CellResult profile(CellResult cell) override {
+    return on(cell.backend, [&](Runner& worker) { return worker.profile(cell); });
+  }
+  void release() override {
+    for (const auto& [backend, worker] : workers_) {
+      worker->release();
+    }
+  }
+
+  std::vector<Sample> sample(const std::string& workload, std::span<const Slot> slots) override {
+    std::vector<Sample> samples;
+    while (!slots.empty()) {
+      const std::string& backend = slots.front().backend;
+      const auto turn =
+          std::ranges::find_if(slots, [&](const Slot& slot) { return slot.backend != backend; }) -
+          slots.begin();
+      std::ranges::move(
+          on(backend, [&](Runner& worker) { return worker.sample(workload, slots.first(turn)); }),
+          std::back_inserter(samples));
+      slots = slots.subspan(turn);
+    }
+    return samples;
+  }
+
+ private:
+  template <class Call>
+  std::invoke_result_t<Call, Runner&> on(const std::string& backend, const Call& call) {
+    WorkerRunner& worker = *workers_.at(backend);
+    try {
+      auto result = call(worker);
+      worker.pause();
+      return result;
+    } catch (const ProcessLost& lost) {
+      throw ProcessLost(lost.status, lost.what(), backend);
+    }
+  }
+
+  std::map<std::string, std::unique_ptr<WorkerRunner>> workers_;
+};
+
+/// Adds one launch to a cell. The first launch gives all but the samples.
+void add_launch(CellResult& total, CellResult taken, std::int64_t launch,
+                std::int64_t first_round) {
+  for (std::int64_t& round : taken.rounds) {
+    round += first_round;
+  }
+  taken.launches.assign(taken.samples_s.size(), launch);
+  if (launch == 0 || taken.status != Status::ok) {
+    total = std::move(taken);
+    return;
+  }
+  std::ranges::copy(taken.samples_s, std::back_inserter(total.samples_s));
+  std::ranges::copy(taken.rounds, std::back_inserter(total.rounds));
+  std::ranges::copy(taken.launches, std::back_inserter(total.launches));
+}
+
+}  // namespace
+
+Loaded SeparateWorkers::load() {
+  spare_ = options_.make_worker(options_.backends.front());
+  return spare_->load();
+}
+
+std::unique_ptr<WorkerRunner> SeparateWorkers::fresh_worker(const std::string& backend) {
+  std::unique_ptr<WorkerRunner> spare = std::move(spare_);
+  return spare && backend == options_.backends.front() ? std::move(spare)
+                                                       : options_.make_worker(backend);
+}
+
+void SeparateWorkers::launch(std::span<CellResult> cells, const RoundsContext& context,
+                             bool first) {
+  std::vector<CellResult*> order;
+  for (CellResult& cell : cells) {
+    order.push_back(&cell);
+  }
+  // The first launch makes the baseline's outputs, for the others to be checked against.
+  if (!first) {
+    std::ranges::shuffle(order, context.random);
+  }
+  if (options_.side_by_side) {
+    WorkerPerBackend workers;
+    for (const CellResult* cell : order) {
+      workers.add(cell->backend, fresh_worker(cell->backend));
+    }
+    measure_cells(workers, cells, context);
+    return;
+  }
+  for (CellResult* cell : order) {
+    measure_cells(*fresh_worker(cell->backend), {cell, 1}, context);
+  }
+}
+
+bool SeparateWorkers::is_decided(std::span<const CellResult> cells, std::int64_t planned) const {
+  std::vector<const CellResult*> ranked;
+  for (const CellResult& cell : cells) {
+    if (is_ranked(cell)) {
+      ranked.push_back(&cell);
+    }
+  }
+  if (options_.is_decided) {
+    return std::ranges::all_of(compare_cells(ranked, paired(), planned), options_.is_decided);
+  }
+  return std::ranges::all_of(ranked, [&](const CellResult* cell) {
+    if (cell == ranked.front()) {
+      return true;
+    }
+    const std::vector<double> ratios = log_ratios(*ranked.front(), *cell, paired());
+    return !ratios.empty() && is_settled(estimate(ratios, planned));
+  });
+}
+
+void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& context) {
+  const TemporaryFolder folder;
+  std::vector<CellResult> blank(cells.begin(), cells.end());
+  std::erase_if(blank, [](const CellResult& cell) { return cell.status != Status::pending; });
+  RoundsContext each = context;
+  each.baseline_file = folder.path() / "baseline";
+  if (options_.max_launches > 1) {
+    each.max_rounds = std::max(kRoundsPerLaunch, context.settings.rounds.value_or(0));
+    each.planned_comparisons = 1;  // a launch gives only a median, and no interval
+  }
+  const Seconds start = context.now();
+  std::int64_t first_round = 0;
+  for (std::int64_t launch = 0; launch < options_.max_launches && !blank.empty(); ++launch) {
+    each.probe = launch == 0;
+    if (launch > 0) {
+      const Seconds left = (context.now() - start) *
+                           static_cast<double>(options_.max_launches - launch) /
+                           static_cast<double>(launch);
+      each.report_progress = [&context, left, launch](const Step&) {
+        context.report_progress({.phase = Phase::sample, .rounds = launch, .time_left = left});
+      };
+    }
+    std::vector<CellResult> taken = blank;
+    this->launch(taken, each, launch == 0);
+    std::int64_t rounds = 0;
+    for (CellResult& cell : taken) {
+      rounds = std::max(rounds, cell.rounds.empty() ? 0 : cell.rounds.back() + 1);
+      if (cell.status != Status::ok) {
+        std::erase_if(blank,
+                      [&](const CellResult& other) { return other.backend == cell.backend; });
+      }
+      CellResult& total = *std::ranges::find(cells, cell.backend, &CellResult::backend);
+      add_launch(total, std::move(cell), launch, first_round);
+    }
+    first_round += rounds;
+    if (is_decided(cells, context.planned_comparisons)) {
+      break;
+    }
+  }
+}
+
+void SeparateWorkers::profile(CellResult& cell) {
+  update_cell(cell, *fresh_worker(cell.backend), &Runner::profile);
+}
+
+}  // namespace torchlap::detail

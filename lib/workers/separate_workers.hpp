@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "schedule/schedule.hpp"
+#include "workers/worker_runner.hpp"
+
+namespace torchlap::detail {
+
+/// A fresh process for each backend, again and again. Two processes of one binary can differ by
+/// tens of percent for as long as they live, so each launch is one observation.
+class SeparateWorkers : public Placement {
+ public:
+  struct Options {
+    std::vector<std::string> backends;
+    std::function<std::unique_ptr<WorkerRunner>(const std::string& backend)> make_worker;
+    /// The processes live together and take turns. Otherwise each ends before the next starts.
+    bool side_by_side = false;
+    std::int64_t max_launches = 1;
+    /// Whether a comparison needs no more launches. By default, the usual stopping rule.
+    std::function<bool(const Comparison&)> is_decided;
+  };
+
+  explicit SeparateWorkers(Options options) : options_(std::move(options)) {}
+
+  Loaded load() override;
+  void measure(std::span<CellResult> cells, const RoundsContext& context) override;
+  void profile(CellResult& cell) override;
+  bool paired() const override { return options_.side_by_side; }
+
+ private:
+  std::unique_ptr<WorkerRunner> fresh_worker(const std::string& backend);
+  void launch(std::span<CellResult> cells, const RoundsContext& context, bool first);
+  bool is_decided(std::span<const CellResult> cells, std::int64_t planned) const;
+
+  Options options_;
+  /// The first backend's, loaded and not yet used.
+  std::unique_ptr<WorkerRunner> spare_;
+};
+
+}  // namespace torchlap::detail

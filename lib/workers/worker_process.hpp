@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "core/process.hpp"
+#include "schedule/runner.hpp"
+#include "workers/channel.hpp"
+#include "workers/worker_log.hpp"
+
+namespace torchlap::detail {
+
+struct WorkerOptions {
+  Command command;
+  /// For one call, or the load.
+  Seconds timeout{600};
+  std::shared_ptr<WorkerLog> log;
+  /// Called while waiting. It may throw, which ends the worker.
+  std::function<void()> while_waiting = [] {};
+};
+
+/// One worker, watched: its messages, its output, its heartbeat and its end.
+class WorkerProcess {
+ public:
+  explicit WorkerProcess(const WorkerOptions& options);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  /// Lets an idle worker end by itself, so that it can flush its files; kills a busy one.
+  ~WorkerProcess();
+
+  /// Throws ProcessLost if the worker dies or hangs. A task names its steps before it replies.
+  Json exchange(const Json& request, const std::function<void(const std::string&)>& on_step = {});
+  /// The slot of the request that it was last at.
+  std::int64_t slot() const { return heartbeat_memory_.slot(); }
+  /// A paused worker's threads take no time from another's.
+  void pause();
+
+ private:
+  Json await_message();
+  /// False if there was nothing to read.
+  bool drain(int stream);
+  void greet();
+  std::string stderr_tail();
+
+  const WorkerOptions& options_;
+  HeartbeatMemory heartbeat_memory_;
+  std::optional<Channel> channel_;
+  /// Standard output and standard error.
+  std::array<Descriptor, 2> outputs_;
+  std::string error_tail_;
+  std::optional<Process> process_;
+  bool greeted_ = false;
+  bool busy_ = false;
+  bool paused_ = false;
+};
+
+}  // namespace torchlap::detail

@@ -1,0 +1,27 @@
+# Builds the examples of a release, from the folder EXAMPLES, against an installed torchlap.
+cmake_minimum_required(VERSION 3.25)
+project(released LANGUAGES CXX)
+find_package(torchlap REQUIRED COMPONENTS models gbench catch2)
+enable_testing()
+
+file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
+add_executable(headers ${CMAKE_BINARY_DIR}/empty.cpp)
+target_link_libraries(headers PRIVATE torchlap::torchlap)
+target_precompile_headers(headers PRIVATE <ATen/ATen.h>)
+
+set(custom_pipeline_arguments --rounds 2)
+set(google_benchmark_arguments --benchmark_min_time=2x)
+file(GLOB programs ${EXAMPLES}/*.cpp)
+foreach(program IN LISTS programs)
+  cmake_path(GET program STEM name)
+  add_executable(${name} ${program})
+  target_link_libraries(${name} PRIVATE torchlap::torchlap)
+  target_precompile_headers(${name} REUSE_FROM headers)
+  add_test(NAME ${name} COMMAND ${name} ${${name}_arguments})
+endforeach()
+target_link_libraries(google_benchmark PRIVATE torchlap::gbench)
+
+add_executable(tiled_cpu ${EXAMPLES}/kernels/tiled_cpu.cpp ${EXAMPLES}/kernels/tiled_cpu_test.cpp)
+target_link_libraries(tiled_cpu PRIVATE torchlap::catch2 Catch2::Catch2WithMain)
+set_source_files_properties(${EXAMPLES}/kernels/tiled_cpu.cpp PROPERTIES COMPILE_OPTIONS -O2)
+add_test(NAME tiled_cpu COMMAND tiled_cpu)
