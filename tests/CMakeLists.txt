@@ -10,6 +10,11 @@ add_custom_target(unit_tests)
 # Those of the layers without libtorch.
 add_custom_target(base_tests)
 
+# Tests of sheer size take minutes under the sanitizers.
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  set(test_filter ~[large])
+endif()
+
 # One Catch2 program a folder. Catch2 exits with 4 when every test was skipped.
 function(torchlap_add_tests folder pch)
   torchlap_sources(sources ${folder})
@@ -22,7 +27,7 @@ function(torchlap_add_tests folder pch)
   torchlap_internal(${name} PCH ${pch})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE Catch2::Catch2WithMain ${ARGN})
-  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  add_test(NAME ${name} COMMAND ${name} ${test_filter} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS unit SKIP_RETURN_CODE 4)
 endfunction()
 

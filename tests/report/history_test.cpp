@@ -134,7 +134,8 @@ TEST_CASE("runs of different models or devices are not averaged together") {
   CHECK(occurrences(to_svg(charts.trend), "<circle") == 2);
 }
 
-TEST_CASE_METHOD(History, "a history of 100,000 rows is extended, and its trend stays small") {
+TEST_CASE_METHOD(History, "a history of 100,000 rows is extended, and its trend stays small",
+                 "[large]") {
   std::string text = R"({"runs": [{})";
   for (int i = 1; i < 100000; ++i) {
     text += fmt::format(

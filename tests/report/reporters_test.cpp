@@ -267,7 +267,7 @@ TEST_CASE("progress redraws one line on a terminal, and a log has no control cod
   CHECK(progress.str() == (terminal ? "\r\033[K" + line + "\r\033[K" : line + "\n"));
 }
 
-TEST_CASE("10,000 cases leave a short log, and few writes of results.json") {
+TEST_CASE("10,000 cases leave a short log, and few writes of results.json", "[large]") {
   Results results = sample_sweep(10000);
   std::ostringstream log;
   replay_sweep(results, *console_reporter(log, log, false), [] {});
@@ -300,7 +300,7 @@ TEST_CASE("results.json is there from the start, and follows each cell of a smal
   CHECK(read_results(file) == results);
 }
 
-TEST_CASE("the reports of 10,000 cases are at most ten times those of 1,000") {
+TEST_CASE("the reports of 10,000 cases are at most ten times those of 1,000", "[large]") {
   const TemporaryFolder folder;
   for (const int cases : {1000, 10000}) {
     report_results(sample_sweep(cases), folder_reporters(folder.path() / std::to_string(cases)));

@@ -90,7 +90,7 @@ class Fields {
   std::map<std::string, std::string> values_;
 };
 
-void read_sizes(const Fields& fields, CaseSpec& spec) {
+void read_sizes(const Fields& fields, bool needs_sizes, CaseSpec& spec) {
   fields.read_number("batch", spec.batch, 1, kMaxCaseBatch);
   for (const auto& [name, size] : {std::pair{"heads", &spec.heads},
                                    {"group", &spec.group},
@@ -98,6 +98,12 @@ void read_sizes(const Fields& fields, CaseSpec& spec) {
                                    {"kv", &spec.kv},
                                    {"dim", &spec.dim}}) {
     fields.read_number(name, *size, 1);
+  }
+  for (const char* name : {"batch", "heads", "q", "kv", "dim"}) {
+    if (needs_sizes && fields.find(name) == nullptr) {
+      throw InputError(
+          fmt::format("{} is missing: attention needs batch, heads, q, kv and dim", name));
+    }
   }
   fields.read_number("value_dim", spec.value_dim, 0);
   fields.read_number("page", spec.page, 0);
@@ -191,17 +197,11 @@ CaseSpec parse_spec(const std::vector<std::string>& words, bool needs_sizes) {
   }
   const std::span<const std::string> all = words;
   const Fields fields(all.subspan(all.front() == "attention" ? 1 : 0));
-  for (const char* name : {"batch", "heads", "q", "kv", "dim"}) {
-    if (needs_sizes && fields.find(name) == nullptr) {
-      throw InputError(
-          fmt::format("{} is missing: attention needs batch, heads, q, kv and dim", name));
-    }
-  }
   CaseSpec spec;
   if (fields.find("layout") != nullptr) {
     fields.read_choice("layout", spec.layout.emplace(), kLayoutNames);
   }
-  read_sizes(fields, spec);
+  read_sizes(fields, needs_sizes, spec);
   read_causality(fields, spec);
   read_mask(fields, spec);
   read_values(fields, spec);
