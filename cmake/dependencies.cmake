@@ -78,7 +78,7 @@ else()
     torchlap_fetched_icu
     PUBLIC U_STATIC_IMPLEMENTATION
     PRIVATE U_COMMON_IMPLEMENTATION U_I18N_IMPLEMENTATION)
-  target_link_libraries(torchlap_icu INTERFACE torchlap_fetched_icu)
+  target_link_libraries(torchlap_icu INTERFACE torchlap_fetched_icu ${CMAKE_DL_LIBS})
 endif()
 if(TORCHLAP_CHARTS)
   torchlap_find_c_library(cairo cairo.h cairo)
