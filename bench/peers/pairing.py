@@ -64,15 +64,17 @@ def known_cost(build: Path, trials: int | None) -> None:
     found = defaultdict(list)
     for results in map(json.loads, output.splitlines()):
         for comparison in results["comparisons"]:
-            (truth,) = metrics(results, comparison["backend"], "true_extra")
+            (share,) = metrics(results, comparison["backend"], "true_extra")
             extra = 1 / comparison["speedup"] - 1
-            found[comparison["backend"]].append((comparison["verdict"], extra, truth))
+            found[comparison["backend"]].append((comparison["verdict"], extra, share))
     print("| Kernel | Verdicts | Median estimate | Truth | `slower`, and within a quarter |")
     print("|---|---|--:|--:|--:|")
     for backend, rows in found.items():
-        verdicts, extras, truths = zip(*rows, strict=True)
-        near = sum(v == "slower" and abs(extra - truth) <= truth / 4 for v, extra, truth in rows)
-        medians = f"{statistics.median(extras):.2%} | {statistics.median(truths):.2%}"
+        verdicts, extras, shares = zip(*rows, strict=True)
+        # The cost follows the machine's speed, and one trial's few whole runs measure it poorly.
+        truth = statistics.median(shares)
+        near = sum(v == "slower" and abs(extra - truth) <= truth / 4 for v, extra, _ in rows)
+        medians = f"{statistics.median(extras):.2%} | {truth:.2%}"
         print(f"| {backend} | {dict(Counter(verdicts))} | {medians} | {near} of {len(rows)} |")
 
 

@@ -13,9 +13,9 @@ namespace {
 // to the interval, towards zero and away from it.
 constexpr double kOverstated = 0.1;
 constexpr double kUnderstated = 0.25;
-/// The time after a call is far noisier than the call. Where it shows no cost, this much of its
-/// uncertainty is left out. That is no more than a verdict's margin, so it cannot turn one round.
-constexpr double kUnseenCost = 0.01;
+/// The time after a call is far noisier than the call. Where it hints at no cost, this much of its
+/// uncertainty is left out. Ruling out less after a long prefill would double the number of runs.
+constexpr double kUnseenCost = 0.03;
 /// A stored file may state any number.
 constexpr std::int64_t kMaxComparisons = std::int64_t{1} << 48U;
 
@@ -57,6 +57,8 @@ struct Extras {
   std::vector<std::pair<std::string, Extra>> inside;
   Extra shown_after;
   Extra unshown_after;
+  /// The same, with bounds that do not share their error rate, and so see a smaller cost.
+  Extra hinted_after;
   /// What trimming took from the time inside calls and plans. It may be a disturbance, or a cost
   /// that too few calls have paid so far to show.
   double trimmed = 0;
@@ -82,7 +84,12 @@ Extras extras_of(const PairedCalls& paired, std::int64_t comparisons) {
         inside.centre;
     if (!stratum.after_ns.empty()) {
       const Extra after = extra_of(stratum.after_ns, weight, intervals);
-      (after.excludes(0) ? extras.shown_after : extras.unshown_after) += after;
+      if (after.excludes(0)) {
+        extras.shown_after += after;
+      } else {
+        extras.unshown_after += after;
+        extras.hinted_after += extra_of(stratum.after_ns, weight, 1);
+      }
     }
   }
   return extras;
@@ -118,15 +125,14 @@ CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t compari
     found.parts.push_back(part_cost(part, extra));
   }
   add(extras.shown_after);
-  const Extra unshown = extras.unshown_after;
-  found.parts.push_back(part_cost("after attention", extras.shown_after += unshown));
+  found.parts.push_back(part_cost("after attention", extras.shown_after += extras.unshown_after));
 
-  const double unseen = std::max(
-      std::hypot(total.half_width, unshown.half_width) - total.half_width - kUnseenCost, 0.0);
+  const Extra hinted = extras.hinted_after;
+  const double unseen = hinted.half_width - (hinted.excludes(0) ? 0 : kUnseenCost);
   const double trimmed = (1 + kUnderstated) * extras.trimmed;
-  const double low = total.centre - below + std::min(unshown.centre - unseen, 0.0) +
+  const double low = total.centre - below + std::min(hinted.centre - unseen, 0.0) +
                      std::min(-total.half_width, trimmed);
-  const double high = total.centre + above + std::max(unshown.centre + unseen, 0.0) +
+  const double high = total.centre + above + std::max(hinted.centre + unseen, 0.0) +
                       std::max(total.half_width, trimmed);
   found.speedup = {log_speedup(total.centre), log_speedup(high), log_speedup(low)};
   found.systematic_half_width =
