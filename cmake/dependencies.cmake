@@ -26,11 +26,14 @@ set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 function(torchlap_fetch name repository tag)
   message(STATUS "torchlap: ${name} was not found; fetching ${tag}")
   set(CMAKE_UNITY_BUILD OFF)
+  # A shallow clone reaches tags, and not every commit.
+  string(REGEX MATCH "[^0-9a-f]" is_tag ${tag})
+  string(COMPARE NOTEQUAL "${is_tag}" "" shallow)
   FetchContent_Declare(
     ${name}
     GIT_REPOSITORY https://github.com/${repository}.git
     GIT_TAG ${tag}
-    GIT_SHALLOW TRUE
+    GIT_SHALLOW ${shallow}
     SYSTEM)
   FetchContent_MakeAvailable(${name})
 endfunction()
@@ -79,6 +82,15 @@ else()
     PUBLIC U_STATIC_IMPLEMENTATION
     PRIVATE U_COMMON_IMPLEMENTATION U_I18N_IMPLEMENTATION)
   target_link_libraries(torchlap_icu INTERFACE torchlap_fetched_icu ${CMAKE_DL_LIBS})
+endif()
+torchlap_find_c_library(csv csv.h csv)
+if(NOT TARGET torchlap_csv)
+  # libcsv is one source file, with no CMake project and no tags. This is 3.0.3, as Fedora packs it.
+  torchlap_fetch(libcsv rgamble/libcsv b1d5212831842ee5869d99bc208a21837e4037d5)
+  FetchContent_GetProperties(libcsv SOURCE_DIR csv_root)
+  enable_language(C)
+  add_library(torchlap_csv STATIC ${csv_root}/libcsv.c)
+  target_include_directories(torchlap_csv SYSTEM PUBLIC ${csv_root})
 endif()
 if(TORCHLAP_CHARTS)
   torchlap_find_c_library(cairo cairo.h cairo)

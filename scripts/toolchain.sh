@@ -35,6 +35,19 @@ make_conda_prefix() {
   "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
 }
 
+# conda-forge has no CSV library, so this one is unpacked from apt's archive, which needs no root.
+unpack_libcsv() (
+  folder=$(mktemp -d)
+  trap 'rm -rf "$folder"' EXIT
+  cd "$folder" && mkdir partial || exit
+  apt=(apt-get -qq -o Dir::State::Lists="$folder" -o Dir::Cache="$folder" -o APT::Sandbox::User="$(id -un)")
+  "${apt[@]}" update || true # one broken source fails it, though the others were read
+  "${apt[@]}" download libcsv3 libcsv-dev &&
+    printf '%s\n' ./*.deb | xargs -I{} dpkg --extract {} . &&
+    cp usr/include/csv.h "$1/include" && cp -P usr/lib/*/libcsv.so* "$1/lib" ||
+    echo "dev: apt has no libcsv here, so CMake will fetch it"
+)
+
 pip_install() {
   PIP_ROOT_USER_ACTION=ignore python -m pip install --quiet --no-compile "$@"
 }
@@ -83,6 +96,9 @@ enter_lane() {
       packages+=("${conda_libtorch[@]}")
     fi
     once "$lane_prefix/.toolchain" make_conda_prefix "$lane_prefix" "${packages[@]}"
+    if type -P apt-get >/dev/null; then
+      once "$lane_prefix/.libcsv" unpack_libcsv "$lane_prefix"
+    fi
     export CC=$lane_prefix/bin/gcc CXX=$lane_prefix/bin/g++
     lane_flags+=(-DTORCHLAP_WERROR=ON)
   else

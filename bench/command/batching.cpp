@@ -141,7 +141,7 @@ Program batching_program(BatchingFlags& flags) {
   return program;
 }
 
-FlagLines sweep_of(const std::string& file) {
+FlagLines flag_lines_of(const std::string& file) {
   return {.file = file,
           .flag = "--sweep",
           .measure =
@@ -165,7 +165,7 @@ int batching(const Arguments& arguments) {
   Program program = batching_program(flags);
   program.instead = [&]() -> std::optional<int> {
     return flags.sweep.empty() ? std::nullopt
-                               : std::optional(measure_lines(arguments, sweep_of(flags.sweep)));
+                               : std::optional(measure_lines(arguments, flag_lines_of(flags.sweep)));
   };
   return torchlap::main(arguments, program);
 }

@@ -16,7 +16,7 @@ namespace {
 
 using Arguments = std::vector<std::string>;
 
-constexpr std::size_t kMaxSweepRows = 1000;
+constexpr std::size_t kMaxFlagLines = 1000;
 
 /// Flags may be in any letter case, and a pasted command may begin with its program and subcommand.
 Arguments row_arguments(std::string_view line, const Arguments& command,
@@ -41,7 +41,7 @@ Arguments row_arguments(std::string_view line, const Arguments& command,
   return arguments;
 }
 
-std::filesystem::path sweep_folder(const Arguments& arguments) {
+std::filesystem::path out_folder(const Arguments& arguments) {
   std::filesystem::path folder = "torchlap-results/sweep";
   for (std::size_t i = 1; i < arguments.size(); ++i) {
     if (arguments[i - 1] == "--out") {
@@ -53,9 +53,9 @@ std::filesystem::path sweep_folder(const Arguments& arguments) {
   return folder;
 }
 
-class SweepTable {
+class LinesTable {
  public:
-  explicit SweepTable(const FlagLines& lines) : lines_(lines) {}
+  explicit LinesTable(const FlagLines& lines) : lines_(lines) {}
 
   void add(const detail::Line& line, const Results& results) {
     for (const CellResult& cell : results.cells) {
@@ -107,12 +107,12 @@ int measure_lines(const Arguments& arguments, const FlagLines& lines) {
   const std::string file = lines.file.string();
   std::vector<detail::Line> rows = detail::nonblank_lines(detail::read_text(file));
   std::erase_if(rows, [](const detail::Line& line) { return line.text.starts_with('#'); });
-  if (rows.empty() || rows.size() > kMaxSweepRows) {
+  if (rows.empty() || rows.size() > kMaxFlagLines) {
     throw InputError(fmt::format("{}: it has {} argument lines, and a sweep takes from 1 to {}",
-                                 file, rows.size(), kMaxSweepRows));
+                                 file, rows.size(), kMaxFlagLines));
   }
-  const std::filesystem::path folder = sweep_folder(arguments);
-  SweepTable table(lines);
+  const std::filesystem::path folder = out_folder(arguments);
+  LinesTable table(lines);
   for (std::size_t row = 1; const detail::Line& line : rows) {
     fmt::print(stderr, "Row {} of {}: {}\n", row, rows.size(), printable(line.text));
     try {

@@ -118,9 +118,10 @@ Json reply_to_prepare(Runner& runner, const Json& request) {
     cell.candidate = request.value("candidate", false);
   }
   // A parent that does not say that it tunes expects the worker to.
-  const Prepared prepared = request.value("tunes", false)
-                                ? runner.prepare(cell)
-                                : tune_and_prepare(runner, cell, runner.describe().settings);
+  Prepared prepared = runner.prepare(cell);
+  if (!prepared.configurations.empty() && !request.value("tunes", false)) {
+    prepared = tune_and_prepare(runner, cell, runner.describe().settings);
+  }
   Json reply = {{"cell", to_json(prepared.cell)},
                 {"batchable", prepared.batchable},
                 {"wants_lead_in", prepared.wants_lead_in},

@@ -1,3 +1,4 @@
+#include "core/csv_records.hpp"
 #include "core/files.hpp"
 #include "core/json.hpp"
 #include "core/process.hpp"
@@ -99,6 +100,16 @@ TEST_CASE("a process gets its environment, and a missing program is named") {
   CHECK_FALSE(finished.succeeded);
   CHECK(finished.output == "hello\n");
   CHECK_THROWS_WITH(run_to_end({"/no/such/program", {"x"}}), ContainsSubstring("/no/such/program"));
+}
+
+TEST_CASE("a CSV record keeps its text, its line and each field's own characters") {
+  const auto records = read_csv("a; b\n\n\"x \"\"y\"\";\nz\";5\" nail;\n;", ';', "f");
+  REQUIRE(records.size() == 3);
+  CHECK(records[0].fields == std::vector<std::string>{"a", " b"});
+  CHECK(records[1].fields == std::vector<std::string>{"x \"y\";\nz", "5\" nail", ""});
+  CHECK(records[1].text == "\"x \"\"y\"\";\nz\";5\" nail;");
+  CHECK(records[2].line == 5);
+  CHECK_THROWS_WITH(read_csv("a\n\"b\nc\n", ',', "f"), "f:2: a quote is not closed");
 }
 
 }  // namespace

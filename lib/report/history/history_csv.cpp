@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/csv_records.hpp"
 #include "core/strings.hpp"
 #include "report/csv.hpp"
 
@@ -13,35 +14,6 @@ namespace torchlap::detail {
 namespace {
 
 constexpr std::size_t kMaxHistoryColumns = 1000;
-
-struct CsvRecord {
-  std::string_view text;
-  std::vector<std::string> fields;
-};
-
-/// Removes one record from the front of `rest`. Nothing if a quote is not closed.
-std::optional<CsvRecord> take_record(std::string_view& rest, char separator) {
-  std::vector<std::string> fields(1);
-  bool quoted = false;
-  bool may_quote = true;  // at a field's start, or straight after a closing quote
-  std::size_t end = 0;
-  for (; end < rest.size() && (quoted || rest[end] != '\n'); ++end) {
-    const char c = rest[end];
-    if (c == '"' && (quoted || may_quote)) {
-      quoted = !quoted;
-      may_quote = true;
-    } else if (c == separator && !quoted) {
-      fields.emplace_back();
-      may_quote = true;
-    } else {
-      fields.back() += c;
-      may_quote = false;
-    }
-  }
-  const std::string_view text = rest.substr(0, end);
-  rest.remove_prefix(std::min(end + 1, rest.size()));
-  return quoted ? std::nullopt : std::optional(CsvRecord{text, std::move(fields)});
-}
 
 /// A history's CSV as it was found.
 struct StoredCsv {
@@ -59,22 +31,13 @@ StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
     stored.separator = first_line(text)[first];
   }
   std::size_t id_column = 0;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::size_t offset = text.size() - rest.size();
+  for (const CsvRecord& record : read_csv(text, stored.separator, source)) {
     const auto refuse = [&](std::string_view cause) {
-      throw InputError(fmt::format("{}:{}: {}", source,
-                                   1 + std::ranges::count(text.substr(0, offset), '\n'), cause));
+      throw InputError(fmt::format("{}:{}: {}", source, record.line, cause));
     };
-    const std::optional<CsvRecord> record = take_record(rest, stored.separator);
-    if (!record) {
-      refuse("a quote is not closed");
-    }
-    if (trim(record->text).empty()) {
-      continue;
-    }
     if (stored.columns.empty()) {
-      stored.header = record->text;
-      for (const std::string& field : record->fields) {
+      stored.header = record.text;
+      for (const std::string& field : record.fields) {
         stored.columns.push_back(lowercase(trim(field)));
       }
       if (std::ranges::find(stored.columns, "run_name") == stored.columns.end()) {
@@ -83,13 +46,13 @@ StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
       id_column = std::ranges::find(stored.columns, "id") - stored.columns.begin();
       continue;
     }
-    if (record->fields.size() > stored.columns.size()) {
+    if (record.fields.size() > stored.columns.size()) {
       refuse(
-          fmt::format("{} fields under {} columns", record->fields.size(), stored.columns.size()));
+          fmt::format("{} fields under {} columns", record.fields.size(), stored.columns.size()));
     }
-    stored.rows.emplace_back(record->text, record->fields.size());
-    if (id_column < record->fields.size()) {
-      stored.ids.emplace(trim(record->fields[id_column]));
+    stored.rows.emplace_back(record.text, record.fields.size());
+    if (id_column < record.fields.size()) {
+      stored.ids.emplace(trim(record.fields[id_column]));
     }
   }
   return stored;
