@@ -12,7 +12,6 @@ RELEASES = sorted((ROOT / "tests/data").glob("release-*"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
-@pytest.mark.reference
 @each_release
 def test_its_examples_compile_and_run_against_an_install(build, tmp_path, release):
     prefix, made = tmp_path / "prefix", tmp_path / "made"

@@ -101,6 +101,14 @@ def run_suite(measure, sdxl):
     return run_entries
 
 
+def test_the_suite_of_each_release_still_runs(run_suite, sdxl):
+    suites = list(SCRIPT.parents[2].glob("tests/data/release-*/examples/sdxl/suite.json"))
+    assert suites
+    for suite in suites:
+        shutil.copy(suite, sdxl)
+        assert {cell["status"] for cell in run_suite().values()} == {"ok"}
+
+
 def test_the_suite_computes_what_diffusers_does(run_suite, sdxl):
     suite = json.loads((sdxl / "suite.json").read_text())
     suite["modules"][1]["expected"] = ["@latents.npy"]

@@ -4,6 +4,18 @@ project(released LANGUAGES CXX)
 find_package(torchlap REQUIRED COMPONENTS models gbench catch2)
 enable_testing()
 
+# A CUDA libtorch builds the one example that needs it, and leaves the rest to a CPU one.
+if(TARGET torch_cuda)
+  enable_language(CUDA)
+  file(GLOB sources ${EXAMPLES}/kernels/warp_cuda*.c*)
+  add_executable(warp_cuda ${sources})
+  target_link_libraries(warp_cuda PRIVATE torchlap::catch2 Catch2::Catch2WithMain)
+  set_target_properties(warp_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Shared CUDA_STANDARD 17)
+  add_test(NAME warp_cuda COMMAND warp_cuda)
+  set_tests_properties(warp_cuda PROPERTIES SKIP_RETURN_CODE 4) # without a GPU
+  return()
+endif()
+
 file(CONFIGURE OUTPUT empty.cpp CONTENT "int main() {}")
 add_executable(headers ${CMAKE_BINARY_DIR}/empty.cpp)
 target_link_libraries(headers PRIVATE torchlap::torchlap)
