@@ -12,7 +12,7 @@ conda_packages=(gxx=15 sysroot_linux-64=2.28 cmake ninja ccache pkg-config bench
 conda_libtorch=('libtorch=2.14.*=cpu*' 'pytorch-cpu=2.14.*')
 wheel_packages=(torch==2.11.0 'cuda-toolkit[nvcc,cccl,crt,nvvm,nvml]==13.0.2' numpy)
 test_packages=(pytest pillow)
-reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil)
+reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil scipy scikit-image)
 lint_packages=(clang-tools=22 clangxx=22 shellcheck ruff mypy)
 
 # once STAMP COMMAND...: runs the command unless this very one has succeeded before.

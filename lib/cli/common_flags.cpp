@@ -66,6 +66,14 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
   if (!flags.capture_cases.empty()) {
     options.capture_cases = flags.capture_cases;
   }
+  for (const std::string& call : flags.saved_calls) {
+    options.call_folder = out / "calls";
+    if (const auto number = parse_integer(call)) {
+      options.saved_calls.push_back(*number);
+    } else if (call != "failing") {
+      throw InputError(fmt::format("--save-call is '{}', but must be a number or 'failing'", call));
+    }
+  }
   if (flags.trace) {
     options.trace_folder = out / "traces";
   }
@@ -150,6 +158,10 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--capture-cases FILE",
        .target = &capture_cases,
        .help = "Write the attention calls to this case file"},
+      {.names = "--save-call N",
+       .target = &saved_calls,
+       .help = "Save the tensors of the Nth attention call, or with 'failing' only those that fail",
+       .comma_separated = true},
       {.names = "--trace",
        .target = &trace,
        .help = "Trace one extra run of each cell, for Perfetto"},

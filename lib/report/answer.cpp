@@ -9,6 +9,7 @@
 #include "core/quantities.hpp"
 #include "report/caveats.hpp"
 #include "report/change.hpp"
+#include "report/losses.hpp"
 #include "report/phrases.hpp"
 #include "report/wording.hpp"
 
@@ -39,9 +40,9 @@ class Sentence {
       case Outcome::uncompared:
         return uncompared();
       case Outcome::winner:
-        return join_sentences({winner(), rivals()});
+        return join_sentences({winner(), losses(), rivals()});
       case Outcome::mixed:
-        return mixed();
+        return join_sentences({mixed(), losses()});
       case Outcome::unresolved:
         return join_sentences({unresolved(), budget_advice(finding_.contenders), ceiling()});
       case Outcome::unfinished:
@@ -50,7 +51,8 @@ class Sentence {
       case Outcome::keep:
         break;
     }
-    return join_sentences({keep(), ceiling()});
+    return join_sentences(
+        {keep(), loss_sentence(scope_, finding_.baseline.value_or("")), ceiling()});
   }
 
  private:
@@ -96,6 +98,16 @@ class Sentence {
     return fmt::format("{} {}; {} overall.", choice,
                        verdict_counts(best, Verdict::faster, baseline_, std::ssize(scope_)),
                        speedup);
+  }
+
+  /// What the leaders that the sentence names cost.
+  std::string losses() const {
+    constexpr std::size_t kMaxNamed = 4;
+    std::vector<std::string> sentences;
+    for (std::size_t i = 0; i < std::min(finding_.leaders.size(), kMaxNamed); ++i) {
+      sentences.push_back(loss_sentence(scope_, finding_.leaders[i].backend));
+    }
+    return join_sentences(std::move(sentences));
   }
 
   std::string rivals() const {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/quantities.hpp"
+#include "report/losses.hpp"
 #include "report/phrases.hpp"
 #include "report/wording.hpp"
 
@@ -20,7 +21,7 @@ Table call_verdict_table(const WorkloadView& workload) {
               .caption = mixed ? "Speedup of the whole run"
                                : "Speedup of the whole run, from paired attention calls"};
   for (const CellResult* cell : workload.cells) {
-    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, cell->status});
+    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, status_entry(*cell)});
     if (const Comparison* comparison = workload.comparison_of(*cell)) {
       row.insert(row.end(),
                  {speedup_text(comparison->speedup), interval_text(comparison->interval),

@@ -113,6 +113,9 @@ std::vector<std::string> fault_lines(const Results& results, std::size_t workloa
   for (const CellResult& cell : results.cells) {
     if (cell.status == Status::wrong) {
       faults.add(status_clause(cell), ": do not use it", cell.workload);
+    } else if (beats_ceiling(cell)) {
+      faults.add(name_text(cell.backend) + " is far faster than this device can be",
+                 ", so it gets no verdict: work is skipped, cached or miscounted", cell.workload);
     }
   }
   for (const CellResult& cell : results.cells) {

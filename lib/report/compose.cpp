@@ -10,6 +10,7 @@
 #include "core/unicode.hpp"
 #include "report/answer.hpp"
 #include "report/call_tables.hpp"
+#include "report/losses.hpp"
 #include "report/remarks.hpp"
 #include "report/wording.hpp"
 #include "results/summary.hpp"
@@ -43,7 +44,7 @@ Table verdict_table(const WorkloadView& workload, std::span<const Column> column
   }
   extend(table.header, {"speedup", "95% interval", "verdict"});
   for (const CellResult* cell : workload.cells) {
-    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, cell->status});
+    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, status_entry(*cell)});
     if (cell->status != Status::ok) {
       continue;
     }
@@ -126,6 +127,9 @@ Section workload_section(const WorkloadView& workload, std::vector<Column> colum
                   .tables = pairs_calls(workload) ? call_tables(workload, first)
                                                   : std::vector{verdict_table(workload, first)},
                   .remarks = workload_remarks(workload, repeated)};
+  if (auto losses = loss_table(workload)) {
+    section.tables.push_back(std::move(*losses));
+  }
   if (Table details = detail_table(workload, detail_columns(columns, counted));
       details.header.size() > 1) {
     section.tables.push_back(std::move(details));
@@ -133,7 +137,8 @@ Section workload_section(const WorkloadView& workload, std::vector<Column> colum
   return section;
 }
 
-/// One backend's part of a sweep's row: time or status, the columns, roofline and configuration.
+/// One backend's part of a sweep's row: time or status, the columns, roofline, a lossy
+/// backend's error, and configuration.
 TableRow sweep_cells(const CellResult* cell, std::span<const Column> columns) {
   TableRow row;
   if (cell != nullptr && cell->status == Status::ok) {
@@ -142,12 +147,13 @@ TableRow sweep_cells(const CellResult* cell, std::span<const Column> columns) {
       row.emplace_back(column_text(cell->metrics, column));
     }
     row.emplace_back(metric_text(*cell, "roofline_share"));
+    row.emplace_back(is_lossy(*cell) ? metric_text(*cell, "error") : "");
     const auto configuration = cell->notes.find("configuration");
     row.emplace_back(configuration == cell->notes.end() ? "" : configuration->second);
   } else if (cell != nullptr) {
     row.emplace_back(cell->status);
   }
-  row.resize(columns.size() + 3);
+  row.resize(columns.size() + 4);
   return row;
 }
 
@@ -166,7 +172,7 @@ Row sweep_header(std::size_t backends, std::span<const Column> columns) {
     for (const Column& column : columns) {
       header.push_back(side + column.title);
     }
-    extend(header, {side + "roofline", side + "configuration"});
+    extend(header, {side + "roofline", side + "lossy, error", side + "configuration"});
   }
   return header;
 }

@@ -66,7 +66,7 @@ class ChartReporter final : public Reporter {
 
   void end(const Results& results) override {
     // A chart of an earlier study in this folder would pass for one of this study.
-    for (const char* name : {"speedups", "times", "stages", "ratios"}) {
+    for (const char* name : {"speedups", "times", "stages", "ratios", "errors"}) {
       detail::remove_chart(folder_, name);
     }
     for (const auto& [name, drawing] : detail::charts_of(results)) {

@@ -139,7 +139,7 @@ bool is_fault(Status status) {
 std::set<std::string> wrong_backends(const Results& results) {
   std::set<std::string> wrong;
   for (const CellResult& cell : results.cells) {
-    if (cell.status == Status::wrong) {
+    if (cell.status == Status::wrong || beats_ceiling(cell)) {
       wrong.insert(cell.backend);
     }
   }

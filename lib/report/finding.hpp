@@ -56,7 +56,7 @@ struct Finding {
 
 /// Whether the cell went wrong, as opposed to being skipped or not reached.
 bool is_fault(Status status);
-/// Those that are `wrong` on any workload.
+/// Those that are `wrong` on any workload, or far past the device's ceiling.
 std::set<std::string> wrong_backends(const Results& results);
 /// Null if no cell has a time.
 const CellResult* baseline_of(const WorkloadView& workload);

@@ -31,11 +31,13 @@ constexpr std::array kCheckKinds{CheckKind{"median_time", "Time", "median", "s"}
                                  CheckKind{"dispatch_count", "Dispatch count", "", ""},
                                  CheckKind{"code_bytes", "Size (bytes)", "code", ""},
                                  CheckKind{"weight_bytes", "Size (bytes)", "weights", ""},
-                                 CheckKind{"peak_memory_bytes", "Peak memory (bytes)", "", ""}};
+                                 CheckKind{"peak_memory_bytes", "Peak memory (bytes)", "", ""},
+                                 CheckKind{"error", "Relative error", "", ""}};
 
 TableRow check_row(const GoldenCheck& check, const CheckKind& kind) {
   const auto text = [&](std::optional<double> value) {
     return !value              ? ""
+           : kind.metric == "error" ? format_number(*value)
            : kind.unit.empty() ? fmt::format("{:.0f}", *value)
                                : format_quantity(*value, kind.unit);
   };
@@ -75,6 +77,10 @@ Document golden_document(const GoldenReport& report) {
                               report.device, failures.size(),
                               format_count(std::ssize(report.checks), "check"))};
   for (const CheckKind& kind : kCheckKinds) {
+    // Only a user writes such a bound, so its absence is not worth a line.
+    if (kind.metric == "error" && std::ranges::count(report.checks, "error", &GoldenCheck::metric) == 0) {
+      continue;
+    }
     if (document.sections.empty() || document.sections.back().title != kind.section) {
       document.sections.push_back(checks_section(report, kind.section));
     }

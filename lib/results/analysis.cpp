@@ -102,6 +102,12 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
   if (!found.warning.empty()) {
     comparison.warnings.push_back(std::move(found.warning));
   }
+  if (beats_ceiling(baseline) || beats_ceiling(cell)) {
+    comparison.verdict = Verdict::unresolved;
+    comparison.interval = {};
+    comparison.warnings.emplace_back("no verdict: a time is far past what the device can do");
+    return comparison;
+  }
   // Separate processes need more launches, which no budget gives.
   if (const auto spent = cell.metric("sampling_time"); spent && found.sampling_needed &&
                                                        cell.launches.empty() &&
@@ -134,6 +140,15 @@ std::vector<WorkloadView> by_workload(const Results& results) {
     }
   }
   return views;
+}
+
+bool beats_ceiling(const CellResult& cell) {
+  // Winograd's convolution saves up to three quarters of the products that are counted. A lossy
+  // kernel may also have narrower units, and pass over blocks.
+  constexpr double kMaxPercent = 500;
+  constexpr double kMaxLossyPercent = 2000;
+  return cell.metric("roofline_share").value_or(0) >
+         (is_lossy(cell) ? kMaxLossyPercent : kMaxPercent);
 }
 
 std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired) {

@@ -26,6 +26,12 @@ inline bool is_ranked(const CellResult& cell) {
   return cell.status == Status::ok && !cell.samples_s.empty();
 }
 
+/// Whether its backend has a `tolerance`.
+inline bool is_lossy(const CellResult& cell) { return cell.metrics.contains("tolerance"); }
+
+/// Whether its time is so far past what the device can do that it gets no verdict.
+bool beats_ceiling(const CellResult& cell);
+
 /// Independent observations of ln(baseline time / backend time): one a round, or one a launch
 /// where processes were restarted.
 std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired);

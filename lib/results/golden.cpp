@@ -54,6 +54,9 @@ std::string status_fault(const CellResult& cell) {
 }
 
 std::string excess_message(const GoldenCheck& check) {
+  if (check.metric == "error") {
+    return fmt::format("{:.3g} is over the limit of {:.3g}", *check.current, *check.limit);
+  }
   if (!check.metric.ends_with("_time")) {
     return fmt::format("{:.0f} is over the limit of {:.0f} by {:.0f}", *check.current, *check.limit,
                        std::ceil(*check.current - *check.limit));
@@ -93,6 +96,9 @@ std::vector<GoldenCheck> evaluate_entry(const Json& entry, const CellResult* cel
     checks.push_back(evaluate(key, cell, entry.value("statistic", "median") + "_time",
                               time.get<double>() / 1000,
                               entry.value("time_tolerance", options.tolerance)));
+  }
+  if (const Json error = entry.value("error", Json()); !error.is_null()) {
+    checks.push_back(evaluate(key, cell, "error", error.get<double>(), 1));
   }
   for (const std::string metric : kGoldenCounts) {
     if (const Json count = entry.value(metric, Json()); !count.is_null()) {

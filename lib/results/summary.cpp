@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "results/analysis.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -36,6 +37,7 @@ OverallSpeedup overall_speedup(const std::vector<const Comparison*>& comparisons
 BackendSummary summarise_backend(const Results& results, const std::string& backend) {
   BackendSummary summary{.backend = backend};
   std::map<std::string, double> counts;
+  bool believable = true;
   for (const CellResult& cell : results.cells) {
     if (cell.backend != backend) {
       continue;
@@ -48,6 +50,7 @@ BackendSummary summarise_backend(const Results& results, const std::string& back
       continue;
     }
     ++summary.ok;
+    believable = believable && !beats_ceiling(cell);
     for (const auto& [name, metric] : cell.metrics) {
       Metric& running = summary.mean_metrics.try_emplace(name, metric).first->second;
       running.value += (metric.value - running.value) / ++counts[name];
@@ -60,7 +63,7 @@ BackendSummary summarise_backend(const Results& results, const std::string& back
       ++summary.verdicts.at(static_cast<std::size_t>(comparison.verdict));
     }
   }
-  if (!comparisons.empty()) {
+  if (!comparisons.empty() && believable) {
     summary.speedup = overall_speedup(comparisons);
   }
   return summary;

@@ -7,6 +7,7 @@
 #include "attention/cases/case.hpp"
 #include "core/files.hpp"
 #include "run/probes.hpp"
+#include "torchlap/attention/saved_call.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -51,6 +52,30 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
 }
 
 }  // namespace
+
+fs::path call_file(const fs::path& folder, const CellResult& result, const std::string& which) {
+  return folder / fmt::format("{}.{}.{}.safetensors", file_name_for(result.workload),
+                              file_name_for(result.backend), which);
+}
+
+void save_calls(BoundCell& cell, const StudyOptions& options, CellResult& result) {
+  std::set<std::int64_t> wanted(options.saved_calls.begin(), options.saved_calls.end());
+  if (wanted.empty()) {
+    return;
+  }
+  std::int64_t calls = 0;
+  observe_run(cell, [&](const attention::detail::Call& call) {
+    if (wanted.erase(++calls) > 0) {
+      attention::save_call(call_file(options.call_folder, result, std::to_string(calls)),
+                           call.problem, call.query, call.key, call.value);
+    }
+    return call.run();
+  });
+  for (const std::int64_t number : wanted) {
+    result.warnings.push_back(
+        fmt::format("attention call {} was not saved: a run makes {}", number, calls));
+  }
+}
 
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "attention/audit/coverage.hpp"
 #include "run/kernel_mixer.hpp"
 #include "timing/memory_meter.hpp"
 
@@ -71,6 +72,8 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
     selection_->observer = [this](const attention::detail::Call& call) {
       if (ops_for(cell_.device).is_capturing()) {
         recorded_attention_ = true;
+      } else {
+        audit_cost_ += attention::detail::audit_cost(call.problem);
       }
       return call.run();
     };
@@ -119,10 +122,10 @@ Outputs BoundCell::run_untimed(const std::function<void(const std::function<void
   return outputs;
 }
 
-Seconds BoundCell::run_cold() {
+Seconds BoundCell::run_cold(bool before_check) {
   const BackendScope backend_scope(*this);
   Seconds elapsed{};
-  run_untimed([&](const auto& run) {
+  const Outputs outputs = run_untimed([&](const auto& run) {
     elapsed = host_timer({timing_.stream})
                   ->measure(
                       [&]() -> const Outputs& {
@@ -134,6 +137,9 @@ Seconds BoundCell::run_cold() {
   });
   if (selection_) {
     selection_->observer = nullptr;
+  }
+  if (before_check) {
+    watch_.keep_cold(outputs);
   }
   return elapsed;
 }
@@ -193,7 +199,14 @@ Sample BoundCell::sample(const Slot& slot) {
       timing_.flush();
     }
     const Timing timing = timer->measure(body, batch);
-    outputs_.clear();
+    const Outputs outputs = std::exchange(outputs_, {});
+    // A graph's timer tests its own replays, and nothing on the host can change them.
+    if (slot.kept && done + batch >= slot.calls && !timer->replays() && !outputs.empty() &&
+        watch_.is_due(timing.elapsed.count() / static_cast<double>(batch))) {
+      if (const auto fault = fault_in(outputs)) {
+        throw WrongResult("it passed its check, but in a timed run " + *fault);
+      }
+    }
     sample.seconds += timing.elapsed.count() / static_cast<double>(slot.calls);
     if (timing.host) {
       host = host.value_or(Seconds(0)) + *timing.host / static_cast<double>(slot.calls);

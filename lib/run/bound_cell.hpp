@@ -8,6 +8,7 @@
 #include <typeindex>
 
 #include "attention/choice.hpp"
+#include "run/output_watch.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
 #include "timing/marks.hpp"
@@ -71,8 +72,9 @@ class BoundCell {
   ~BoundCell();
 
   void bind(Pipeline& pipeline);
-  /// The first call, by the host's clock.
-  Seconds run_cold();
+  /// The first call, by the host's clock. The watch keeps its outputs if a check is to follow.
+  Seconds run_cold(bool before_check);
+  /// Throws WrongResult if the watch finds a fault.
   Sample sample(const Slot& slot);
   /// One run in which `other`'s kernel takes half of the attention calls. Throws Unsupported.
   Timeline run_mixed(const BoundCell& other, const Mix& mix, Marks& marks);
@@ -86,6 +88,11 @@ class BoundCell {
   Trial& trial() { return *trial_; }
   Lap& lap() { return lap_; }
   const LapLog& log() const { return log_; }
+  OutputWatch& watch() { return watch_; }
+  /// Why the outputs of a run after the checked one are wrong, or nothing.
+  std::optional<std::string> fault_in(const Outputs& outputs) const {
+    return log_.outputs_vary() ? std::nullopt : watch_.fault_in(outputs, cell_.dtype);
+  }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
   /// Its attention kernel, or `native` if it names none.
@@ -94,6 +101,8 @@ class BoundCell {
   std::int64_t attention_calls() const { return attention_calls_; }
   /// Whether binding or the cold run recorded an attention call into a graph.
   bool recorded_attention() const { return recorded_attention_; }
+  /// What it would take to audit every attention call of the cold run.
+  double audit_cost() const { return audit_cost_; }
   bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
@@ -109,6 +118,8 @@ class BoundCell {
   /// For ordinary calls and for short ones.
   std::array<std::unique_ptr<Timer>, 2> timers_;
   Outputs outputs_;
+  OutputWatch watch_;
+  std::atomic<double> audit_cost_ = 0;
   std::int64_t held_bytes_ = 0;
   std::int64_t attention_calls_ = 0;
   std::atomic<bool> recorded_attention_ = false;

@@ -4,7 +4,14 @@
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
-#include "attention/audit.hpp"
+#include <algorithm>
+#include <cmath>
+
+#include "attention/audit/audit.hpp"
+#include "attention/kernels/builtin.hpp"
+#include "run/loss.hpp"
+#include "run/probes.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -21,21 +28,35 @@ class SeededDefaults {
   SeededDefaults(const SeededDefaults&) = delete;
   SeededDefaults& operator=(const SeededDefaults&) = delete;
   ~SeededDefaults() {
-    for (auto& [generator, state] : saved_) {
+    for (auto& [generator, before, seeded] : saved_) {
       const std::scoped_lock lock(generator.mutex());
-      generator.set_state(state);
+      generator.set_state(before);
     }
   }
 
+  bool were_drawn_from() {
+    return std::ranges::any_of(saved_, [](Saved& saved) {
+      const std::scoped_lock lock(saved.generator.mutex());
+      return !saved.generator.get_state().equal(saved.seeded);
+    });
+  }
+
  private:
+  struct Saved {
+    at::Generator generator;
+    at::Tensor before;
+    at::Tensor seeded;
+  };
+
   void seed_default(at::Device device, std::uint64_t seed) {
     at::Generator generator = at::globalContext().defaultGenerator(device);
     const std::scoped_lock lock(generator.mutex());
-    saved_.emplace_back(generator, generator.get_state());
+    const at::Tensor before = generator.get_state();
     generator.set_current_seed(seed);
+    saved_.push_back({generator, before, generator.get_state()});
   }
 
-  std::vector<std::pair<at::Generator, at::Tensor>> saved_;
+  std::vector<Saved> saved_;
 };
 
 /// The trial may write the same tensors again, and so may the next backend.
@@ -48,62 +69,139 @@ Outputs copy_of(Outputs outputs) {
   return outputs;
 }
 
-void warn_of_nan(const Outputs& outputs, CellResult& result) {
+/// NaN is never right. An infinity is where the baseline has one, as in masked logits.
+std::optional<std::string> output_not_finite(const Outputs& outputs, const Baseline* baseline) {
   for (const auto& [name, tensor] : outputs) {
-    if (tensor.defined() && tensor.is_floating_point() && tensor.isnan().any().item<bool>()) {
-      result.warnings.push_back(
-          fmt::format("the output '{}' holds NaN, so agreeing with it proves little", name));
+    if (!is_plain(tensor) || all_finite(tensor)) {
+      continue;
+    }
+    if (tensor.isnan().any().item<bool>()) {
+      return fmt::format("the output '{}' holds NaN", name);
+    }
+    if (baseline != nullptr && baseline->outputs.contains(name) &&
+        is_plain(baseline->outputs.at(name)) && all_finite(baseline->outputs.at(name))) {
+      return fmt::format("the output '{}' is not finite, and the baseline's is", name);
     }
   }
+  return std::nullopt;
+}
+
+/// What an untimed run showed, with the kernel audited if the cell has one.
+struct AuditedRun {
+  Outputs outputs;
+  std::int64_t calls = 0;
+  std::optional<std::string> fault;
+  std::optional<Accuracy> accuracy;
+  bool noisy = false;
+};
+
+AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again, CellResult& result) {
+  const attention::Selection& selection = cell.selection();
+  if (!selection) {
+    return {.outputs = cell.run_untimed({}, true)};
+  }
+  const std::filesystem::path& folder = options.call_folder;
+  attention::detail::Audit audit(
+      selection->kernel,
+      {.tolerance = tolerance_of(cell.cell().backend),
+       .cost = cell.audit_cost(),
+       .brief = again,
+       .in_step = rank_from_environment().has_value(),
+       .seed = cell.cell().seed + (again ? 1 : 0),
+       .failing_call = folder.empty() ? folder : call_file(folder, result, "failing")});
+  selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
+  const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
+  Outputs outputs = cell.run_untimed({}, !again);
+  for (const auto& [name, text] : audit.notes()) {
+    result.notes.try_emplace(name, text);
+  }
+  return {std::move(outputs), cell.attention_calls(), audit.fault(), audit.accuracy(),
+          audit.saw_noise()};
+}
+
+/// A kernel's error is that of its calls. The outputs' counts where more than the kernel differs.
+void record_loss(CellResult& result, std::map<std::string, Metric> of_outputs,
+                 std::optional<Accuracy> of_calls, bool kernel_only) {
+  if (of_calls) {
+    if (!kernel_only && of_outputs.contains("error")) {
+      of_calls->keep_worst({of_outputs["error"].value, of_outputs["cosine"].value});
+    }
+    of_outputs = Loss{.accuracy = *of_calls, .quality = std::move(of_outputs)}.metrics();
+  }
+  for (auto& [name, metric] : of_outputs) {
+    if (std::isfinite(metric.value)) {
+      result.metrics[name] = std::move(metric);
+    }
+  }
+}
+
+std::optional<double> sum_of(std::optional<double> a, std::optional<double> b) {
+  return a || b ? std::optional(a.value_or(0) + b.value_or(0)) : std::nullopt;
+}
+
+/// Why the outputs are wrong. Records what they lose either way.
+std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setup,
+                                         const AuditedRun& run, CellResult& result) {
+  const auto tolerance = tolerance_of(cell.cell().backend);
+  if (tolerance) {
+    result.metrics["tolerance"] = {*tolerance};
+  }
+  std::map<std::string, Metric> measured;
+  const CheckContext context{run.outputs,
+                             setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
+                             cell.lap(),
+                             cell.cell().dtype,
+                             run.calls > 0 && setup.same_but_for_kernel,
+                             sum_of(tolerance, setup.baseline_tolerance),
+                             &measured};
+  std::optional<std::string> fault = run.fault;
+  if (!fault && !setup.check) {
+    fault = output_not_finite(run.outputs, setup.baseline);
+  }
+  if (!fault) {
+    fault = setup.check ? setup.check(context) : cell.trial().check(context);
+    if (fault && setup.baseline != nullptr) {
+      result.notes["checked_against"] = setup.baseline->backend;
+    }
+  }
+  const auto plain = [](const Outputs::value_type& output) { return is_plain(output.second); };
+  if (measured.empty() && !fault && std::ranges::all_of(run.outputs, plain) &&
+      std::ranges::all_of(context.baseline, plain)) {
+    const std::optional<Loss> loss = measure_loss(run.outputs, context.baseline);
+    measured = loss ? loss->metrics() : measured;
+  }
+  record_loss(result, std::move(measured), run.accuracy, context.kernel_only);
+  return fault;
 }
 
 }  // namespace
 
 Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result) {
   const BoundCell::BackendScope backend_scope(cell);
-  const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
-  const attention::Selection& selection = cell.selection();
-  std::optional<std::string> fault;
-  Outputs outputs;
-  bool audited = false;
-  if (selection) {
-    attention::detail::Audit audit(selection->kernel);
-    const std::int64_t calls_before = selection->calls;
-    selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
-    const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
-    outputs = cell.run_untimed({}, true);
-    audited = selection->calls > calls_before;
-    fault = audit.fault();
-    for (const auto& [name, text] : audit.notes()) {
-      result.notes[name] = text;
-    }
-    if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
-      result.kernel = chosen->second;
-    }
-  } else {
-    outputs = cell.run_untimed({}, true);
+  SeededDefaults seeded(cell.cell().device, cell.cell().seed);
+  AuditedRun run = run_audited(cell, setup.options, false, result);
+  run.outputs = copy_of(std::move(run.outputs));
+  if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
+    result.kernel = chosen->second;
   }
-  outputs = copy_of(std::move(outputs));
-  if (setup.baseline == nullptr) {
-    warn_of_nan(outputs, result);
-  }
-
-  if (!fault) {
-    const CheckContext context{outputs,
-                               setup.baseline != nullptr ? setup.baseline->outputs : outputs,
-                               cell.lap(), cell.cell().dtype, audited && setup.same_but_for_kernel};
-    fault = setup.check ? setup.check(context) : cell.trial().check(context);
-    if (fault && setup.baseline != nullptr) {
-      result.notes["checked_against"] = setup.baseline->backend;
-    }
-  }
-  if (fault) {
+  cell.watch().arm(setup.check ? Outputs() : run.outputs, !run.noisy && !seeded.were_drawn_from(),
+                   cell.cell().seed);
+  if (const auto fault = check_outputs(cell, setup, run, result)) {
     result.status = Status::wrong;
     result.reason = *fault;
-  } else if (outputs.empty() && !audited && !setup.check) {
+  } else if (run.outputs.empty() && run.calls == 0 && !setup.check) {
     result.notes["check"] = "none: the pipeline returns nothing";
   }
-  return outputs;
+  return std::move(run.outputs);
+}
+
+std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& options,
+                                       CellResult& result) {
+  // A run of a long pipeline is too dear to spend on a kernel that is known to keep no state.
+  if (attention::detail::is_builtin(cell.kernel())) {
+    return std::nullopt;
+  }
+  return run_audited(cell, options, true, result).fault;
 }
 
 std::optional<std::string> why_unused(const BoundCell& cell) {
@@ -115,7 +213,7 @@ std::optional<std::string> why_unused(const BoundCell& cell) {
            "attention built in, and a model's own threads need an attention::Scope";
   }
   for (const std::string& name : cell.cell().workload.params.unread()) {
-    if (backend.params.contains(name)) {
+    if (backend.params.contains(name) && name != kToleranceParam) {
       return fmt::format("nothing read the parameter '{}'", name);
     }
   }

@@ -17,17 +17,23 @@ void save_baseline(const Baseline& baseline, const std::filesystem::path& file);
 Baseline load_baseline(const std::filesystem::path& file);
 
 struct CheckSetup {
+  const StudyOptions& options;
   /// The study's own check, if it has one.
   const Check& check;
   /// Null for the workload's first cell.
   const Baseline* baseline;
   /// Whether the baseline's backend differs from this cell's in its attention kernel alone.
   bool same_but_for_kernel;
+  std::optional<double> baseline_tolerance;
 };
 
-/// Runs the cell once, untimed. Marks `result` as wrong if it is, and adds notes. Returns the
-/// outputs, copied if they are to be the baseline.
+/// Runs the cell once, untimed. Marks `result` as wrong if it is, adds notes and the error, and
+/// arms the cell's watch. Returns a copy of the outputs.
 Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result);
+
+/// After timing, with the backend in force: why the kernel is no longer right, or nothing.
+std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& options,
+                                       CellResult& result);
 
 /// Why the backend, having run, made no difference; or nothing.
 std::optional<std::string> why_unused(const BoundCell& cell);

@@ -3,19 +3,42 @@
 
 #include <cmath>
 
+#include "run/loss.hpp"
 #include "tensors/compare.hpp"
 #include "tensors/dtypes.hpp"
+#include "tensors/quality.hpp"
 #include "torchlap/run/pipeline.hpp"
 
 namespace torchlap {
 namespace {
 
-at::Tensor real_values(const at::Tensor& tensor) {
-  return (tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor).detach().cpu();
+using detail::real_values;
+
+/// The offset is left out of the comparison, but costs each logit a rounding at its own size.
+std::optional<std::string> logit_difference(const at::Tensor& output, const at::Tensor& expected,
+                                            double epsilon) {
+  const at::Tensor ours = detail::without_offset(output);
+  const at::Tensor theirs = detail::without_offset(expected);
+  const double allowed = std::sqrt(epsilon) * detail::largest_finite(theirs) +
+                         2 * epsilon * detail::largest_finite(expected);
+  if (const auto worst = detail::find_mismatch(ours, theirs, allowed)) {
+    return fmt::format(
+        "differs: less its row's mean, element {} is {:.6g}, and should be {:.6g} to within {:.2g}",
+        worst->index, worst->actual, worst->expected, allowed);
+  }
+  // Few logits are far from the mean, so a fault that moves them all a little shows only here.
+  const auto length = [](const at::Tensor& values) {
+    return values.nan_to_num(0, 0, 0).to(at::kDouble).norm().item<double>();
+  };
+  const double limit = std::sqrt(epsilon) + epsilon / 2 * length(expected) / length(theirs);
+  if (detail::accuracy_of(ours, theirs).error > limit) {
+    return fmt::format("differs throughout, where rounding explains an error of {:.2g}", limit);
+  }
+  return std::nullopt;
 }
 
-std::optional<std::string> tensor_difference(const at::Tensor& output, const at::Tensor& expected,
-                                             at::ScalarType dtype) {
+std::optional<std::string> tensor_difference(const std::string& name, const at::Tensor& output,
+                                             const at::Tensor& expected, at::ScalarType dtype) {
   if (!output.defined() || !expected.defined()) {
     return output.defined() == expected.defined()
                ? std::nullopt
@@ -30,8 +53,15 @@ std::optional<std::string> tensor_difference(const at::Tensor& output, const at:
   const double epsilon =
       std::max({detail::epsilon_of(dtype), detail::epsilon_of(output.scalar_type()),
                 detail::epsilon_of(expected.scalar_type())});
+  const at::Tensor ours = real_values(output);
+  if (detail::are_equal(ours, theirs)) {
+    return std::nullopt;
+  }
+  if (detail::holds_logits(name, output) && detail::holds_logits(name, expected)) {
+    return logit_difference(ours, theirs, epsilon);
+  }
   const double allowed = std::sqrt(epsilon) * detail::largest_finite(theirs.to(at::kDouble));
-  const auto worst = detail::find_mismatch(real_values(output), theirs, allowed);
+  const auto worst = detail::find_mismatch(ours, theirs, allowed);
   if (!worst) {
     return std::nullopt;
   }
@@ -57,16 +87,32 @@ std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs
     if (output == outputs.end()) {
       return fmt::format("'{}' is missing from the outputs", name);
     }
-    if (const auto difference = tensor_difference(output->second, tensor, dtype)) {
+    if (const auto difference = tensor_difference(name, output->second, tensor, dtype)) {
       return fmt::format("'{}' {}", name, *difference);
     }
   }
   return std::nullopt;
 }
 
+std::optional<std::string> CheckContext::compare(const Outputs& actual, const Outputs& expected,
+                                                 at::ScalarType precision) const {
+  const std::optional<detail::Loss> loss = detail::measure_loss(actual, expected);
+  if (loss && metrics != nullptr) {
+    *metrics = loss->metrics();
+  }
+  if (tolerance && loss && (kernel_only || (loss->is_all && loss->accuracy.error <= *tolerance))) {
+    return std::nullopt;
+  }
+  const auto difference = compare_outputs(actual, expected, precision);
+  if (!difference || !loss || !loss->is_all || !std::isfinite(loss->accuracy.error)) {
+    return difference;
+  }
+  return fmt::format("{}; {}", *difference, detail::error_text(loss->accuracy.error, tolerance));
+}
+
 std::optional<std::string> Trial::check(const CheckContext& context) {
   return context.kernel_only ? std::nullopt
-                             : compare_outputs(context.outputs, context.baseline, context.dtype);
+                             : context.compare(context.outputs, context.baseline, context.dtype);
 }
 
 }  // namespace torchlap

@@ -7,6 +7,7 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "run/loss.hpp"
 #include "run/mixable.hpp"
 #include "run/probes.hpp"
 
@@ -192,9 +193,12 @@ void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellR
   }
   const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
   const bool alike = !baseline || (other != backends_.end() &&
-                                   differs_in_kernel_alone(cell.cell().backend, other->second));
-  Outputs outputs =
-      check_cell(cell, {study_.check, baseline ? &*baseline : nullptr, alike}, result);
+                                   differs_in_kernel_alone(cell.cell(), other->second));
+  Outputs outputs = check_cell(
+      cell,
+      {study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
+       other != backends_.end() ? tolerance_of(other->second) : std::nullopt},
+      result);
   if (!baseline && result.status == Status::ok) {
     baseline = {result.backend, std::move(outputs)};
     if (!baseline_file.empty()) {
@@ -205,10 +209,12 @@ void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellR
 
 void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared) {
   CellResult& result = prepared.cell;
-  result.metrics["cold_time"] = {cell.run_cold().count(), "s", Better::lower};
+  const bool checked = study_.options.check && current_->workload.check;
+  result.metrics["cold_time"] = {cell.run_cold(checked).count(), "s", Better::lower};
+  require_valid_tolerance(cell.cell());
   prepared.batchable = cell.batchable();
   result.kernel = cell.selection() ? cell.kernel().name : "";
-  if (study_.options.check && current_->workload.check) {
+  if (checked) {
     check(cell, request.baseline_file, result);
   } else {
     result.notes["check"] = "off";
@@ -323,15 +329,22 @@ CellResult LocalRunner::probe(CellResult result) {
     }
     if (result.backend == current.first) {
       probe_attention(cell, timing_.stream, study_.options.capture_cases, result);
+      save_calls(cell, study_.options, result);
     }
+    std::optional<std::string> fault = study_.options.check && current.workload.check
+                                           ? audit_again(cell, study_.options, result)
+                                           : std::nullopt;
     const Outputs outputs = probe_resources(cell, result);
+    if (fault = fault ? fault : cell.fault_in(outputs); fault) {
+      throw WrongResult(*fault);
+    }
     cell.trial().probe({result, outputs});
     add_roofline(result, ceilings_, float_type_of(outputs, timing_.dtype),
                  timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
     warn_if_launch_bound(result);
   });
   if (outcome.status != Status::ok) {
-    result.status = Status::failed;
+    result.status = outcome.status == Status::wrong ? Status::wrong : Status::failed;
     result.reason = "after timing: " + outcome.reason;
   }
   return result;

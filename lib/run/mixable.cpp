@@ -1,5 +1,7 @@
 #include "run/mixable.hpp"
 
+#include "run/loss.hpp"
+
 namespace torchlap::detail {
 namespace {
 
@@ -14,18 +16,27 @@ bool acts_by_name(const BoundCell& cell) {
 
 }  // namespace
 
-bool differs_in_kernel_alone(const Backend& a, const Backend& b) {
+bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
   const auto plain = [](const Backend& backend) {
     return backend.overrides.empty() && backend.configurations.empty();
   };
+  const auto settings = [&](const Backend& backend) {
+    auto items = backend.params.items();
+    if (!has_read_tolerance(cell)) {
+      std::erase_if(items, [](const auto& item) { return item.first == kToleranceParam; });
+    }
+    return items;
+  };
+  const Backend& own = cell.backend;
   // A baseline of the same name is from another build.
-  return a.name != b.name && plain(a) && plain(b) && a.params == b.params &&
-         a.environment == b.environment;
+  return own.name != other.name && plain(own) && plain(other) && settings(own) == settings(other) &&
+         own.environment == other.environment;
 }
 
 std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
                           const TimingSetup& timing) {
-  if (!differs_in_kernel_alone(baseline.cell().backend, other.cell().backend) ||
+  if (!differs_in_kernel_alone(baseline.cell(), other.cell().backend) ||
+      !differs_in_kernel_alone(other.cell(), baseline.cell().backend) ||
       acts_by_name(baseline) || acts_by_name(other)) {
     return "it differs from the baseline in more than its attention kernel";
   }

@@ -14,6 +14,12 @@ Outputs probe_resources(BoundCell& cell, CellResult& result);
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result);
 
+/// Saves the attention calls that the options name.
+void save_calls(BoundCell& cell, const StudyOptions& options, CellResult& result);
+/// Where one of a cell's calls is saved.
+std::filesystem::path call_file(const std::filesystem::path& folder, const CellResult& result,
+                                const std::string& which);
+
 /// Clocks, temperature, utilisation, other processes, and energy per image or token.
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result);
 

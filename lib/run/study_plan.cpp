@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/strings.hpp"
@@ -20,6 +21,12 @@ void require_sensible(const StudyOptions& options) {
   }
   if (options.threads && *options.threads < 1) {
     throw InputError("a study needs at least one thread");
+  }
+  if (std::ranges::any_of(options.saved_calls, [](std::int64_t call) { return call < 1; })) {
+    throw InputError("the attention calls to save are counted from 1");
+  }
+  if (!options.saved_calls.empty() && options.call_folder.empty()) {
+    throw InputError("saved_calls needs a call_folder");
   }
   if (options.stream &&
       (options.stream->device_type() != options.device.type() ||

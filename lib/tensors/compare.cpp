@@ -1,7 +1,10 @@
 #include "tensors/compare.hpp"
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace torchlap::detail {
@@ -50,6 +53,59 @@ double largest_finite(const at::Tensor& values, const at::Tensor& ignored) {
   }
   const at::Tensor sizes = values.abs().nan_to_num(0, 0, 0);
   return (ignored.defined() ? sizes.masked_fill(ignored, 0) : sizes).max().item<double>();
+}
+
+bool all_finite(const at::Tensor& values) {
+  // A sum in fp64 is finite just if every value is, and takes one pass.
+  return !values.is_floating_point() ||
+         (values.element_size() > 1 && values.element_size() < 8
+              ? std::isfinite(values.detach().sum(at::kDouble).item<double>())
+              : values.detach().to(at::kDouble).isfinite().all().item<bool>());
+}
+
+void Accuracy::keep_worst(const Accuracy& other) {
+  error = std::max(error, other.error);
+  cosine = std::min(cosine, other.cosine);
+}
+
+Accuracy accuracy_of(const at::Tensor& actual, const at::Tensor& expected,
+                     const at::Tensor& ignored) {
+  at::Tensor ours = actual.detach().to(expected.device(), at::kDouble);
+  at::Tensor theirs = expected.detach().to(at::kDouble);
+  if (ignored.defined() || !all_finite(expected)) {
+    at::Tensor left_out = theirs.isfinite().logical_not().logical_and_(errors_of(ours, theirs, {}).eq(0));
+    if (ignored.defined()) {
+      left_out.logical_or_(ignored.logical_and(ours.isfinite()));
+    }
+    ours = ours.masked_fill(left_out, 0);
+    theirs = theirs.masked_fill(left_out, 0);
+  }
+  const auto difference = (ours - theirs).norm().item<double>();
+  if (difference == 0) {
+    return {};
+  }
+  if (!std::isfinite(difference)) {
+    return {std::numeric_limits<double>::infinity(), 0};
+  }
+  const auto length = theirs.norm().item<double>();
+  const double lengths = length * ours.norm().item<double>();
+  const auto product = ours.flatten().dot(theirs.flatten()).item<double>();
+  return {difference / length, lengths > 0 ? std::clamp(product / lengths, -1.0, 1.0) : 0};
+}
+
+std::string error_text(double error, std::optional<double> tolerance) {
+  constexpr double kMaxLoss = 0.3;
+  std::string text = fmt::format("the relative RMS error is {:.3g}", error);
+  if (tolerance) {
+    text += fmt::format(", past the tolerance of {:g}", *tolerance);
+  }
+  if (error > 0 && error <= kMaxLoss) {
+    // A little room, rounded up to two digits.
+    const double unit = std::pow(10, std::floor(std::log10(error)) - 1);
+    text += fmt::format("; if it is lossy on purpose, +tolerance={:.3g} accepts that",
+                        std::ceil(1.1 * error / unit) * unit);
+  }
+  return text;
 }
 
 }  // namespace torchlap::detail

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <string>
 
 namespace torchlap::detail {
 
@@ -23,5 +24,25 @@ std::optional<Mismatch> find_mismatch(const at::Tensor& actual, const at::Tensor
 
 /// The largest finite magnitude outside `ignored`, or 0.
 double largest_finite(const at::Tensor& values, const at::Tensor& ignored = {});
+
+bool all_finite(const at::Tensor& values);
+
+/// How near some values are to the right ones.
+struct Accuracy {
+  /// The RMS of the difference over that of the right values.
+  double error = 0;
+  double cosine = 1;
+
+  void keep_worst(const Accuracy& other);
+};
+
+/// Of real tensors of one shape, outside `ignored`. The error is infinite where they disagree on a
+/// value that is not finite.
+Accuracy accuracy_of(const at::Tensor& actual, const at::Tensor& expected,
+                     const at::Tensor& ignored = {});
+
+/// For the message on a wrong result: the error, the `tolerance` that it is past if there is one, and
+/// the backend part that would accept it, unless it is too large to be a loss of precision.
+std::string error_text(double error, std::optional<double> tolerance);
 
 }  // namespace torchlap::detail

@@ -174,6 +174,8 @@ void Lap::record(const std::string& name, Metric metric) {
 
 void Lap::backend_took_effect() { log_.backend_took_effect_ = true; }
 
+void Lap::outputs_vary() { log_.outputs_vary_ = true; }
+
 void Lap::note(const std::string& name, std::string text) { log_.notes_[name] = std::move(text); }
 
 }  // namespace torchlap

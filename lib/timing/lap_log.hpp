@@ -48,8 +48,9 @@ class LapLog {
   void fill(Sample& sample);
   const std::map<std::string, std::string>& notes() const { return notes_; }
 
-  /// Whether any run has said so.
+  // Whether any run has said so.
   bool backend_took_effect() const { return backend_took_effect_; }
+  bool outputs_vary() const { return outputs_vary_; }
 
   /// Starts a stage, and returns what `leave` takes.
   std::size_t enter(std::string_view name);
@@ -92,6 +93,7 @@ class LapLog {
   bool seeded_ = false;
   bool checking_ = false;
   bool backend_took_effect_ = false;
+  bool outputs_vary_ = false;
   Stages stages_ = Stages::timed;
   std::int64_t runs_ = 0;
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "results/analysis.hpp"
 #include "timing/device_ops.hpp"
 #include "torchlap/timing/timer.hpp"
 
@@ -84,10 +85,16 @@ double Ceilings::matrix_rate(c10::ScalarType dtype) {
   return matrix_rates_[dtype];
 }
 
-void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
-                  double cached_bytes) {
-  // The ceilings are measured too, with noise of their own.
-  constexpr double kImplausiblePercent = 110;
+void Ceilings::forget() {
+  bandwidth_.reset();
+  matrix_rates_.clear();
+}
+
+namespace {
+
+/// Returns the share, in percent.
+double set_roofline_share(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
+                          double cached_bytes) {
   double share = 0;
   const auto against = [&](double rate, double ceiling, const char* name) {
     cell.metrics[fmt::format("{}_ceiling", name)] = {
@@ -106,6 +113,20 @@ void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
     if (cell.metric(rate) && cell.metric(size).value_or(cached_bytes + 1) > cached_bytes) {
       against(*cell.metric(rate), ceilings.bandwidth(), "memory");
     }
+  }
+  return share;
+}
+
+}  // namespace
+
+void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
+                  double cached_bytes) {
+  // The ceilings are measured too, with noise of their own.
+  constexpr double kImplausiblePercent = 110;
+  double share = set_roofline_share(cell, ceilings, dtype, cached_bytes);
+  if (beats_ceiling(cell)) {  // one disturbed measurement must not cost a verdict
+    ceilings.forget();
+    share = set_roofline_share(cell, ceilings, dtype, cached_bytes);
   }
   if (share > kImplausiblePercent) {
     cell.warnings.push_back(fmt::format(

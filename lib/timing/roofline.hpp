@@ -20,6 +20,8 @@ class Ceilings {
   virtual double bandwidth();
   /// Floating-point operations a second, in large matrix products.
   virtual double matrix_rate(c10::ScalarType dtype);
+  /// Has each figure measured again.
+  void forget();
 
  private:
   c10::Stream stream_;

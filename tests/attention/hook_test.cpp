@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "attention/audit.hpp"
+#include "attention/audit/audit.hpp"
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 

@@ -98,7 +98,7 @@ TEST_CASE("the check compares logits on the baseline's tokens") {
         }
         Outputs outputs = inner->run(lap);
         if (params.get("shift", false) && lap.checking()) {
-          outputs.at("logits").add_(0.1);
+          outputs.at("logits").select(-1, 0).add_(0.1);
         }
         return outputs;
       }

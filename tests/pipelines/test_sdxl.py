@@ -106,7 +106,7 @@ def test_the_suite_of_each_release_still_runs(run_suite, sdxl):
     assert suites
     for suite in suites:
         shutil.copy(suite, sdxl)
-        assert {cell["status"] for cell in run_suite().values()} == {"ok"}
+        assert {cell["status"] for cell in run_suite().values()} == {"ok", "skipped"}
 
 
 def test_the_suite_computes_what_diffusers_does(run_suite, sdxl):

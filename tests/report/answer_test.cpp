@@ -72,6 +72,32 @@ TEST_CASE("workloads that agree share the study's sentence") {
   CHECK(study.answer().details().empty());
 }
 
+TEST_CASE("the answer says what a lossy winner costs") {
+  Scenario study;
+  for (const auto& [workload, error, psnr] : {std::tuple{"single", 0.01, 31.0}, {"batch", 0.02, 35.0}}) {
+    study.compare(workload, "int8", 1.3, 1.5);
+    study.results.cells.back().metrics.insert({{"tolerance", {0.05}},
+                                               {"error", {error, "", Better::lower}},
+                                               {"psnr", {psnr, "dB", Better::higher}}});
+  }
+  CHECK_THAT(study.headline(),
+             Catch::Matchers::EndsWith(" int8 is lossy: at worst relative error 0.02 and PSNR 31.0 dB."));
+}
+
+TEST_CASE("a time far past the device's ceiling gets no verdict") {
+  const double share = GENERATE(120.0, 5000.0);
+  Results results{.study = "kernels", .complete = true};
+  for (const auto& [backend, seconds] : {std::pair{"native", 0.1}, {"cached", 0.001}}) {
+    results.cells.push_back(timed_cell("case", backend, seconds));
+  }
+  results.cells.back().metrics["roofline_share"] = {share, "%"};
+  analyse(results);
+  const Answer answer = answer_of(results, by_workload(results));
+  CHECK(results.comparisons.at(0).verdict == (share < 200 ? Verdict::faster : Verdict::unresolved));
+  CHECK(answer.headline.starts_with(share < 200 ? "Use cached" : "Keep native"));
+  CHECK(answer.faults.size() == (share < 200 ? 0 : 1));
+}
+
 TEST_CASE("a winner of the study is faster or the same on every workload") {
   Scenario study;
   study.compare("batch", "flash", 1.2, 1.3);

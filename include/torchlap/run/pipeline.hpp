@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -51,7 +52,7 @@ struct TORCHLAP_API Cell {
   }
 };
 
-struct CheckContext {
+struct TORCHLAP_API CheckContext {
   const Outputs& outputs;
   /// From the workload's first backend that passed. For that backend, its own outputs.
   const Outputs& baseline;
@@ -60,6 +61,15 @@ struct CheckContext {
   at::ScalarType dtype;
   /// The two differ in their attention kernel alone, which has passed on this run's real calls.
   bool kernel_only;
+  /// The relative RMS error that the part `tolerance` allows, of this backend and the baseline's.
+  std::optional<double> tolerance{};
+  /// Where `compare` records what it measures.
+  std::map<std::string, Metric>* metrics = nullptr;
+
+  /// As `compare_outputs`, but it records the error, and allows the `tolerance`. A lossy kernel is
+  /// held to that on its calls, so with `kernel_only` any difference that follows from it passes.
+  std::optional<std::string> compare(const Outputs& actual, const Outputs& expected,
+                                     at::ScalarType precision) const;
 };
 
 struct ProbeContext {
@@ -70,7 +80,8 @@ struct ProbeContext {
 };
 
 /// Why `outputs` are not `expected`, or nothing if they are. Integers must be equal. Floats must
-/// agree to the square root of the rounding unit of `dtype`, relative to the largest value.
+/// agree to the square root of the rounding unit of `dtype`, relative to the largest value. An
+/// output named "logits", with rows of 32 or more, is compared without each row's mean.
 TORCHLAP_API std::optional<std::string> compare_outputs(const Outputs& outputs,
                                                         const Outputs& expected,
                                                         at::ScalarType dtype);
@@ -82,7 +93,7 @@ class TORCHLAP_API Trial {
 
   /// The timed work. Throws Unsupported to skip the cell.
   virtual Outputs run(Lap& lap) = 0;
-  /// Why the outputs are wrong, or nothing. The default is `compare_outputs`, unless `kernel_only`.
+  /// Why the outputs are wrong, or nothing. The default is `context.compare`, unless `kernel_only`.
   virtual std::optional<std::string> check(const CheckContext& context);
   /// Called once, after the last sample.
   virtual void probe(const ProbeContext& /*context*/) {}

@@ -59,6 +59,10 @@ struct StudyOptions {
   Pairing pairing = Pairing::automatic;
   /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
   bool sweep = false;
+  /// Save the first attention call that each cell fails on into this folder, as safetensors.
+  std::filesystem::path call_folder{};
+  /// Also save these calls of each workload's first cell there. A run's first call is 1.
+  std::vector<std::int64_t> saved_calls{};
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

@@ -59,6 +59,9 @@ class TORCHLAP_API Lap {
   /// Says that the backend had its effect, though no attention call reached its kernel. The cell is
   /// then `unused` only if nothing read one of the backend's parameters.
   void backend_took_effect();
+  /// Says that right runs may give different outputs, though the first two agree. Those of timed
+  /// runs are then not looked at.
+  void outputs_vary();
 
  private:
   detail::LapLog& log_;

@@ -23,6 +23,9 @@ Service::Service(const LanguageModel& model, const BatchingOptions& options,
   for (std::int64_t sequence = 0; sequence < requests.sequences(); ++sequence) {
     timelines_[sequence].arrival = requests.of(sequence).arrival;
   }
+  if (!requests.all.empty() && requests.all.back().arrival > Seconds(0)) {
+    lap.outputs_vary();  // the clock decides which requests share a step
+  }
 }
 
 Seconds Service::now() const { return detail::monotonic_now() - start_; }

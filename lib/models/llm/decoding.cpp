@@ -129,10 +129,10 @@ std::optional<std::string> check_logits(
   const at::Tensor logits =
       (context.outputs.at("tokens").cpu().equal(tokens.cpu()) ? context.outputs : replay(tokens))
           .at("logits");
-  if (!logits.isfinite().all().item<bool>()) {
+  if (!std::isfinite(logits.sum(at::kDouble).item<double>())) {
     return "some logits are not finite";
   }
-  return compare_outputs({{"logits", logits}}, {{"logits", context.baseline.at("logits")}},
+  return context.compare({{"logits", logits}}, {{"logits", context.baseline.at("logits")}},
                          context.dtype);
 }
 

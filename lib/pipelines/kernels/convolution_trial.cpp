@@ -135,7 +135,9 @@ class ConvolutionCaseTrial : public KernelTrial {
     }
   }
 
-  std::optional<std::string> check(const CheckContext& context) override {
+
+ private:
+  std::optional<std::string> check_output(const CheckContext& context) override {
     at::Tensor output = context.outputs.at("output");
     const at::Tensor& expected = data_->reference();
     const bool data = conv_.direction == Direction::backward_data;
@@ -152,15 +154,44 @@ class ConvolutionCaseTrial : public KernelTrial {
     }
     const double allowed = tolerance(expected) * expected.abs().max().item<double>();
     const auto worst = find_mismatch(output, expected, allowed);
-    if (!worst) {
+    context.compare({{"output", output}}, {{"output", expected}}, output.scalar_type());
+    const double error = accuracy_of(output, expected).error;
+    if (!worst || (context.tolerance && error <= *context.tolerance)) {
       return std::nullopt;
     }
     return fmt::format(
-        "it differs from the fp64 reference by {:.3g}, where rounding explains {:.3g}",
-        std::abs(worst->actual - worst->expected), allowed);
+        "it differs from the fp64 reference by {:.3g}, where rounding explains {:.3g}; {}",
+        std::abs(worst->actual - worst->expected), allowed, error_text(error, context.tolerance));
   }
 
- private:
+  /// One element, so that no sample of the values shows it. Weights may be packed beforehand.
+  SilentChange change_input() override {
+    const bool forward = conv_.direction == Direction::forward;
+    const at::Tensor& input = forward ? call_->input : call_->grad_output;
+    Sizes position{input.size(0) / 3, input.size(1) * 2 / 3};
+    for (std::size_t d = 0; d < conv_.input.size(); ++d) {
+      const auto [in, out] = linked_positions(d);
+      position.push_back(forward ? in : out);
+    }
+    constexpr double kHuge = 1024;
+    return {input, position, kHuge};
+  }
+
+  /// A place in the input along dimension `d`, and one in the output that reads it. Strides pass over
+  /// some places, and padding is all that others read.
+  std::pair<std::int64_t, std::int64_t> linked_positions(std::size_t d) const {
+    const std::int64_t outputs = conv_.output()[d];
+    for (std::int64_t i = 0; i < outputs * conv_.filter[d]; ++i) {
+      const std::int64_t out = (outputs / 3 + i / conv_.filter[d]) % outputs;
+      const std::int64_t in =
+          out * conv_.stride[d] + i % conv_.filter[d] * conv_.dilation[d] - conv_.left_pad[d];
+      if (in >= 0 && in < conv_.input[d]) {
+        return {in + conv_.left_pad[d] - call_->padding[d], out};
+      }
+    }
+    return {0, 0};
+  }
+
   Outputs call(Lap& lap) override {
     if (is_attention_kernel_too_) {
       lap.backend_took_effect();

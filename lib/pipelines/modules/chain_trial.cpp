@@ -62,7 +62,7 @@ class ChainTrial : public Trial {
         }
       }
     }
-    return compare_outputs(
+    return context.compare(
         context.outputs, loaded_.expected.empty() ? context.baseline : loaded_.expected, coarsest);
   }
 

@@ -25,6 +25,9 @@ std::optional<Drawing> stage_bars(const Results& results, const Workloads& workl
 /// Nothing if no cell has samples.
 std::optional<Drawing> sample_strips(const Results& results, const Workloads& workloads);
 
+/// A dot a cell, its speedup against its error. Nothing unless a lossy backend was compared.
+std::optional<Drawing> speed_against_error(const Results& results, const Workloads& workloads);
+
 // For a sweep: a named row a case while they are few, and then a column a case.
 
 /// Each backend's speed as a percentage of the first's. Nothing if none was compared.

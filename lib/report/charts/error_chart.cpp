@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "report/charts/charts.hpp"
+#include "report/charts/page.hpp"
+#include "report/wording.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+constexpr double kErrorChartWidth = 900;
+constexpr double kErrorPlotHeight = 300;
+constexpr double kErrorPlotLeft = 80;
+/// Past this many, the dots are not named by their workload.
+constexpr std::size_t kMaxNamedDots = 12;
+
+struct ErrorDot {
+  const CellResult* cell;
+  double error;
+  double speedup;
+  Interval interval;
+};
+
+/// The baselines are at 1x.
+std::vector<ErrorDot> error_dots(const Workloads& workloads) {
+  std::vector<ErrorDot> dots;
+  for (const WorkloadView& workload : workloads) {
+    for (const CellResult* cell : workload.cells) {
+      const std::optional<double> error = cell->metric("error");
+      if (!error || workload.comparisons.empty() || beats_ceiling(*cell)) {
+        continue;
+      }
+      if (const Comparison* comparison = workload.comparison_of(*cell)) {
+        dots.push_back({cell, *error, comparison->speedup, comparison->interval});
+      } else if (cell->backend == workload.comparisons.front()->baseline) {
+        dots.push_back({cell, *error, 1, {}});
+      }
+    }
+  }
+  return dots;
+}
+
+Axis error_axis(const std::vector<ErrorDot>& dots, double right) {
+  Extent extent;
+  for (const ErrorDot& dot : dots) {
+    if (dot.error > 0) {
+      extent.add(dot.error);
+    }
+  }
+  if (extent.empty()) {
+    extent.add(1e-6);
+  }
+  // An error of 0 goes at the left end, and a name to the right of its dot.
+  return Axis::logarithmic({extent.low / 10, extent.high * 4}, kErrorPlotLeft, right);
+}
+
+Axis speed_axis(const std::vector<ErrorDot>& dots, double top) {
+  Extent extent{0.97, 1.03};
+  for (const ErrorDot& dot : dots) {
+    extent.add(dot.interval.low.value_or(dot.speedup));
+    extent.add(dot.interval.high.value_or(dot.speedup));
+  }
+  return Axis::logarithmic(extent, top + kErrorPlotHeight, top);
+}
+
+}  // namespace
+
+std::optional<Drawing> speed_against_error(const Results& results, const Workloads& workloads) {
+  const std::vector<ErrorDot> dots = error_dots(workloads);
+  if (std::ranges::none_of(dots, [](const ErrorDot& dot) { return is_lossy(*dot.cell); })) {
+    return std::nullopt;
+  }
+  Page page(kErrorChartWidth, results.study + ": speed against error", describe_setup(results));
+  page.caption("Up is faster, with 95% intervals. Right is more relative RMS error.");
+  const std::vector<std::string> backends = backends_of(results);
+  std::vector<LegendEntry> legend;
+  legend.reserve(backends.size());
+  for (const std::string& backend : backends) {
+    legend.push_back({backend, series_colour(legend.size())});
+  }
+  page.legend(legend);
+  page.take(10);
+
+  const Axis errors = error_axis(dots, page.right());
+  const Axis speeds = speed_axis(dots, page.top());
+  page.horizontal_axis(errors, kErrorPlotHeight, [](double e) { return fmt::format("{:g}", e); });
+  page.vertical_axis(speeds, kErrorPlotLeft, [](double s) { return fmt::format("{:.4g}x", s); });
+  page.add(Stroke{{{errors.from, speeds.at(1)}, {errors.to, speeds.at(1)}}, kBaselineColour, 1.5});
+  for (const auto& [cell, error, speedup, interval] : dots) {
+    const Colour colour = std::ranges::find(legend, cell->backend, &LegendEntry::text)->colour;
+    const Point centre{errors.at(error), speeds.at(speedup)};
+    page.add(Stroke{{{centre.x, speeds.at(interval.low.value_or(speedup))},
+                     {centre.x, speeds.at(interval.high.value_or(speedup))}},
+                    colour,
+                    1.5});
+    page.add(Dots{.centres = {centre}, .colour = colour, .radius = 5});
+    if (workloads.size() > 1 && dots.size() <= kMaxNamedDots && is_lossy(*cell)) {
+      page.add(Label{.at = {centre.x + 9, centre.y},
+                     .text = cell->workload,
+                     .colour = kMutedInk,
+                     .size = 11,
+                     .room = page.right() - centre.x});
+    }
+  }
+  page.take(kErrorPlotHeight + 20);
+  return page.finish();
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "report/document.hpp"
+#include "report/finding.hpp"
+
+// What reports say of lossy backends.
+namespace torchlap::detail {
+
+/// Its status, or "ok, lossy".
+TableEntry status_entry(const CellResult& cell);
+
+/// Each backend's error and quality. Nothing unless one of them is lossy.
+std::optional<Table> loss_table(const WorkloadView& workload);
+
+/// "a is lossy: its error is 1.2%, ...", with the worst figures in `scope`. Empty if it is not.
+std::string loss_sentence(Scope scope, const std::string& backend);
+
+}  // namespace torchlap::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "tensors/compare.hpp"
+#include "torchlap/run/pipeline.hpp"
+
+// What a backend's outputs lose, and what it may lose.
+namespace torchlap::detail {
+
+inline constexpr const char* kToleranceParam = "tolerance";
+
+/// The backend's part `tolerance`, if it is a relative error. This does not count as reading it.
+std::optional<double> tolerance_of(const Backend& backend);
+/// Whether the pipeline or its kernel has read that parameter, and so may act on it.
+bool has_read_tolerance(const Cell& cell);
+/// Throws InputError for any other value, unless the pipeline has read it as a parameter of its own.
+void require_valid_tolerance(const Cell& cell);
+
+struct Loss {
+  /// The worst among the outputs.
+  Accuracy accuracy{};
+  /// False if outputs differ that have no error to measure, such as tokens or text.
+  bool is_all = true;
+  /// Those of logits and of images.
+  std::map<std::string, Metric> quality{};
+
+  std::map<std::string, Metric> metrics() const;
+};
+
+/// Nothing unless the two have the same names and shapes, and at least one.
+std::optional<Loss> measure_loss(const Outputs& outputs, const Outputs& expected);
+
+/// On the CPU, with a complex number as two.
+at::Tensor real_values(const at::Tensor& tensor);
+bool are_equal(const at::Tensor& a, const at::Tensor& b);
+/// By the name that a pipeline gives such an output.
+bool holds_logits(const std::string& name, const at::Tensor& output);
+
+}  // namespace torchlap::detail
