@@ -91,7 +91,7 @@ def coverage(build: Path, trials: int | None) -> None:
         found = defaultdict(list)
         # The two methods take turns, so that a change in the machine reaches both.
         for seed in range(trials or 20):
-            job = (model, "--backends", "native,math,flash_varlen", "--seed", seed)
+            job = (model, "--backends", "native,math,flash_varlen", "--seed", seed, "--no-verify")
             whole = measure(build, *job, "--pairing", "runs", "--rounds", 10)
             for c in measure(build, *job, "--pairing", "calls", "--budget", 2)["comparisons"]:
                 case = c["workload"], c["backend"]

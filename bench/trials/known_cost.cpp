@@ -58,13 +58,10 @@ class CostedTrial : public Trial {
     Outputs outputs = trial_->run(lap);
     const double own = thread_seconds() - start - cost_.paid;
     lap.record("true_extra", {cost_.paid / own});
-    if (cost_.calls > 0 && !lap.checking()) {
+    if (cost_.calls > 0) {
       cost_.each = share_ * own / static_cast<double>(cost_.calls);
     }
     return outputs;
-  }
-  std::optional<std::string> check(const CheckContext& context) override {
-    return trial_->check(context);
   }
   void reset() override { trial_->reset(); }
   bool needs_reset() const override { return trial_->needs_reset(); }
@@ -97,26 +94,28 @@ class CostedPipeline : public Pipeline {
 };
 
 Results run_trial(const std::shared_ptr<Pipeline>& pipeline, Cost& cost, std::uint64_t seed) {
-  const auto counted = [&](at::Tensor output) {
-    ++cost.calls;
-    return output;
+  // The model lets go of the output at the end of the layer. All four wrap it, which costs a little.
+  const auto paying = [&cost](bool inside, bool after) {
+    return [&cost, inside, after](const at::Tensor& output) {
+      ++cost.calls;
+      if (inside) {
+        cost.pay();
+      }
+      const auto release = [&cost, after, output](void*) {
+        if (after) {
+          cost.pay();
+        }
+      };
+      return at::from_blob(output.data_ptr(), output.sizes(), output.strides(), release,
+                           output.options());
+    };
   };
-  const auto inside = [&](at::Tensor output) {
-    cost.pay();
-    return counted(std::move(output));
-  };
-  // The model lets go of the output at the end of the layer.
-  const auto after = [&](const at::Tensor& output) {
-    return counted(at::from_blob(
-        output.data_ptr(), output.sizes(), output.strides(), [&cost, output](void*) { cost.pay(); },
-        output.options()));
-  };
-  return Study("known cost", {.seed = seed, .threads = 1, .console = false})
+  return Study("known cost", {.seed = seed, .threads = 1, .check = false, .console = false})
       .pipeline(pipeline)
-      .backend(flash_then("flash", counted))
-      .backend(flash_then("twin", counted))
-      .backend(flash_then("inside", inside))
-      .backend(flash_then("after", after))
+      .backend(flash_then("flash", paying(false, false)))
+      .backend(flash_then("twin", paying(false, false)))
+      .backend(flash_then("inside", paying(true, false)))
+      .backend(flash_then("after", paying(false, true)))
       .run();
 }
 

@@ -16,6 +16,9 @@ constexpr double kUnderstated = 0.25;
 /// The time after a call is far noisier than the call. Where it hints at no cost, this much of its
 /// uncertainty is left out. Ruling out less after a long prefill would double the number of runs.
 constexpr double kUnseenCost = 0.03;
+/// The same, where the calls show a gain. No more than a verdict's margin, so that no loss wins.
+constexpr double kUnseenCostOfGain = 0.01;
+constexpr double kCloseEnough = 0.006;
 /// A stored file may state any number.
 constexpr std::int64_t kMaxComparisons = std::int64_t{1} << 48U;
 
@@ -132,9 +135,13 @@ CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t compari
   const double trimmed = (1 + kUnderstated) * extras.trimmed;
   const double low = total.centre - below + std::min(hinted.centre - unseen, 0.0) +
                      std::min(-total.half_width, trimmed);
-  const double high = total.centre + above + std::max(hinted.centre + unseen, 0.0) +
-                      std::max(total.half_width, trimmed);
+  const double seen_high = total.centre + above + std::max(total.half_width, trimmed);
+  const double unseen_above = seen_high < -kUnseenCostOfGain
+                                  ? std::max({unseen, hinted.half_width - kUnseenCostOfGain, 0.0})
+                                  : unseen;
+  const double high = seen_high + std::max(hinted.centre + unseen_above, 0.0);
   found.speedup = {log_speedup(total.centre), log_speedup(high), log_speedup(low)};
+  found.is_vague = total.half_width > std::max(kCloseEnough, std::abs(total.centre) / 5);
   found.systematic_half_width =
       (log_speedup(total.centre - below) - log_speedup(total.centre + above)) / 2;
   for (const CallStratum& stratum : paired.strata) {

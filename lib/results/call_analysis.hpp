@@ -11,6 +11,8 @@ struct CallEstimate {
   /// That allowance, which no more observations would narrow.
   double systematic_half_width = 0;
   std::vector<PartCost> parts;
+  /// Whether the estimate itself is known only to more than a fifth of its size.
+  bool is_vague = false;
 
   double statistical_half_width() const { return speedup.half_width() - systematic_half_width; }
 };

@@ -24,6 +24,8 @@ Evidence from_calls(CallEstimate calls) {
                     .settled = settled,
                     .wants_crossovers = !settled,
                     .parts = std::move(calls.parts)};
+  evidence.is_vague = calls.is_vague && evidence.verdict() != Verdict::same;
+  evidence.wants_crossovers = evidence.wants_crossovers || evidence.is_vague;
   if (!calls.speedup.bounded()) {
     evidence.sampling_needed = 2;
   } else if (const double room =

@@ -21,6 +21,8 @@ struct Evidence {
   std::vector<PartCost> parts;
   /// Says how the two methods disagree, if they do.
   std::string warning;
+  /// Whether the calls leave the size of a difference open.
+  bool is_vague = false;
 
   Verdict verdict() const { return verdict_of(speedup); }
 };

@@ -234,10 +234,10 @@ bool Sampler::wants_crossover(ScheduledCell& contender, Seconds deadline) {
   if (spent() >= deadline) {
     return false;
   }
-  // Past the default budget, time goes only to what has no verdict.
+  // Past the default budget, time goes only to what has no verdict, or no size.
   const Evidence evidence = evidence_on(contender);
   return evidence.wants_crossovers &&
-         (spent() < budget_ || evidence.verdict() == Verdict::unresolved);
+         (spent() < budget_ || evidence.verdict() == Verdict::unresolved || evidence.is_vague);
 }
 
 ScheduledCell* Sampler::next_crossover(Seconds deadline) {

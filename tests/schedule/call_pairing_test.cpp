@@ -30,6 +30,7 @@ class FakeDecoder : public FakeRunner {
     double alone = 0;
     /// Paid by the run's last call.
     double last = 0;
+    double after_prefill = 0;
   };
 
   explicit FakeDecoder(Costs of_b, std::uint64_t seed = 0) : FakeRunner({}, seed), costs(of_b) {}
@@ -75,7 +76,7 @@ class FakeDecoder : public FakeRunner {
       inside += (prefill ? costs.prefill : costs.decode + (mixed ? 0 : costs.alone)) / calls;
       inside += !prefill && random() % 16 == 0 ? 16 * costs.rare / calls : 0;
       inside += step == kSteps - 1 && layer == kLayers - 1 ? costs.last : 0;
-      after += prefill ? 0 : costs.after / calls;
+      after += (prefill ? costs.after_prefill : costs.after) / calls;
     }
     return {prefill ? 0 : 1, true, spend(inside), spend(after)};
   }
@@ -163,6 +164,30 @@ TEST_CASE("paired calls do not tell a twin apart") {
   }
   CHECK(same >= 90);
   CHECK(covered >= 95);
+}
+
+TEST_CASE("a gain inside the calls is no win while a cost after them may cancel it") {
+  int faster = 0;
+  for (int seed = 0; seed < 60; ++seed) {
+    FakeDecoder decoder({.decode = -0.02, .after_prefill = 0.02}, seed);
+    decoder.noise = 0.1;
+    decoder.plan.settings.pairing = Pairing::calls;
+    faster += decoder.run().comparisons.at(0).verdict == Verdict::faster ? 1 : 0;
+  }
+  CHECK(faster <= 1);
+}
+
+TEST_CASE("noise after the calls of a long prefill costs no verdict, and hides no large cost") {
+  const double cost = GENERATE(0.0, 0.05);
+  int same = 0;
+  for (int seed = 0; seed < 60; ++seed) {
+    FakeDecoder decoder({.after_prefill = cost}, seed);
+    decoder.noise = 0.1;
+    decoder.plan.settings.pairing = Pairing::calls;
+    same += decoder.run().comparisons.at(0).verdict == Verdict::same ? 1 : 0;
+  }
+  CAPTURE(cost, same);
+  CHECK((cost == 0 ? same >= 54 : same <= 3));
 }
 
 TEST_CASE("a cost that one call pays is never lost") {
