@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <charconv>
 
@@ -20,21 +19,6 @@ namespace {
 
 using attention::Support;
 
-constexpr std::array<std::pair<const char*, bool Support::*>, 13> kClaims{
-    {{"masks", &Support::masks},
-     {"additive_masks", &Support::additive_masks},
-     {"empty_rows", &Support::empty_rows},
-     {"top_left", &Support::top_left},
-     {"bottom_right", &Support::bottom_right},
-     {"windows", &Support::windows},
-     {"grouped_heads", &Support::grouped_heads},
-     {"custom_scale", &Support::custom_scale},
-     {"unequal_lengths", &Support::unequal_lengths},
-     {"value_dim", &Support::value_dim},
-     {"strided", &Support::strided},
-     {"strided_heads", &Support::strided_heads},
-     {"deterministic", &Support::deterministic}}};
-
 struct ConformFlags {
   std::vector<std::string> backends;
   std::vector<std::string> libraries;
@@ -44,6 +28,7 @@ struct ConformFlags {
   std::vector<std::string> without;
   std::vector<std::string> cases;
   bool gradients = false;
+  bool large = false;
   std::int64_t seed = 0;
   std::int64_t max_failures = attention::ConformanceOptions{}.max_failures;
   std::optional<std::int64_t> threads;
@@ -51,8 +36,6 @@ struct ConformFlags {
 };
 
 Usage conform_usage(ConformFlags& flags) {
-  std::vector<std::string> claims(kClaims.size());
-  std::ranges::transform(kClaims, claims.begin(), [](const auto& claim) { return claim.first; });
   return {
       .subcommand = "conform",
       .description = "Test attention kernels against an fp64 reference. Exits with 1 if one fails.",
@@ -60,7 +43,8 @@ Usage conform_usage(ConformFlags& flags) {
       .flags = {
           {.names = "--backends",
            .target = &flags.backends,
-           .help = "The kernels, built in or ns::op (default: the built-in ones that run here)",
+           .help = "The kernels, built in or ns::op, with +tolerance=X if lossy (default: the "
+                   "built-in ones that run here)",
            .comma_separated = true},
           {"--load LIB.so", &flags.libraries, "A shared library that registers operators"},
           {"--device DEVICE", &flags.device, "auto, cpu, cuda or cuda:N"},
@@ -75,11 +59,12 @@ Usage conform_usage(ConformFlags& flags) {
           {.names = "--without",
            .target = &flags.without,
            .help = "What they do not claim",
-           .choices = claims,
+           .choices = attention::claim_names(),
            .comma_separated = true},
           {"--gradients", &flags.gradients, "Check the gradients too"},
+          {"--large", &flags.large, "Add the cases with offsets past 2^31, where memory allows"},
           {"--case LINE", &flags.cases,
-           "Run this case, as a failure prints it, in place of the suite"},
+           "Run this case line or saved call (FILE.safetensors) in place of the suite"},
           {"--seed", &flags.seed, "Chooses the suite's values and mixtures", 0},
           {"--max-failures", &flags.max_failures, "Stop a kernel's run at this many", 1},
           {"--threads", &flags.threads, "libtorch's CPU threads", 1, 4096},
@@ -104,8 +89,8 @@ Support claimed_support(const ConformFlags& flags) {
     }
     support.head_dims.push_back(dim);
   }
-  for (const auto& [name, claim] : kClaims) {
-    support.*claim = std::ranges::count(flags.without, name) == 0;
+  for (const std::string& name : flags.without) {
+    support = attention::without(std::move(support), name);
   }
   return support;
 }
@@ -134,9 +119,9 @@ std::string rerun_command(const ConformFlags& flags, const std::string& backend,
       flags.dtypes.empty() ? "" : fmt::format(" --dtype {}", fmt::join(flags.dtypes, ","));
   const std::string without =
       flags.without.empty() ? "" : fmt::format(" --without {}", fmt::join(flags.without, ","));
-  return fmt::format("{} --backends {} --device {}{}{}{} --case {}", command, shell_word(backend),
+  return fmt::format("{} --backends {} --device {}{}{}{}{} --case {}", command, shell_word(backend),
                      flags.device, dtypes, without, flags.gradients ? " --gradients" : "",
-                     shell_word(line));
+                     flags.large ? " --large" : "", shell_word(line));
 }
 
 attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
@@ -153,6 +138,28 @@ attention::Conformance test_backend(const Backend& backend, const ConformFlags& 
         fmt::format("{} has no parameter '{}'", backend.attention->name, unread.front()));
   }
   return result;
+}
+
+/// Where each failure could be a loss of precision, runs all cases again to see if that is all.
+void suggest_tolerance(Backend backend, const attention::Conformance& strict,
+                       const ConformFlags& flags, attention::ConformanceOptions options,
+                       const BeginStep& begin_step) {
+  constexpr double kTrialTolerance = 0.25;
+  const auto is_small_loss = [](const attention::Failure& failure) {
+    return failure.may_be_loss() && attention::tolerance_for(*failure.error);
+  };
+  if (strict.failures.empty() || !std::ranges::all_of(strict.failures, is_small_loss)) {
+    return;
+  }
+  backend.params.set("tolerance", kTrialTolerance);
+  options.max_failures = 1;
+  const attention::Conformance lossy = test_backend(backend, flags, options, begin_step);
+  if (const auto tolerance = attention::tolerance_for(lossy.error); tolerance && lossy.ok()) {
+    fmt::print(
+        "  if it is meant to be lossy: its largest error is {:.2g}, and with the part "
+        "tolerance={} every case passes\n",
+        lossy.error, *tolerance);
+  }
 }
 
 std::vector<Backend> backends_to_test(const ConformFlags& flags) {
@@ -182,7 +189,8 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
                                               .seed = static_cast<std::uint64_t>(flags.seed),
                                               .gradients = flags.gradients,
                                               .cases = flags.cases,
-                                              .max_failures = flags.max_failures};
+                                              .max_failures = flags.max_failures,
+                                              .large = flags.large};
   for (const std::string& library : flags.libraries) {
     load_library(library);
   }
@@ -198,6 +206,7 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
                result.to_string([&](const std::string& line) {
                  return rerun_command(flags, backend.name, line);
                }));
+    suggest_tolerance(backend, result, flags, options, begin_step);
     passed = passed || result.ok();
     failed = failed || !result.ok();
   }

@@ -14,6 +14,7 @@ function(add_example_kernel name)
 endfunction()
 
 add_example_kernel(tiled_cpu tiled_cpu.cpp)
+add_example_kernel(int8_cpu int8_cpu.cpp)
 if(TORCHLAP_CUDA)
   add_example_kernel(warp_cuda warp_cuda.cpp warp_cuda_launch.cu)
   set_target_properties(example_warp_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Shared CUDA_STANDARD 17)

@@ -8,6 +8,7 @@ TEST_CASE("the tiled kernel is attention") {
 
 TEST_CASE("so is its operator, with another tile") {
   REQUIRE_THAT("example::tiled",
-               torchlap::Conforms({.support = {.dtypes = {at::kFloat}, .head_dims = {32}},
-                                   .params = {{"tile", 7}}}));
+               torchlap::Conforms(
+                   {.support = {.dtypes = {at::kFloat}, .head_dims = {32}, .long_sequences = false},
+                    .params = {{"tile", 7}}}));
 }

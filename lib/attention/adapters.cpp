@@ -80,7 +80,37 @@ struct PackedCall {
   Attend attend;
   TokenPicker queries;
   TokenPicker keys;
+  /// [tokens, heads], where the dense problem asks for it.
+  Tensor log_sum_exp;
 };
+
+/// Gives `inner` a log-sum-exp of its own, where `outer` asks for one.
+void add_log_sum_exp(Problem& inner, const Problem& outer) {
+  if (outer.log_sum_exp.defined()) {
+    inner.log_sum_exp = outer.log_sum_exp.new_empty(log_sum_exp_sizes(inner));
+  }
+}
+
+void scatter_log_sum_exp(const std::vector<PackedCall>& calls, const Problem& dense) {
+  reset_log_sum_exp(dense);
+  const Tensor rows =
+      dense.layout == Layout::bhsd ? dense.log_sum_exp.transpose(1, 2) : dense.log_sum_exp;
+  const Tensor tokens = rows.flatten(0, 1).clone();
+  for (const PackedCall& call : calls) {
+    tokens.index_copy_(0, call.queries.index(), call.log_sum_exp);
+  }
+  rows.copy_(tokens.unflatten(0, {dense.batch, dense.q_length}));
+}
+
+/// Runs `then` after each call.
+Attend followed_by(Attend attend, std::function<void()> then) {
+  return [attend = std::move(attend), then = std::move(then)](const Tensor& q, const Tensor& k,
+                                                              const Tensor& v) {
+    Tensor output = attend(q, k, v);
+    then();
+    return output;
+  };
+}
 
 std::int64_t longest_of(const Indices& offsets) {
   std::int64_t longest = 0;
@@ -99,8 +129,9 @@ PackedCall plan_runs(const Kernel& kernel, const Problem& dense, const Runs& run
   varlen.kv_length = longest_of(runs.kv_offsets);
   varlen.causal = runs.causal;
   varlen.window = runs.window;
+  add_log_sum_exp(varlen, dense);
   return {plan(kernel, varlen), TokenPicker(runs.queries, dense.q_length, dense.device),
-          TokenPicker(runs.keys, dense.kv_length, dense.device)};
+          TokenPicker(runs.keys, dense.kv_length, dense.device), varlen.log_sum_exp};
 }
 
 /// Sequences side by side in rows of one length.
@@ -137,19 +168,23 @@ Padding pad_sequences(const Indices& offsets, std::int64_t length, bool on_the_l
 Attend transposed(const Kernel& kernel, const Problem& dense) {
   Problem other = dense;
   other.layout = dense.layout == Layout::bhsd ? Layout::bshd : Layout::bhsd;
+  if (dense.log_sum_exp.defined()) {
+    other.log_sum_exp = dense.log_sum_exp.transpose(1, 2);
+  }
   return [attend = kernel.plan(other)](const Tensor& q, const Tensor& k, const Tensor& v) {
     return attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2);
   };
 }
 
 Attend packed(const Kernel& kernel, const Problem& dense) {
-  std::vector<PackedCall> calls;
+  const auto planned = std::make_shared<std::vector<PackedCall>>();
   for (const Runs& runs : split_into_runs(dense)) {
-    calls.push_back(plan_runs(kernel, dense, runs));
+    planned->push_back(plan_runs(kernel, dense, runs));
   }
   const std::array sizes{dense.batch, dense.q_length, dense.heads, value_dim_of(dense)};
-  return [calls = std::move(calls), sizes, heads_first = dense.layout == Layout::bhsd](
-             const Tensor& q, const Tensor& k, const Tensor& v) {
+  Attend attend = [planned, sizes, heads_first = dense.layout == Layout::bhsd](
+                      const Tensor& q, const Tensor& k, const Tensor& v) {
+    const std::vector<PackedCall>& calls = *planned;
     const auto flip = [&](const Tensor& tensor) {
       return heads_first ? tensor.transpose(1, 2) : tensor;
     };
@@ -166,6 +201,10 @@ Attend packed(const Kernel& kernel, const Problem& dense) {
     }
     return flip(output.view(sizes));
   };
+  if (!dense.log_sum_exp.defined()) {
+    return attend;
+  }
+  return followed_by(std::move(attend), [planned, dense] { scatter_log_sum_exp(*planned, dense); });
 }
 
 Attend padded(const Kernel& kernel, const Problem& problem) {
@@ -177,6 +216,7 @@ Attend padded(const Kernel& kernel, const Problem& problem) {
   const Padding queries = pad_sequences(problem.q_offsets, dense.q_length, on_the_left);
   Padding keys = pad_sequences(problem.kv_offsets, dense.kv_length, on_the_left);
   dense.query_mask = queries.real;
+  add_log_sum_exp(dense, problem);
   if (keys.real.defined()) {
     dense.mask = keys.real.view({dense.batch, 1, 1, -1});
   }
@@ -186,7 +226,8 @@ Attend padded(const Kernel& kernel, const Problem& problem) {
   for (std::int64_t& token : keys.tokens) {
     token = slots[token];
   }
-  return [attend = plan(kernel, dense), batch = dense.batch, paged,
+  return [attend = plan(kernel, dense), batch = dense.batch, paged, padded_sums = dense.log_sum_exp,
+          sums = problem.log_sum_exp,
           pick_queries = TokenPicker(queries.tokens, problem.q_offsets.back(), problem.device),
           pick_keys = TokenPicker(
               keys.tokens, paged ? problem.block_size : problem.kv_offsets.back(), problem.device),
@@ -195,7 +236,12 @@ Attend padded(const Kernel& kernel, const Problem& problem) {
     const auto rows = [&](const Tensor& cache) {
       return pick_keys(paged ? cache : cache.unsqueeze(0)).unflatten(0, {batch, -1});
     };
-    return unpad(attend(pick_queries(q.unsqueeze(0)).unflatten(0, {batch, -1}), rows(k), rows(v)));
+    const Tensor output =
+        attend(pick_queries(q.unsqueeze(0)).unflatten(0, {batch, -1}), rows(k), rows(v));
+    if (sums.defined()) {
+      sums.copy_(unpad(padded_sums));
+    }
+    return unpad(output);
   };
 }
 
@@ -203,6 +249,7 @@ Attend gathered(const Kernel& kernel, const Problem& paged) {
   Problem varlen = bare(paged, Layout::varlen);
   varlen.q_offsets = paged.q_offsets;
   varlen.kv_offsets = paged.kv_offsets;
+  varlen.log_sum_exp = paged.log_sum_exp;
   return [attend = kernel.plan(varlen),
           pick = TokenPicker(key_slots(paged), paged.block_size, paged.device)](
              const Tensor& q, const Tensor& k, const Tensor& v) {

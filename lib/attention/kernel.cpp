@@ -12,12 +12,19 @@ namespace {
 
 const std::vector<Kernel>& builtin_kernels() {
   static const std::vector<Kernel> kernels{
-      {"native", detail::plan_native},
-      {"math", detail::plan_math},
-      {"flash", detail::by_device(detail::plan_cpu_flash, detail::plan_cuda_flash)},
+      {"native", detail::plan_native, {Layout::bhsd}, {.large_heads = true}},
+      {"math",
+       detail::plan_math,
+       {Layout::bhsd},
+       {.softcap = true, .sinks = true, .log_sum_exp = true, .large_heads = true}},
+      {"flash",
+       detail::by_device(detail::plan_cpu_flash, detail::plan_cuda_flash),
+       {Layout::bhsd},
+       {.large_heads = true}},
       {"flash_varlen",
        detail::by_device(detail::plan_cpu_flash_varlen, detail::plan_cuda_flash),
-       {Layout::varlen}},
+       {Layout::varlen},
+       {.large_heads = true}},
       {"efficient", detail::by_device(nullptr, detail::plan_efficient), {Layout::bshd}},
       {"cudnn", detail::by_device(nullptr, detail::plan_cudnn)},
       {"flash_hub", detail::plan_hub_flash},
@@ -50,9 +57,9 @@ Attend plan_in_any_layout(const Kernel& kernel, const Problem& problem) {
   const auto takes = [&](Layout layout) { return std::ranges::count(kernel.layouts, layout) > 0; };
   const bool takes_dense = takes(Layout::bhsd) || takes(Layout::bshd);
   if (attends_nothing(problem)) {
-    return [sizes = detail::query_sizes(problem, detail::value_dim_of(problem))](
-               const at::Tensor& q, const at::Tensor&, const at::Tensor&) {
-      return at::zeros(sizes, q.options());
+    return [problem](const at::Tensor& q, const at::Tensor&, const at::Tensor&) {
+      detail::reset_log_sum_exp(problem);
+      return at::zeros(detail::query_sizes(problem, detail::value_dim_of(problem)), q.options());
     };
   }
   if (takes(problem.layout)) {
@@ -74,6 +81,7 @@ Attend plan(const Kernel& kernel, const Problem& problem) {
     throw InputError("the kernel '" + kernel.name + "' needs a plan function and a layout");
   }
   detail::validate(problem);
+  detail::require_features(kernel, problem);
   return [problem, attend = plan_in_any_layout(kernel, problem)](
              const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
     detail::validate(problem, q, k, v);

@@ -88,14 +88,7 @@ void add_input_mistakes(Mistakes& mistakes, const Problem& problem, const Inputs
   }
 }
 
-}  // namespace
-
-std::optional<std::string> likely_cause(const Problem& problem, const Inputs& inputs,
-                                        const at::Tensor& output) {
-  if (!output.defined() ||
-      output.sizes() != at::IntArrayRef(query_sizes(problem, value_dim_of(problem)))) {
-    return std::nullopt;
-  }
+std::vector<Mistake> mistakes_of(const Problem& problem, const Inputs& inputs) {
   Mistakes mistakes(problem, inputs);
   if (problem.mask.defined()) {
     add_mask_mistakes(mistakes, problem);
@@ -103,9 +96,40 @@ std::optional<std::string> likely_cause(const Problem& problem, const Inputs& in
   if (problem.causal != Causal::none) {
     add_causal_mistakes(mistakes, problem);
   }
+  if (problem.softcap > 0) {
+    mistakes.add("without the softcap").problem.softcap = 0;
+  }
+  if (problem.sinks.defined()) {
+    mistakes.add("without the sinks").problem.sinks = at::Tensor();
+  }
   add_input_mistakes(mistakes, problem, inputs);
+  return std::move(mistakes.all);
+}
+
+}  // namespace
+
+std::optional<std::string> nearer_mistake(const Problem& problem, const Inputs& inputs,
+                                          const at::Tensor& output, const Expected& right) {
+  constexpr double kTimesNearer = 4;
+  const double error = relative_error(output, right);
+  for (const Mistake& mistake : mistakes_of(problem, inputs)) {
+    const Expected wrong{.exact = naive_attention(mistake.problem, mistake.inputs, at::kDouble),
+                         .ignored = right.ignored};
+    if (kTimesNearer * relative_error(output, wrong) < error && mismatch(wrong.exact, right)) {
+      return std::string("matches attention ") + mistake.name;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> likely_cause(const Problem& problem, const Inputs& inputs,
+                                        const at::Tensor& output) {
+  if (!output.defined() ||
+      output.sizes() != at::IntArrayRef(query_sizes(problem, value_dim_of(problem)))) {
+    return std::nullopt;
+  }
   const Expected right = expect(problem, inputs);
-  for (const Mistake& mistake : mistakes.all) {
+  for (const Mistake& mistake : mistakes_of(problem, inputs)) {
     Expected wrong = expect(mistake.problem, mistake.inputs);
     // A match need not be close, only far closer than the right answer is.
     wrong.tolerance *= problem.dtype == at::kFloat ? 16 : 1;

@@ -40,12 +40,43 @@ at::Tensor bias_of_rows(const Problem& dense, std::int64_t first, std::int64_t r
                    -kInfinity);
 }
 
-at::Tensor naive_bhsd(const Problem& dense, const Inputs& inputs, at::ScalarType precision) {
+/// The log-sum-exp comes shaped as an output with a head size of 1.
+enum class Wanted : std::uint8_t { output, log_sum_exp };
+
+/// Rounds to `precision`, and keeps the tensor's dtype. What fp16 cannot hold stays as it is: a
+/// right kernel does not overflow, and the error of NaN would say nothing.
+at::Tensor rounded_to(const at::Tensor& tensor, at::ScalarType precision) {
+  at::Tensor rounded = tensor.to(precision).to(tensor.scalar_type());
+  return precision == at::kHalf ? at::where(rounded.isinf(), tensor, rounded) : rounded;
+}
+
+/// [batch, heads, rows, kv], and one more column where there are sinks.
+at::Tensor scores_of(const Problem& dense, const at::Tensor& products, const at::Tensor& bias,
+                     at::ScalarType precision) {
+  at::Tensor scores = rounded_to(rounded_to(products, precision) * scale_of(dense), precision);
+  if (dense.softcap > 0) {
+    scores = rounded_to((scores / dense.softcap).tanh() * dense.softcap, precision);
+  }
+  if (dense.mask.defined() && dense.mask.is_floating_point()) {
+    scores = rounded_to(scores + bias, precision);
+  }
+  scores = scores.masked_fill(bias.isneginf(), -kInfinity);
+  if (!dense.sinks.defined()) {
+    return scores;
+  }
+  const at::Tensor sinks = rounded_to(dense.sinks.to(scores.scalar_type()), precision);
+  return at::cat({scores, sinks.view({1, -1, 1, 1}).expand({dense.batch, -1, scores.size(2), 1})},
+                 3);
+}
+
+at::Tensor naive_bhsd(const Problem& dense, const Inputs& inputs, at::ScalarType precision,
+                      Wanted wanted) {
   // Half-precision products add up in fp32 on any hardware, and on a CPU that is also far faster.
   const at::ScalarType wide = precision == at::kDouble ? at::kDouble : at::kFloat;
   const auto rounded = [&](const at::Tensor& tensor) { return tensor.to(precision).to(wide); };
   const auto every_head = [&](const at::Tensor& cache) {
-    return cache.to(wide).repeat_interleave(dense.heads / dense.kv_heads, 1);
+    const std::int64_t group = dense.heads / dense.kv_heads;
+    return group == 1 ? cache.to(wide) : cache.to(wide).repeat_interleave(group, 1);
   };
   const at::Tensor keys = every_head(inputs.key).transpose(2, 3);
   const at::Tensor values = every_head(inputs.value);
@@ -55,15 +86,19 @@ at::Tensor naive_bhsd(const Problem& dense, const Inputs& inputs, at::ScalarType
   for (std::int64_t first = 0; first < dense.q_length || parts.empty(); first += step) {
     const std::int64_t rows = std::min(step, dense.q_length - first);
     const at::Tensor bias = bias_of_rows(dense, first, rows).to(wide);
+    const at::Tensor scores = scores_of(
+        dense, inputs.query.narrow(2, first, rows).to(wide).matmul(keys), bias, precision);
+    if (wanted == Wanted::log_sum_exp) {
+      parts.push_back(scores.logsumexp(3, true));
+      continue;
+    }
     const at::Tensor hidden = bias.isneginf();
     const at::Tensor blind = hidden.all(3, true);
-    const at::Tensor products = rounded(inputs.query.narrow(2, first, rows).to(wide).matmul(keys));
-    const at::Tensor scores = rounded(rounded(products * scale_of(dense)) + bias)
-                                  .masked_fill(hidden, -kInfinity)
-                                  .masked_fill(blind, 0);
-    const at::Tensor weights = rounded(scores.softmax(3)).masked_fill(blind, 0);
+    const at::Tensor weights =
+        rounded(scores.masked_fill(blind, 0).softmax(3).narrow(3, 0, dense.kv_length));
     // What no query sees may hold anything, even NaN.
-    parts.push_back(rounded(weights.matmul(values.masked_fill(hidden.all(2).unsqueeze(3), 0))));
+    parts.push_back(rounded(weights.matmul(values.masked_fill(hidden.all(2).unsqueeze(3), 0)))
+                        .masked_fill(blind, 0));
   }
   return at::cat(parts, 2).to(at::kDouble);
 }
@@ -79,20 +114,27 @@ at::Tensor keys_of_sequence(const Problem& problem, const at::Tensor& cache,
   return cache.index_select(0, blocks.to(cache.device())).flatten(0, 1).narrow(0, 0, length);
 }
 
-/// Padding, and rows that a finite mask hides wholly: kernels differ on those, and models never
-/// read them.
-at::Tensor ignored_rows(const Problem& problem) {
-  at::Tensor rows;
-  if (problem.query_mask.defined()) {
-    rows = problem.query_mask.to(problem.device).logical_not().unsqueeze(1).unsqueeze(3);
+at::Tensor naive_in_any_layout(const Problem& problem, const Inputs& inputs,
+                               at::ScalarType precision, Wanted wanted) {
+  const auto& [q, k, v] = inputs;
+  if (problem.layout == Layout::bhsd) {
+    return naive_bhsd(problem, inputs, precision, wanted);
   }
-  if (problem.mask.defined() && problem.mask.is_floating_point()) {
-    const at::Tensor mask = with_reach(problem, problem.mask.to(problem.device));
-    const at::Tensor unclear =
-        keys_left_in(mask).any(3, true).logical_not().logical_and(mask.isfinite().any(3, true));
-    rows = rows.defined() ? rows.logical_or(unclear) : unclear;
+  if (problem.layout == Layout::bshd) {
+    const Inputs transposed{q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)};
+    return naive_bhsd(problem, transposed, precision, wanted).transpose(1, 2);
   }
-  return rows.defined() && problem.layout == Layout::bshd ? rows.transpose(1, 2) : rows;
+  const auto bhsd = [](const at::Tensor& tokens) { return tokens.transpose(0, 1).unsqueeze(0); };
+  std::vector<at::Tensor> parts{
+      at::zeros({0, problem.heads, wanted == Wanted::output ? v.size(-1) : 1},
+                q.options().dtype(at::kDouble))};
+  for (std::int64_t i = 0; i < problem.batch; ++i) {
+    const Problem one = sequence_of(problem, i);
+    const Inputs own{bhsd(q.narrow(0, problem.q_offsets[i], one.q_length)),
+                     bhsd(keys_of_sequence(problem, k, i)), bhsd(keys_of_sequence(problem, v, i))};
+    parts.push_back(naive_bhsd(one, own, precision, wanted)[0].transpose(0, 1));
+  }
+  return at::cat(parts);
 }
 
 std::string position_of(std::int64_t flat, at::IntArrayRef sizes) {
@@ -106,24 +148,26 @@ std::string position_of(std::int64_t flat, at::IntArrayRef sizes) {
 }  // namespace
 
 at::Tensor naive_attention(const Problem& problem, const Inputs& inputs, at::ScalarType precision) {
-  const auto& [q, k, v] = inputs;
-  if (problem.layout == Layout::bhsd) {
-    return naive_bhsd(problem, inputs, precision);
+  return naive_in_any_layout(problem, inputs, precision, Wanted::output);
+}
+
+at::Tensor naive_log_sum_exp(const Problem& problem, const Inputs& inputs,
+                             at::ScalarType precision) {
+  return naive_in_any_layout(problem, inputs, precision, Wanted::log_sum_exp).squeeze(-1);
+}
+
+at::Tensor ignored_rows(const Problem& problem) {
+  at::Tensor rows;
+  if (problem.query_mask.defined()) {
+    rows = problem.query_mask.to(problem.device).logical_not().unsqueeze(1).unsqueeze(3);
   }
-  if (problem.layout == Layout::bshd) {
-    return naive_bhsd(problem, {q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)}, precision)
-        .transpose(1, 2);
+  if (problem.mask.defined() && problem.mask.is_floating_point()) {
+    const at::Tensor mask = with_reach(problem, problem.mask.to(problem.device));
+    const at::Tensor unclear =
+        keys_left_in(mask).any(3, true).logical_not().logical_and(mask.isfinite().any(3, true));
+    rows = rows.defined() ? rows.logical_or(unclear) : unclear;
   }
-  const auto bhsd = [](const at::Tensor& tokens) { return tokens.transpose(0, 1).unsqueeze(0); };
-  std::vector<at::Tensor> parts{
-      at::zeros({0, problem.heads, v.size(-1)}, q.options().dtype(at::kDouble))};
-  for (std::int64_t i = 0; i < problem.batch; ++i) {
-    const Problem one = sequence_of(problem, i);
-    const Inputs own{bhsd(q.narrow(0, problem.q_offsets[i], one.q_length)),
-                     bhsd(keys_of_sequence(problem, k, i)), bhsd(keys_of_sequence(problem, v, i))};
-    parts.push_back(naive_bhsd(one, own, precision)[0].transpose(0, 1));
-  }
-  return at::cat(parts);
+  return rows.defined() && problem.layout == Layout::bshd ? rows.transpose(1, 2) : rows;
 }
 
 Expected expect(const at::Tensor& exact, const at::Tensor& naive, at::ScalarType dtype,
@@ -169,6 +213,24 @@ std::optional<std::string> mismatch(const Problem& problem, const at::Tensor& ou
                        dtype_name(problem.dtype), problem.device.str());
   }
   return mismatch(output, expected);
+}
+
+double relative_error(const at::Tensor& output, const Expected& expected) {
+  const at::Tensor& exact = expected.exact;
+  if (!output.defined() || output.sizes() != exact.sizes() ||
+      !output.isfinite().all().item<bool>()) {
+    return kInfinity;
+  }
+  const auto length = [&](const at::Tensor& tensor) {
+    return (expected.ignored.defined() ? tensor.masked_fill(expected.ignored, 0) : tensor)
+        .norm()
+        .item<double>();
+  };
+  const double error = length(output.detach().to(exact.device(), at::kDouble) - exact);
+  if (std::isnan(error)) {
+    return kInfinity;
+  }
+  return error == 0 ? 0 : error / length(exact);
 }
 
 bool identical(const at::Tensor& a, const at::Tensor& b) {

@@ -17,6 +17,14 @@ struct Inputs {
 /// `precision`. It shares no code with the kernels or their adapters.
 at::Tensor naive_attention(const Problem& problem, const Inputs& inputs, at::ScalarType precision);
 
+/// Likewise, shaped as `Problem::log_sum_exp`.
+at::Tensor naive_log_sum_exp(const Problem& problem, const Inputs& inputs,
+                             at::ScalarType precision);
+
+/// Bool, broadcast to the output, or undefined: padding, and rows that a finite mask hides wholly.
+/// Kernels differ on those, and models never read them.
+at::Tensor ignored_rows(const Problem& problem);
+
 /// What an output should be.
 struct Expected {
   at::Tensor exact;
@@ -38,11 +46,19 @@ std::optional<std::string> mismatch(const at::Tensor& output, const Expected& ex
 std::optional<std::string> mismatch(const Problem& problem, const at::Tensor& output,
                                     const Expected& expected);
 
+/// The RMS of the error over that of the exact values. Infinite if the output is not finite, or has
+/// another shape.
+double relative_error(const at::Tensor& output, const Expected& expected);
+
 /// Whether the values are the same, with NaN equal to NaN.
 bool identical(const at::Tensor& a, const at::Tensor& b);
 
 /// "matches attention without the mask", if a wrong output is that of a known mistake.
 std::optional<std::string> likely_cause(const Problem& problem, const Inputs& inputs,
                                         const at::Tensor& output);
+/// The same for a lossy kernel, whose output matches nothing closely: the mistake that is several
+/// times nearer to it than the right answer is.
+std::optional<std::string> nearer_mistake(const Problem& problem, const Inputs& inputs,
+                                          const at::Tensor& output, const Expected& right);
 
 }  // namespace torchlap::attention::detail

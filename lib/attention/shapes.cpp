@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "torchlap/timing/device.hpp"
@@ -67,6 +68,20 @@ void validate_tensor(const Problem& problem, const char* name, const at::Tensor&
   }
 }
 
+void validate_features(const Problem& problem) {
+  const auto is_absent_or = [&](const at::Tensor& tensor, at::IntArrayRef sizes) {
+    return !tensor.defined() || (tensor.scalar_type() == at::kFloat && tensor.sizes() == sizes &&
+                                 tensor.device().type() == problem.device.type());
+  };
+  require(std::isfinite(problem.softcap) && problem.softcap >= 0, problem,
+          "softcap must be finite and not negative");
+  require(is_absent_or(problem.sinks, {problem.heads}), problem,
+          "sinks must be fp32 [heads], on the problem's device");
+  require(is_absent_or(problem.log_sum_exp, log_sum_exp_sizes(problem)), problem,
+          "log_sum_exp must be fp32 on the problem's device, and shaped as the output without its "
+          "last dimension");
+}
+
 std::string lengths_text(const Indices& offsets) {
   constexpr std::int64_t most = 8;
   Indices lengths;
@@ -82,10 +97,7 @@ double scale_of(const Problem& problem) {
   return problem.scale.value_or(1 / std::sqrt(static_cast<double>(problem.head_dim)));
 }
 
-std::string layout_name(Layout layout) {
-  constexpr std::array names{"bhsd", "bshd", "varlen", "paged"};
-  return names.at(static_cast<std::size_t>(layout));
-}
+std::string layout_name(Layout layout) { return kLayoutNames.at(static_cast<std::size_t>(layout)); }
 
 std::string describe(const Problem& problem) {
   const bool dense = is_dense(problem.layout);
@@ -107,6 +119,11 @@ std::string describe(const Problem& problem) {
   if (problem.scale) {
     text += fmt::format(" scale={:.4g}", *problem.scale);
   }
+  if (problem.softcap != 0) {
+    text += fmt::format(" softcap={:.4g}", problem.softcap);
+  }
+  text += problem.sinks.defined() ? " sinks=1" : "";
+  text += problem.log_sum_exp.defined() ? " log_sum_exp=1" : "";
   if (problem.layout == Layout::paged) {
     text += fmt::format(" page={}", problem.block_size);
   }
@@ -119,6 +136,12 @@ std::string describe(const Problem& problem) {
 
 at::DimVector query_sizes(const Problem& problem, std::int64_t dim) {
   return sizes_in(problem, problem.heads, problem.q_length, problem.q_offsets, dim);
+}
+
+at::DimVector log_sum_exp_sizes(const Problem& problem) {
+  at::DimVector sizes = query_sizes(problem, 1);
+  sizes.pop_back();
+  return sizes;
 }
 
 at::DimVector key_sizes(const Problem& problem, std::int64_t dim, std::int64_t blocks) {
@@ -140,12 +163,14 @@ void validate(const Problem& problem) {
   require(at::isFloatingType(problem.dtype), problem, "the dtype must be floating-point");
   if (is_dense(problem.layout)) {
     validate_masks(problem);
+    validate_features(problem);
     return;
   }
   require(!problem.mask.defined() && !problem.query_mask.defined(), problem,
           "only dense layouts take a mask");
   validate_offsets(problem, problem.q_offsets, problem.q_length);
   validate_offsets(problem, problem.kv_offsets, problem.kv_length);
+  validate_features(problem);
   if (problem.layout == Layout::paged) {
     const at::Tensor& table = problem.block_table;
     require(problem.block_size > 0 && table.defined() && table.dim() == 2 &&
@@ -165,6 +190,30 @@ void validate(const Problem& problem, const at::Tensor& query, const at::Tensor&
   validate_tensor(problem, "value", value, key_sizes(problem, value_dim_of(problem), key.size(0)));
 }
 
+void require_features(const Kernel& kernel, const Problem& problem) {
+  const Features& claimed = kernel.features;
+  for (const auto& [feature, lacking] :
+       {std::pair{"softcap", problem.softcap > 0 && !claimed.softcap},
+        {"sinks", problem.sinks.defined() && !claimed.sinks},
+        {"log_sum_exp", problem.log_sum_exp.defined() && !claimed.log_sum_exp}}) {
+    if (lacking) {
+      throw Unsupported(fmt::format("{} does not claim {}", kernel.name, feature));
+    }
+  }
+}
+
+void reset_log_sum_exp(const Problem& problem) {
+  if (!problem.log_sum_exp.defined()) {
+    return;
+  }
+  if (problem.sinks.defined()) {
+    const at::Tensor sinks = problem.sinks.detach();
+    problem.log_sum_exp.copy_(problem.layout == Layout::bhsd ? sinks.unsqueeze(1) : sinks);
+  } else {
+    problem.log_sum_exp.fill_(-std::numeric_limits<double>::infinity());
+  }
+}
+
 Problem bare(const Problem& problem, Layout layout) {
   return {.layout = layout,
           .device = problem.device,
@@ -179,7 +228,9 @@ Problem bare(const Problem& problem, Layout layout) {
           .causal = problem.causal,
           .window = problem.window,
           .scale = problem.scale,
-          .params = problem.params};
+          .params = problem.params,
+          .softcap = problem.softcap,
+          .sinks = problem.sinks};
 }
 
 Problem sequence_of(const Problem& problem, std::int64_t sequence) {

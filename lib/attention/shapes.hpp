@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,10 @@
 namespace torchlap::attention::detail {
 
 using Indices = std::vector<std::int64_t>;
+
+/// In the order of the enums.
+inline constexpr std::array kLayoutNames{"bhsd", "bshd", "varlen", "paged"};
+inline constexpr std::array kCausalNames{"none", "top_left", "bottom_right"};
 
 inline bool is_dense(Layout layout) { return layout == Layout::bhsd || layout == Layout::bshd; }
 inline std::int64_t value_dim_of(const Problem& problem) {
@@ -28,7 +33,9 @@ std::string describe(const Problem& problem);
 
 /// The sizes of a query or an output whose heads have `dim` elements.
 at::DimVector query_sizes(const Problem& problem, std::int64_t dim);
-/// The same for keys or values. Only a paged problem has `blocks`.
+/// Those of a query without its last dimension.
+at::DimVector log_sum_exp_sizes(const Problem& problem);
+/// The sizes of keys or values. Only a paged problem has `blocks`.
 at::DimVector key_sizes(const Problem& problem, std::int64_t dim, std::int64_t blocks);
 
 /// Throws InputError if the problem contradicts itself.
@@ -37,7 +44,12 @@ void validate(const Problem& problem);
 void validate(const Problem& problem, const at::Tensor& query, const at::Tensor& key,
               const at::Tensor& value);
 
-/// The problem in another layout, with its masks, offsets and block table left out.
+/// Throws Unsupported if the problem needs a feature that the kernel does not claim.
+void require_features(const Kernel& kernel, const Problem& problem);
+/// Fills `log_sum_exp`, if there is one, as if no query saw a key.
+void reset_log_sum_exp(const Problem& problem);
+
+/// The problem in another layout, without its masks, offsets, block table and `log_sum_exp`.
 Problem bare(const Problem& problem, Layout layout);
 /// One sequence of a varlen or paged problem, as a BHSD batch of one.
 Problem sequence_of(const Problem& problem, std::int64_t sequence);

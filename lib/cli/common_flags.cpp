@@ -66,6 +66,10 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
   if (!flags.capture_cases.empty()) {
     options.capture_cases = flags.capture_cases;
   }
+  options.save_call = flags.save_call.value_or(options.save_call);
+  if (options.call_folder.empty()) {
+    options.call_folder = out / "calls";
+  }
   if (flags.trace) {
     options.trace_folder = out / "traces";
   }
@@ -150,6 +154,10 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--capture-cases FILE",
        .target = &capture_cases,
        .help = "Write the attention calls to this case file"},
+      {.names = "--save-call",
+       .target = &save_call,
+       .help = "Save this attention call of a run, from 1, with its tensors",
+       .min = 1},
       {.names = "--trace",
        .target = &trace,
        .help = "Trace one extra run of each cell, for Perfetto"},

@@ -24,6 +24,7 @@ struct CommonFlags {
   std::vector<std::string> params;
   std::string out;
   std::string capture_cases;
+  std::optional<std::int64_t> save_call;
   bool trace = false;
   std::string isolate = "worker";
   std::int64_t max_launches = 1;

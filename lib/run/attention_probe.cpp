@@ -4,9 +4,10 @@
 
 #include <set>
 
-#include "attention/cases/case.hpp"
+#include "attention/cases/capture.hpp"
 #include "core/files.hpp"
 #include "run/probes.hpp"
+#include "torchlap/attention/saved_call.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -34,23 +35,47 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
     }
   }
   std::string added;
+  std::set<std::string> losses;
   bool called = false;
   observe_run(cell, [&](const attention::detail::Call& call) {
     called = true;
-    if (const auto [line, is_new] =
-            seen.insert(workload_name(attention::detail::captured_spec(call.problem)));
-        is_new) {
+    const attention::detail::Capture captured = attention::detail::capture(call.problem);
+    if (const auto [line, is_new] = seen.insert(captured.line()); is_new) {
       added += *line + "\n";
+      if (!captured.lost.empty()) {
+        losses.insert(captured.lost);
+      }
     }
     return call.run();
   });
   append_file(file, added);
+  for (const std::string& lost : losses) {
+    result.warnings.push_back("a captured case is not quite its call. Lost: " + lost);
+  }
   if (!called) {
     result.warnings.emplace_back("there was no attention call to capture");
   }
 }
 
 }  // namespace
+
+void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
+                         CellResult& result) {
+  const fs::path file =
+      folder / fmt::format("{}.{}.safetensors", file_name_for(result.workload), number);
+  std::int64_t calls = 0;
+  observe_run(cell, [&](const attention::detail::Call& call) {
+    if (++calls == number) {
+      attention::save_call(file, call.problem, call.query, call.key, call.value);
+      result.notes["saved_call"] = file.string();
+    }
+    return call.run();
+  });
+  if (calls < number) {
+    result.warnings.push_back(
+        fmt::format("attention call {} was not saved: a run makes {}", number, calls));
+  }
+}
 
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result) {

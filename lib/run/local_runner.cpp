@@ -323,6 +323,9 @@ CellResult LocalRunner::probe(CellResult result) {
     }
     if (result.backend == current.first) {
       probe_attention(cell, timing_.stream, study_.options.capture_cases, result);
+      if (study_.options.save_call > 0) {
+        save_attention_call(cell, study_.options.save_call, study_.options.call_folder, result);
+      }
     }
     const Outputs outputs = probe_resources(cell, result);
     cell.trial().probe({result, outputs});

@@ -14,6 +14,10 @@ Outputs probe_resources(BoundCell& cell, CellResult& result);
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result);
 
+/// Saves a run's attention call of this number, from 1, as FOLDER/WORKLOAD.NUMBER.safetensors.
+void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
+                         CellResult& result);
+
 /// Clocks, temperature, utilisation, other processes, and energy per image or token.
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result);
 

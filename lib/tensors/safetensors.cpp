@@ -41,6 +41,16 @@ StoredTensor stored_tensor(const SortedJson& entry, std::uint64_t data_start,
   return tensor;
 }
 
+SortedJson header_object(std::string_view start, std::uint64_t data_start,
+                         const std::string& source) {
+  auto header =
+      parse_json<SortedJson>(start.substr(kLengthBytes, data_start - kLengthBytes), source);
+  if (!header.is_object()) {
+    throw InputError(source + ": not a safetensors file: its header is not a JSON object");
+  }
+  return header;
+}
+
 }  // namespace
 
 std::uint64_t safetensors_header_size(std::string_view start, std::uint64_t file_size,
@@ -71,11 +81,7 @@ std::map<std::string, StoredTensor> parse_safetensors_header(std::string_view st
                                                              std::uint64_t file_size,
                                                              const std::string& source) {
   const std::uint64_t data_start = safetensors_header_size(start, file_size, source);
-  const auto header =
-      parse_json<detail::SortedJson>(start.substr(kLengthBytes, data_start - kLengthBytes), source);
-  if (!header.is_object()) {
-    throw InputError(source + ": not a safetensors file: its header is not a JSON object");
-  }
+  const SortedJson header = header_object(start, data_start, source);
   std::map<std::string, StoredTensor> tensors;
   for (const auto& item : header.items()) {
     if (item.key() != "__metadata__") {
@@ -85,6 +91,32 @@ std::map<std::string, StoredTensor> parse_safetensors_header(std::string_view st
     }
   }
   return tensors;
+}
+
+StoredMetadata parse_safetensors_metadata(std::string_view start, std::uint64_t file_size,
+                                          const std::string& source) {
+  const SortedJson header =
+      header_object(start, safetensors_header_size(start, file_size, source), source);
+  return reading_json(source + ": __metadata__",
+                      [&] { return header.value("__metadata__", StoredMetadata()); });
+}
+
+std::string safetensors_header(const std::map<std::string, StoredTensor>& tensors,
+                               const StoredMetadata& metadata) {
+  Json header = Json::object();
+  header["__metadata__"] = metadata;
+  for (const auto& [name, tensor] : tensors) {
+    header[name]["dtype"] = tensor.dtype;
+    header[name]["shape"] = tensor.shape;
+    header[name]["data_offsets"] = Json::array({tensor.offset, tensor.offset + tensor.bytes});
+  }
+  std::string text = dump_json(header);
+  text.resize((text.size() + kLengthBytes - 1) / kLengthBytes * kLengthBytes, ' ');
+  std::string length;
+  for (std::uint64_t i = 0; i < kLengthBytes; ++i) {
+    length += static_cast<char>(text.size() >> (8 * i));
+  }
+  return length + text;
 }
 
 }  // namespace torchlap::detail

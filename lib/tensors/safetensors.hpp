@@ -30,4 +30,14 @@ std::map<std::string, StoredTensor> parse_safetensors_header(std::string_view st
                                                              std::uint64_t file_size,
                                                              const std::string& source);
 
+using StoredMetadata = std::map<std::string, std::string>;
+
+/// The `__metadata__` of such a file, whose values must be text. Throws InputError.
+StoredMetadata parse_safetensors_metadata(std::string_view start, std::uint64_t file_size,
+                                          const std::string& source);
+
+/// The bytes before the data, for tensors whose offsets count from the data's start.
+std::string safetensors_header(const std::map<std::string, StoredTensor>& tensors,
+                               const StoredMetadata& metadata);
+
 }  // namespace torchlap::detail

@@ -20,13 +20,20 @@ class TORCHLAP_API SafetensorsFile {
   /// As it is stored, on the CPU.
   at::Tensor read(const std::string& tensor) const;
   NamedTensors read_all() const;
+  StoredMetadata read_metadata() const;
 
  private:
+  std::string read_header() const;
   void read_into(char* into, std::uint64_t offset, std::uint64_t bytes) const;
 
   std::string name_;
   Descriptor file_;
+  std::uint64_t size_;
   std::map<std::string, StoredTensor> tensors_;
 };
+
+/// Replaces the file whole or not at all, and makes its folder. Throws Error.
+void write_safetensors(const fs::path& path, const NamedTensors& tensors,
+                       const StoredMetadata& metadata);
 
 }  // namespace torchlap::detail

@@ -77,8 +77,8 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
                                  Kernel{"flash_varlen", kernels::plan_cuda_flash, {Layout::varlen}},
                                  Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}},
                                  Kernel{"cudnn", kernels::plan_cudnn});
-  const auto result =
-      torchlap::attention::check_conformance(kernel, {.support = {.dtypes = {at::kHalf}}});
+  const auto result = torchlap::attention::check_conformance(
+      kernel, {.support = {.dtypes = {at::kHalf}, .large_masks = false, .long_sequences = false}});
   INFO(kernel.name << ": " << result.to_string());
   CHECK(result.ok());
   CHECK(result.passed > 100);

@@ -31,7 +31,8 @@ TEST_CASE("a kernel of any layout serves a problem of any other") {
                                                               {Layout::paged, Layout::bshd},
                                                               {Layout::paged, Layout::varlen}}));
   const Conformance result = check_conformance(
-      adapted(outer, inner), {.support = {.dtypes = {at::kFloat}, .head_dims = {32, 40}}});
+      adapted(outer, inner),
+      {.support = {.dtypes = {at::kFloat}, .head_dims = {32, 40}, .large_masks = false}});
   INFO(result.to_string());
   CHECK(result.ok());
   CHECK(result.passed > 100);

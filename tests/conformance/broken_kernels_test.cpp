@@ -1,58 +1,17 @@
 // Each kernel here has one bug, and the default suite must find it.
-#include "support/catch.hpp"
-#include "torchlap/catch2/conforms.hpp"
+#include "conformance/faulty.hpp"
 
+namespace faulty {
 namespace {
-
-using namespace torchlap::attention;
-using at::Tensor;
 
 struct Broken {
   std::string name;
   Kernel kernel;
   /// Must be in the report.
   std::string finding;
+  /// The only one that the kernel claims.
+  at::ScalarType dtype = at::kFloat;
 };
-
-Attend right(const Problem& problem) { return plan(*find_kernel("flash"), problem); }
-
-/// Computes another problem than the one asked for.
-Kernel misreading(const std::function<void(Problem&)>& change, Layout layout = Layout::bhsd) {
-  return {"broken",
-          [change](Problem problem) {
-            change(problem);
-            return right(problem);
-          },
-          {layout}};
-}
-
-struct Call {
-  const Problem& problem;
-  const Attend& attend;
-  Tensor q;
-  Tensor k;
-  Tensor v;
-  /// Lasts as long as the plan.
-  Tensor& state;
-
-  Tensor run() const { return attend(q, k, v); }
-};
-
-Kernel misbehaving(const std::function<Tensor(Call&)>& body, Layout layout = Layout::bhsd) {
-  return {"broken",
-          [body](const Problem& problem) -> Attend {
-            return [body, problem, attend = right(problem), state = std::make_shared<Tensor>()](
-                       const Tensor& q, const Tensor& k, const Tensor& v) {
-              Call call{problem, attend, q, k, v, *state};
-              return body(call);
-            };
-          },
-          {layout}};
-}
-
-Kernel misreading_mask(const std::function<Tensor(const Tensor&)>& change) {
-  return misreading([change](Problem& p) { p.mask = p.mask.defined() ? change(p.mask) : p.mask; });
-}
 
 std::vector<Broken> misread_problems() {
   return {
@@ -140,7 +99,7 @@ std::vector<Broken> wrong_arithmetic() {
       {"is a little off in bf16 only", misbehaving([](Call& c) {
          return c.run() * (c.q.scalar_type() == at::kBFloat16 ? 1.05 : 1);
        }),
-       "dtype=bf16"},
+       "dtype=bf16", at::kBFloat16},
       {"gives NaN for an empty row", misbehaving([](Call& c) {
          const Tensor output = c.run();
          return output.masked_fill(output.eq(0).all(3, true), NAN);
@@ -203,9 +162,68 @@ std::vector<Broken> wrong_memory() {
   };
 }
 
+/// Each passes on normal values in contiguous tensors.
+std::vector<Broken> wrong_on_rare_inputs() {
+  return {
+      {"takes a mask to be contiguous", misreading_mask([](const Tensor& m) {
+         return m.stride(3) == 1 ? m : m.mT().reshape(m.sizes());
+       }),
+       "mask_view=transposed"},
+      {"takes -10000 to hide a key", misreading_mask([](const Tensor& m) {
+         return m.is_floating_point() ? m.masked_fill(m.le(-1e4), -INFINITY) : m;
+       }),
+       "mask_type=large_bias"},
+      {"stops at the first hidden tile after one that it saw", misreading_mask([](const Tensor& m) {
+         if (m.is_floating_point() || m.size(2) == 1) {
+           return m;
+         }
+         const Tensor seen = at::constant_pad_nd(m, {0, 127}).unfold(3, 128, 128).any(4);
+         const Tensor gaps = seen.cumsum(3).gt(0).logical_and(seen.logical_not());
+         return m.logical_and(
+             gaps.cumsum(3).eq(0).repeat_interleave(128, 3).narrow(3, 0, m.size(3)));
+       }),
+       "failed ("},
+      {"gives a hidden key a weight of e^-20", misbehaving([](Call& c) {
+         const Tensor scores = scores_of(c);
+         return output_of(c, scores.maximum(scores.amax(3, true) - 20));
+       }),
+       "failed (large hidden values)"},
+      {"takes the first tile's maximum for all", misbehaving(Online{.lag = 1e30}), "logits="},
+      {"casts bf16 queries to fp16", misbehaving([](Call& c) {
+         c.q = in_half(c.q).to(c.q.scalar_type());
+         return c.run();
+       }),
+       "huge_values", at::kBFloat16},
+      {"flushes small outputs to zero",
+       misbehaving([](Call& c) { return c.run().hardshrink(1e-8); }), "values=tiny"},
+      {"loads from the aligned address below", misbehaving([](Call& c) {
+         const std::int64_t offset = c.q.storage_offset() / 4 * 4;
+         c.q = c.q.as_strided(c.q.sizes(), c.q.strides(), offset);
+         return c.run();
+       }),
+       "view=unaligned"},
+      {"knows its keys by their first element", misbehaving([](Call& c) {
+         if (!c.state.defined() || !c.state[0][0][0][0].equal(c.k[0][0][0][0])) {
+           c.state = c.k.clone();
+         }
+         return c.attend(c.q, c.state, c.v);
+       }),
+       "failed (one new token)"},
+      {"knows a mask by its address",
+       misreading_mask([kept = std::make_shared<std::pair<Tensor, Tensor>>()](const Tensor& m) {
+         if (!kept->first.is_same(m)) {
+           *kept = {m, m.clone()};
+         }
+         return kept->second;
+       }),
+       "a new mask or block table at the same address"},
+  };
+}
+
 void check_each_is_caught(const std::vector<Broken>& kernels) {
   for (const Broken& broken : kernels) {
-    const Conformance result = check_conformance(broken.kernel, {.max_failures = 1});
+    const Conformance result = check_conformance(
+        broken.kernel, {.support = {.dtypes = {broken.dtype}}, .max_failures = 1});
     INFO("a kernel that " << broken.name);
     REQUIRE(result.failures.size() == 1);
     CHECK_THAT(result.to_string(), ContainsSubstring(broken.finding));
@@ -221,6 +239,7 @@ void check_each_is_caught(const std::vector<Broken>& kernels) {
 TEST_CASE("a misread problem is caught") { check_each_is_caught(misread_problems()); }
 TEST_CASE("wrong arithmetic is caught") { check_each_is_caught(wrong_arithmetic()); }
 TEST_CASE("misuse of memory is caught") { check_each_is_caught(wrong_memory()); }
+TEST_CASE("a fault on rare inputs is caught") { check_each_is_caught(wrong_on_rare_inputs()); }
 
 TEST_CASE("a wrong gradient is caught on request") {
   const Kernel kernel = misbehaving([](Call& c) { return c.attend(c.q, c.k.detach(), c.v); });
@@ -228,3 +247,5 @@ TEST_CASE("a wrong gradient is caught on request") {
   CHECK_THAT(check_conformance(kernel, {.gradients = true, .cases = {"q=8 kv=8"}}).to_string(),
              ContainsSubstring("in the key's gradient"));
 }
+
+}  // namespace faulty

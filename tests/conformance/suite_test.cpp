@@ -19,9 +19,51 @@ TEST_CASE("every CPU backend is attention, with nothing skipped") {
   CHECK(result.skipped.empty());
 }
 
+TEST_CASE("every CPU backend is attention at 20 more seeds", "[.][seeds]") {
+  const std::uint64_t seed = GENERATE(range(1, 21));
+  CHECK_THAT(GENERATE("native", "math", "flash", "flash_varlen"), Conforms({.seed = seed}));
+}
+
 TEST_CASE("a right gradient passes") {
-  CHECK_THAT("flash_varlen",
-             Conforms({.support = {.dtypes = {at::kFloat}, .head_dims = {32}}, .gradients = true}));
+  const Support support{.dtypes = {at::kFloat}, .head_dims = {32}, .long_sequences = false};
+  CHECK_THAT("flash_varlen", Conforms({.support = support, .gradients = true}));
+  CHECK_THAT("math", Conforms({.gradients = true,
+                               .cases = {"heads=2 q=9 kv=5 causal=1 softcap=2 sinks=1",
+                                         "q=9 kv=9 mask=rows mask_type=lowest mask_shape=b1qk"}}));
+}
+
+TEST_CASE("each kind of input can be declined by its name") {
+  const auto count = [](const Support& support) {
+    return conformance_cases(Layout::bhsd, {.support = support}).size() +
+           conformance_cases(Layout::paged, {.support = support}).size();
+  };
+  const Support all{.dtypes = {at::kHalf}};
+  const auto lines = conformance_cases(Layout::bhsd, {.support = without(all, "huge_values")});
+  CHECK(std::ranges::none_of(lines, [](const std::string& line) {
+    return line.find("values=huge") != std::string::npos;
+  }));
+  const std::size_t whole = count(all);
+  for (const char* name :
+       {"large_logits", "huge_products", "huge_logits", "logit_ramps", "huge_values", "tiny_values",
+        "offset_values", "outliers", "degenerate_values", "large_biases", "large_masks", "expanded",
+        "unaligned", "small_heads", "long_sequences", "large_batches"}) {
+    INFO(name);
+    CHECK(count(without(all, name)) < whole);
+  }
+  CHECK_THROWS_WITH(without(all, "tea"), ContainsSubstring("no claim 'tea'"));
+}
+
+TEST_CASE("a case past 2^28 elements runs only on request, and is checked on its last rows") {
+  const std::string line = "q=16500 kv=16500 dim=1 causal=top_left";
+  CHECK_THROWS_WITH(check_conformance(*find_kernel("flash"), {.cases = {line}}),
+                    ContainsSubstring("--large"));
+  CHECK_THAT("flash", Conforms({.cases = {line}, .large = true}));
+  const Kernel stops_early = sdpa_kernel("stops early", [](const auto&... arguments) {
+    return at::scaled_dot_product_attention(arguments...) *
+           at::arange(16500).lt(16499).unsqueeze(1);
+  });
+  CHECK_THAT(check_conformance(stops_early, {.cases = {line}, .large = true}).to_string(),
+             ContainsSubstring("element [0, 0, 16499, 0]"));
 }
 
 // Seen in the two versions that CI builds against. Another may have mended it.
@@ -77,21 +119,28 @@ TEST_CASE("a seed means one suite, and a line one case") {
 }
 
 TEST_CASE("a bad line is refused with its cause") {
-  const auto [line, cause] =
-      GENERATE(table<std::string, std::string>({{"", "empty"},
-                                                {"q", "expected name=value"},
-                                                {"q=0", "from 1 to"},
-                                                {"q=1 q=2", "twice"},
-                                                {"q=x", "whole number"},
-                                                {"length=4", "no 'length'"},
-                                                {"causal=left", "none, top_left, bottom_right"},
-                                                {"heads=3 group=2", "divide"},
-                                                {"dtype=fp8", "must be fp32"},
-                                                {"batch=2 kv=4 lengths=1:4 mask=left", "not both"},
-                                                {"window=2", "needs causal"},
-                                                {"layout=paged mask=left", "dense"},
-                                                {"mask_shape=bk", "mask_shape"},
-                                                {"q=65536 kv=65536", "2^28"}}));
+  const auto [line, cause] = GENERATE(table<std::string, std::string>(
+      {{"", "empty"},
+       {"q", "expected name=value"},
+       {"q=0", "from 1 to"},
+       {"q=1 q=2", "twice"},
+       {"q=x", "whole number"},
+       {"length=4", "no 'length'"},
+       {"causal=left", "none, top_left, bottom_right"},
+       {"heads=3 group=2", "divide"},
+       {"dtype=fp8", "must be fp32"},
+       {"batch=2 kv=4 lengths=1:4 mask=left", "not both"},
+       {"window=2", "needs causal"},
+       {"layout=paged mask=left", "dense"},
+       {"mask_shape=bk", "mask_shape"},
+       {"kv=8 padding=3", "as in 0-3/9-12"},
+       {"kv=8 padding=3-8", "from 3 to 7"},
+       {"kv=8 padding=1-2 mask=left", "need mask=given"},
+       {"batch=2 kv=8 padding=1-2:none mask_shape=111k", "must start with b"},
+       {"softcap=-1", "softcap must be positive"},
+       {"sinks=2", "must be 0 or 1"},
+       {"values=odd", "one of normal, huge"},
+       {"q=65536 kv=65536", "2^28"}}));
   CHECK_THROWS_WITH(make_case(line), ContainsSubstring(cause));
 }
 

@@ -77,10 +77,37 @@ def test_a_crash_a_hang_and_an_empty_run_fail(conform, backend, words):
         (["--case", "layout=paged"], "takes bhsd"),
         (["--without", "tea"], "tea"),
         (["--head-dims", "0"], "head size"),
+        (["--case", "Missing.safetensors"], "Missing.safetensors"),
     ],
 )
 def test_bad_usage_is_refused(conform, flags, words):
     assert words in conform("math", *flags, status=2).stderr
+
+
+def test_a_lossy_kernel_is_told_the_tolerance_that_it_passes_with(conform, build):
+    flags = ["--load", build / "lib/libexample_int8_cpu.so", "--case", "heads=2 q=64 kv=64"]
+    out = conform("example::int8", *flags, status=1).stdout
+    part = re.search(r"with the part (tolerance=\S+) every case passes", out)[1]
+    assert "lossy: the relative RMS" in conform(f"example::int8+{part}", *flags, status=0).stdout
+    conform("example::int8+tolerance=0.001", *flags, status=1)
+    assert "tolerance" in conform("example::int8+tolerance=much", *flags, status=2).stderr
+
+
+def test_a_tolerance_does_not_cover_a_dropped_mask(conform):
+    out = conform("faulty::ignores_mask+tolerance=0.9", *SMALL, status=1).stdout
+    assert "matches attention without the mask" in out
+
+
+def test_a_chosen_call_is_saved_and_replayed(conform, run, tmp_path):
+    (tmp_path / "cases.txt").write_text("attention batch=2 heads=2 q=8 kv=8 dim=8 mask=middle\n")
+    sweep = ["torchlap", "kernels", "--device", "cpu", "--rounds", 2, "--input-file"]
+    run(*sweep, tmp_path / "cases.txt", "--save-call", 1, "--out", tmp_path / "first")
+    (saved,) = (tmp_path / "first/calls").glob("*.1.safetensors")
+    conform("flash_varlen", "--case", saved, status=0)
+    assert "without the mask" in conform("faulty::ignores_mask", "--case", saved, status=1).stdout
+    run(*sweep, saved, "--out", tmp_path / "again")
+    cells = json.loads((tmp_path / "again/results.json").read_text())["cells"]
+    assert [cell["status"] for cell in cells] == ["ok", "ok"]
 
 
 HEADERS = [

@@ -39,6 +39,20 @@ TEST_CASE("a captured line reads back as it is") {
             .queries_of(1) == 5);
 }
 
+TEST_CASE("padding and the features read back as they are") {
+  const std::string line = kAttentionLine +
+                           " softcap=30 sinks=1 log_sum_exp=1 mask=given mask_type=lowest "
+                           "mask_shape=b1qk padding=0-3/9-12:none q_padding=none:1-1";
+  CHECK(case_names(line + "  # lost: nothing") == std::vector{line});
+}
+
+TEST_CASE("a saved call's path keeps its letters, and counts from the case file's folder") {
+  const auto cases =
+      parse_cases("My Calls/a,b.safetensors # why\n# old.safetensors", "runs/cases.txt");
+  REQUIRE(cases.size() == 1);
+  CHECK(std::get<CaseSpec>(parse_case(cases[0].name)).file == "runs/My Calls/a,b.safetensors");
+}
+
 TEST_CASE("every line that conformance prints is a line of a case file") {
   for (const auto layout : {attention::Layout::bhsd, attention::Layout::paged}) {
     for (const std::string& line : attention::conformance_cases(layout)) {

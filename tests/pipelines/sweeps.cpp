@@ -77,6 +77,21 @@ TEST_CASE("an attention case is the same problem in every layout") {
   CHECK(results.cells.back().metric("bytes") == 4 * 8 * 4 * sizeof(float));
 }
 
+TEST_CASE("a sweep gives a feature only to a kernel that claims it") {
+  const Results results =
+      sweep("attention batch=1 heads=2 q=8 kv=8 dim=8 softcap=2 sinks=1", {"math", "flash"});
+  CHECK(results.cells.at(0).status == Status::ok);
+  CHECK(results.cells.at(1).status == Status::skipped);
+  CHECK_THAT(results.cells.at(1).reason, ContainsSubstring("flash does not claim softcap"));
+}
+
+TEST_CASE("kernels may differ on a captured case's padding rows") {
+  require_all_ok(
+      sweep("attention batch=2 heads=2 q=8 kv=8 dim=8 causal=top_left mask_type=lowest "
+            "mask_shape=b1qk padding=none:0-2 q_padding=4-5:none",
+            {"math", "flash", "flash_varlen"}));
+}
+
 TEST_CASE("a case that cannot fit is skipped before anything is allocated") {
   const Results results = sweep(
       "attention batch=65536 heads=1000000 q=1000000 kv=1000000 dim=1000000\n"

@@ -37,7 +37,59 @@ struct Support {
   bool strided_heads = true;
   /// Repeats agree bit for bit. Without it, each need only be right.
   bool deterministic = true;
+
+  /// Scores near +180 and -180.
+  bool large_logits = true;
+  /// Products of a query and a key that are past fp16's range before the scale.
+  bool huge_products = true;
+  /// Scores that are past it after the scale.
+  bool huge_logits = true;
+  /// Scores that rise or fall along the keys, by up to 256.
+  bool logit_ramps = true;
+  /// Queries, keys or values past fp16's range; in fp16, values near its end.
+  bool huge_values = true;
+  bool tiny_values = true;
+  /// Keys and values whose mean is far from 0.
+  bool offset_values = true;
+  /// Single keys, channels and values that are far larger than the rest.
+  bool outliers = true;
+  /// Inputs that are constant, or zeros in whole or in part.
+  bool degenerate_values = true;
+  /// Large values at keys that no query sees.
+  bool hidden_values = true;
+  /// Additive masks that hide a key with the dtype's lowest value.
+  bool lowest_masks = true;
+  /// Additive masks that move whole rows by up to 20,000.
+  bool large_biases = true;
+  /// Masks that hide whole tiles between those that they leave in.
+  bool sparse_masks = true;
+  /// Masks that are not contiguous.
+  bool strided_masks = true;
+  /// Masks of more than 2^24 elements.
+  bool large_masks = true;
+  /// Keys and values with a stride of 0 between heads or sequences.
+  bool expanded = true;
+  /// Inputs whose address is no multiple of 16 bytes.
+  bool unaligned = true;
+  /// Head sizes below 32.
+  bool small_heads = true;
+  /// Block sizes that are no power of two.
+  bool odd_pages = true;
+  /// More than 2,051 queries or keys.
+  bool long_sequences = true;
+  /// More than 128 sequences times heads.
+  bool large_batches = true;
+
+  /// These three count only where the kernel's `features` has them too.
+  bool softcap = true;
+  bool sinks = true;
+  bool log_sum_exp = true;
 };
+
+/// The names of the `bool` members of Support.
+TORCHLAP_API std::vector<std::string> claim_names();
+/// The support with one of those set to false. Throws InputError for another name.
+TORCHLAP_API Support without(Support support, const std::string& name);
 
 struct ConformanceOptions {
   at::Device device = at::kCPU;
@@ -45,7 +97,7 @@ struct ConformanceOptions {
   std::uint64_t seed = 0;
   /// Also checks the gradients of the query, key and value.
   bool gradients = false;
-  /// Lines to run in place of the seeded suite, as a failure prints them.
+  /// Lines to run in place of the seeded suite, as a failure prints them, or paths of saved calls.
   std::vector<std::string> cases{};
   /// Given to the kernel with every problem.
   Params params{};
@@ -53,6 +105,12 @@ struct ConformanceOptions {
   std::int64_t max_failures = 3;
   /// Called with each case's line before the kernel is, for a record of what crashed it.
   std::function<void(const std::string&)> before_case{};
+  /// Adds the cases with offsets past 2^31, and lets those in `cases` pass 2^28 elements. One that
+  /// would not fit in the device's free memory is skipped.
+  bool large = false;
+  /// The relative RMS error that a lossy kernel may have in each case, from 0 up to 1. A parameter
+  /// "tolerance" takes its place. NaN, and an output near that of a known mistake, still fail.
+  std::optional<double> tolerance{};
 };
 
 struct Failure {
@@ -65,6 +123,13 @@ struct Failure {
   std::string detail{};
   /// As in "matches attention without the mask". Empty if it is no known mistake.
   std::string cause{};
+  /// The relative RMS error of the shrunk case, where a finite output was too far off.
+  std::optional<double> error{};
+  /// What the shrunk case needs, among `claim_names()`.
+  std::vector<std::string> claims{};
+
+  /// Whether a tolerance could be all that the kernel lacks.
+  bool may_be_loss() const { return error && cause.empty() && check == "values"; }
 };
 
 struct TORCHLAP_API Conformance {
@@ -74,6 +139,8 @@ struct TORCHLAP_API Conformance {
   std::vector<Failure> failures{};
   /// Cases that were left when `max_failures` was reached.
   std::int64_t not_run = 0;
+  /// The largest relative RMS error of a case that passed only by the kernel's tolerance.
+  double error = 0;
 
   /// Whether some case passed and none failed.
   bool ok() const { return passed > 0 && failures.empty(); }
@@ -83,9 +150,14 @@ struct TORCHLAP_API Conformance {
 };
 
 /// Holds the kernel against an fp64 reference in each of its own layouts. What the kernel throws is
-/// a failure. Throws InputError for a line in `cases` that is no case, or is in another layout.
+/// a failure. Throws InputError for a line in `cases` that is no case, or is in another layout, and
+/// for a tolerance out of range.
 TORCHLAP_API Conformance check_conformance(const Kernel& kernel,
                                            const ConformanceOptions& options = {});
+
+/// A round tolerance that accepts this relative RMS error. Nothing from 0.25 up, which is no longer
+/// a loss of precision.
+TORCHLAP_API std::optional<double> tolerance_for(double error);
 
 /// One case's tensors, for tests of one's own. The memory around each input holds NaN.
 struct TORCHLAP_API Case {
@@ -97,9 +169,12 @@ struct TORCHLAP_API Case {
   /// The fp64 reference, and the error that any element may have.
   at::Tensor expected{};
   double tolerance = 0;
+  /// Bool, broadcast to the output, or undefined: padding rows, where any finite value will do.
+  at::Tensor ignored{};
 };
 
-/// The lines of the seeded suite's cases that `options.support` claims.
+/// The lines of the seeded suite's cases that `options.support` claims, without those of `large`
+/// and of a kernel's features.
 TORCHLAP_API std::vector<std::string> conformance_cases(Layout layout,
                                                         const ConformanceOptions& options = {});
 /// Throws InputError for a line that is no case.

@@ -14,6 +14,16 @@ namespace torchlap::attention {
 /// A planned call: query, key and value in, output out.
 using Attend = std::function<at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&)>;
 
+/// What a kernel takes beyond `scaled_dot_product_attention`. A problem that needs one that the
+/// kernel lacks is declined for it, and conformance tests those that it has.
+struct Features {
+  bool softcap = false;
+  bool sinks = false;
+  bool log_sum_exp = false;
+  /// Conformance also draws head sizes from 257 to 512.
+  bool large_heads = false;
+};
+
 /// One implementation of attention.
 struct Kernel {
   std::string name{};
@@ -22,6 +32,7 @@ struct Kernel {
   std::function<Attend(const Problem&)> plan{};
   /// What it takes with no copy, the preferred one first.
   std::vector<Layout> layouts{Layout::bhsd};
+  Features features{};
 };
 
 /// Plans a problem of any layout on `kernel`, packing, gathering or transposing where the kernel

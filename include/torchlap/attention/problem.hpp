@@ -66,6 +66,17 @@ struct Problem {
 
   /// The backend's parameters, such as a tile size.
   Params params{};
+
+  // Only a kernel whose `features` has one of the following is given it.
+
+  /// Above 0, a scaled score s becomes softcap * tanh(s / softcap), before the mask is added.
+  double softcap = 0;
+  /// fp32 [heads] on the device: one more score in each softmax, which has no value.
+  at::Tensor sinks{};
+  /// If defined, each call writes into it the natural logarithm of each softmax's denominator, sink
+  /// included: -inf where that is empty. It is fp32 on the device, shaped as the output without its
+  /// last dimension, and may be a view.
+  at::Tensor log_sum_exp{};
 };
 
 /// Floating-point operations of the query-key pairs that are really attended: padding and what a

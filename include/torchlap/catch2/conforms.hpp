@@ -52,10 +52,16 @@ class CloseTo : public Catch::Matchers::MatcherGenericBase {
   explicit CloseTo(const attention::Case& sample)
       : expected_(sample.expected),
         tolerance_(sample.tolerance),
+        ignored_(sample.ignored),
         name_("the reference of " + sample.line) {}
 
   bool match(const at::Tensor& actual) const {
-    difference_ = attention::difference(actual, expected_, tolerance_);
+    const bool has_padding =
+        ignored_.defined() && actual.defined() && actual.sizes() == expected_.sizes();
+    const at::Tensor wanted =
+        has_padding ? actual.to(expected_).where(actual.isfinite().logical_and(ignored_), expected_)
+                    : expected_;
+    difference_ = attention::difference(actual, wanted, tolerance_);
     return !difference_;
   }
 
@@ -66,6 +72,7 @@ class CloseTo : public Catch::Matchers::MatcherGenericBase {
  private:
   at::Tensor expected_;
   std::optional<double> tolerance_;
+  at::Tensor ignored_;
   std::string name_ = "the expected tensor";
   mutable std::optional<std::string> difference_;
 };

@@ -10,7 +10,8 @@
 
 namespace torchlap {
 
-/// A workload for each distinct case of a case file, named by its line.
+/// A workload for each distinct case of a case file, named by its line; or one for a saved
+/// attention call, FILE.safetensors.
 /// Throws InputError with the file, line and cause.
 TORCHLAP_API std::vector<Workload> read_cases(const std::filesystem::path& file);
 

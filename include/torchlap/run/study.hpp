@@ -59,6 +59,10 @@ struct StudyOptions {
   Pairing pairing = Pairing::automatic;
   /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
   bool sweep = false;
+  /// Where attention calls are saved with their tensors.
+  std::filesystem::path call_folder{};
+  /// Above 0, saves this attention call of each workload's baseline, counted from 1 in a run.
+  std::int64_t save_call = 0;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

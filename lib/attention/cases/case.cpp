@@ -36,15 +36,36 @@ std::string length_fields(const CaseSpec& spec) {
                   fmt::format("{}", fmt::join(spec.q_lengths, ":")));
 }
 
+std::string padding_field(const char* name, const PaddedRanges& padding) {
+  std::vector<std::string> sequences;
+  for (const std::vector<TokenRange>& ranges : padding) {
+    std::string& text = sequences.emplace_back(ranges.empty() ? "none" : "");
+    for (const TokenRange& range : ranges) {
+      text += fmt::format("{}{}-{}", text.empty() ? "" : "/", range.first, range.last);
+    }
+  }
+  return field_if(!padding.empty(), name, fmt::format("{}", fmt::join(sequences, ":")));
+}
+
+std::string mask_fields(const CaseSpec& spec) {
+  if (spec.mask == MaskPattern::none) {
+    return "";
+  }
+  return fmt::format(" mask={} mask_type={} mask_shape={}", name_in(kMaskPatternNames, spec.mask),
+                     name_in(kMaskTypeNames, spec.mask_type), spec.mask_shape) +
+         field_if(spec.mask_view != MaskView::contiguous, "mask_view",
+                  name_in(kMaskViewNames, spec.mask_view)) +
+         padding_field("padding", spec.padding) + padding_field("q_padding", spec.q_padding);
+}
+
 std::string feature_fields(const CaseSpec& spec) {
-  const bool masked = spec.mask != MaskPattern::none;
   return field_if(spec.window > 0, "window", spec.window) +
          field_if(spec.scale > 0, "scale", spec.scale) +
-         field_if(masked, "mask", name_in(kMaskPatternNames, spec.mask)) +
-         field_if(masked, "mask_type", name_in(kMaskTypeNames, spec.mask_type)) +
-         field_if(masked, "mask_shape", spec.mask_shape) +
+         field_if(spec.softcap > 0, "softcap", spec.softcap) + field_if(spec.sinks, "sinks", 1) +
+         field_if(spec.log_sum_exp, "log_sum_exp", 1) + mask_fields(spec) +
          field_if(spec.view != View::contiguous, "view", name_in(kViewNames, spec.view)) +
-         field_if(spec.large_logits, "logits", "large");
+         field_if(spec.logits != Logits::normal, "logits", name_in(kLogitNames, spec.logits)) +
+         field_if(spec.values != Values::normal, "values", name_in(kValueNames, spec.values));
 }
 
 }  // namespace
@@ -78,10 +99,34 @@ void CaseSpec::drop_implied_lengths() {
 }
 
 bool CaseSpec::is_plain() const {
-  return !layout && value_dim == 0 && seed == 0 && feature_fields(*this).empty();
+  return !layout && value_dim == 0 && seed == 0 && file.empty() && feature_fields(*this).empty();
+}
+
+double CaseSpec::scores() const {
+  return static_cast<double>(batch * heads) * static_cast<double>(q * kv);
+}
+
+double CaseSpec::input_elements() const {
+  const std::int64_t kv_heads = heads / group;
+  const std::int64_t key_and_value = dim + (value_dim > 0 ? value_dim : dim);
+  return static_cast<double>(batch * heads) * static_cast<double>(q * dim) +
+         static_cast<double>(batch * kv_heads) * static_cast<double>((kv + page) * key_and_value);
+}
+
+double CaseSpec::mask_elements() const {
+  if (mask == MaskPattern::none) {
+    return 0;
+  }
+  const auto size = [&](std::size_t axis, std::int64_t full) {
+    return mask_shape[axis] == '1' ? 1 : static_cast<double>(full);
+  };
+  return size(0, batch) * size(1, heads) * size(2, q) * static_cast<double>(kv);
 }
 
 std::string workload_name(const CaseSpec& spec) {
+  if (!spec.file.empty()) {
+    return spec.file;
+  }
   return fmt::format("attention batch={} heads={}", spec.batch, spec.heads) +
          field_if(spec.group > 1, "kv_heads", spec.heads / spec.group) +
          fmt::format(" q={} kv={} dim={}", spec.q, spec.kv, spec.dim) +
@@ -94,6 +139,9 @@ std::string workload_name(const CaseSpec& spec) {
 }
 
 std::string to_line(const CaseSpec& spec) {
+  if (!spec.file.empty()) {
+    return spec.file;
+  }
   return fmt::format("layout={} dtype={} batch={} heads={} q={} kv={} dim={}",
                      name_in(kLayoutNames, spec.layout.value()), dtype_field(spec.dtype.value()),
                      spec.batch, spec.heads, spec.q, spec.kv, spec.dim) +

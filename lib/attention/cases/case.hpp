@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "attention/shapes.hpp"
 
@@ -10,10 +11,29 @@ namespace torchlap::attention::detail {
 inline constexpr std::int64_t kMaxCaseSize = std::int64_t{1} << 30U;
 inline constexpr std::int64_t kMaxCaseBatch = 65'536;
 
-/// Which keys a mask hides. `rows` also hides all of them from some queries.
-enum class MaskPattern : std::uint8_t { none, left, right, middle, random, rows };
-/// `additive` holds 0 and -inf. `bias` has random values in place of the zeros.
-enum class MaskType : std::uint8_t { boolean, additive, bias };
+/// Which keys a mask hides.
+enum class MaskPattern : std::uint8_t {
+  none,
+  left,
+  right,
+  middle,
+  random,
+  rows,       ///< As `random`, and all keys from some queries.
+  documents,  ///< All but a block on the diagonal.
+  sparse,     ///< All but one or two for each query.
+  /// Those in `padding`. With a row for each query, the mask also holds causality and the window,
+  /// and the kernel is not told of them.
+  given,
+};
+enum class MaskType : std::uint8_t {
+  boolean,
+  additive,    ///< 0 and -inf.
+  bias,        ///< Random values and -inf.
+  lowest,      ///< 0 and the dtype's lowest value.
+  large_bias,  ///< A bias whose rows are far from 0.
+};
+/// How a mask lies in memory. `expanded` has a stride of 0 where it would be broadcast.
+enum class MaskView : std::uint8_t { contiguous, sliced, transposed, expanded };
 /// How the inputs lie in memory.
 enum class View : std::uint8_t {
   contiguous,
@@ -21,15 +41,59 @@ enum class View : std::uint8_t {
   transposed,  ///< Heads and tokens swapped.
   packed,      ///< Query, key and value side by side in each token, as a fused projection gives.
   stepped,     ///< Every second element of each head.
+  cache,       ///< Keys and values are the first tokens of longer tensors.
+  expanded_heads,  ///< Keys and values have a stride of 0 between heads.
+  expanded_batch,  ///< The same between the sequences of a dense layout.
+  unaligned,       ///< Contiguous, from one element past an aligned address.
+  far,             ///< As `packed`, with tokens so far apart that offsets pass 2^32.
+};
+/// What the queries and keys make of the scores.
+enum class Logits : std::uint8_t {
+  normal,
+  large,          ///< About +180 or -180.
+  huge_products,  ///< Past fp16's range before the scale.
+  huge,           ///< Past fp16's range after it too.
+  peaked,         ///< A few keys are ten times as long as the others.
+  rising,         ///< From far below 0 at the first key up to 0, at a rate for each query.
+  falling,
+};
+/// What the inputs hold.
+enum class Values : std::uint8_t {
+  normal,
+  huge,          ///< Values past fp16's range, or near its end in fp16.
+  huge_queries,  ///< With keys that are as tiny, so that the scores stay normal.
+  huge_keys,
+  tiny,
+  offset,    ///< Keys and values with a mean far from 0, and nearly equal weights.
+  outliers,  ///< In single values, and in one channel of the queries and one of the keys.
+  zeros,
+  sparse,  ///< Some tokens and channels are zeros.
+  constant,
 };
 
 // As a line spells them, in the order of their enums.
-inline constexpr std::array kLayoutNames{"bhsd", "bshd", "varlen", "paged"};
-inline constexpr std::array kCausalNames{"none", "top_left", "bottom_right"};
-inline constexpr std::array kMaskPatternNames{"none", "left", "right", "middle", "random", "rows"};
-inline constexpr std::array kMaskTypeNames{"bool", "additive", "bias"};
-inline constexpr std::array kViewNames{"contiguous", "sliced", "transposed", "packed", "stepped"};
-inline constexpr std::array kLogitNames{"normal", "large"};
+inline constexpr std::array kMaskPatternNames{"none", "left",      "right",  "middle", "random",
+                                              "rows", "documents", "sparse", "given"};
+inline constexpr std::array kMaskTypeNames{"bool", "additive", "bias", "lowest", "large_bias"};
+inline constexpr std::array kMaskViewNames{"contiguous", "sliced", "transposed", "expanded"};
+inline constexpr std::array kViewNames{"contiguous", "sliced", "transposed",     "packed",
+                                       "stepped",    "cache",  "expanded_heads", "expanded_batch",
+                                       "unaligned",  "far"};
+inline constexpr std::array kLogitNames{"normal", "large",  "huge_products", "huge",
+                                        "peaked", "rising", "falling"};
+inline constexpr std::array kValueNames{"normal", "huge",    "huge_queries", "huge_keys",
+                                        "tiny",   "offset",  "outliers",     "zeros",
+                                        "sparse", "constant"};
+
+/// The tokens from `first` to `last`, both included.
+struct TokenRange {
+  std::int64_t first;
+  std::int64_t last;
+
+  bool operator==(const TokenRange&) const = default;
+};
+/// For each sequence, the tokens that are padding. Empty where no sequence has any.
+using PaddedRanges = std::vector<std::vector<TokenRange>>;
 
 /// What a line says, from which all of a case's tensors follow.
 struct CaseSpec {
@@ -51,18 +115,28 @@ struct CaseSpec {
   std::int64_t window = 0;
   /// 0 for the default.
   double scale = 0;
+  double softcap = 0;
+  bool sinks = false;
+  bool log_sum_exp = false;
   MaskPattern mask = MaskPattern::none;
   MaskType mask_type = MaskType::boolean;
   /// "bhqk", with a 1 for each dimension that is broadcast.
   std::string mask_shape = "b11k";
+  MaskView mask_view = MaskView::contiguous;
   View view = View::contiguous;
-  bool large_logits = false;
+  Logits logits = Logits::normal;
+  Values values = Values::normal;
   /// The block size of a paged cache, or 0.
   std::int64_t page = 0;
   std::int64_t seed = 0;
   /// Each sequence's valid keys and queries, or empty where all are valid.
   Indices lengths;
   Indices q_lengths;
+  /// Of the keys and of the queries, where the mask is `given`.
+  PaddedRanges padding;
+  PaddedRanges q_padding;
+  /// A saved call, whose tensors these are. The other fields then only describe it.
+  std::string file;
 
   std::int64_t keys_of(std::size_t sequence) const;
   std::int64_t queries_of(std::size_t sequence) const;
@@ -71,6 +145,13 @@ struct CaseSpec {
   void drop_implied_lengths();
   /// Whether it gives sizes, causality and a dtype, and nothing else. Any layout can hold that.
   bool is_plain() const;
+  bool has_normal_inputs() const { return logits == Logits::normal && values == Values::normal; }
+
+  // Counts, in a type that cannot overflow.
+  double scores() const;
+  /// Of the query, key and value together.
+  double input_elements() const;
+  double mask_elements() const;
 
   bool operator==(const CaseSpec&) const = default;
 };
@@ -78,10 +159,13 @@ struct CaseSpec {
 /// A line's words in lower case, with or without "attention" first. Throws InputError with the
 /// cause alone; with `needs_sizes`, also if batch, heads, q, kv or dim is left out.
 CaseSpec parse_spec(const std::vector<std::string>& words, bool needs_sizes);
+/// The case of a line that is the path of a saved call. The file is not opened.
+std::optional<CaseSpec> saved_call_spec(std::string_view line);
 std::int64_t parse_case_number(std::string_view name, std::string_view text, std::int64_t min,
                                std::int64_t max = kMaxCaseSize);
-/// What a real call has of a plain case. A mask becomes each sequence's count of keys.
-CaseSpec captured_spec(const Problem& problem);
+/// Where `text` is among `choices`.
+std::size_t parse_case_choice(std::string_view name, std::string_view text,
+                              std::span<const char* const> choices);
 
 // Both read back as the same case. Stored results and users' tests hold them, so they cannot
 // change.

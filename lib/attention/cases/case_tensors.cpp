@@ -2,19 +2,21 @@
 
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <limits>
 #include <numeric>
 
+#include "attention/cases/capture.hpp"
+#include "attention/cases/case_masks.hpp"
+#include "attention/cases/case_values.hpp"
+#include "attention/cases/saved_call.hpp"
+#include "torchlap/timing/device.hpp"
+
 namespace torchlap::attention::detail {
 namespace {
 
-constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
-/// Elements of NaN on each side of an input. It keeps the input aligned as an allocation is.
-constexpr std::int64_t kGuardElements = 4096;
-/// Twice what `exp` can take in fp32.
-constexpr double kLargeLogit = 180;
 constexpr std::int64_t kDefaultTestPage = 16;
 /// Of a case's inputs, and of its scores.
 constexpr double kMaxCaseElements = 1 << 28;
@@ -29,9 +31,20 @@ Layout layout_among(const std::vector<Layout>& layouts, const CaseSpec& spec) {
   return std::ranges::count(layouts, wanted) > 0 ? wanted : layouts.front();
 }
 
+CaseSpec describe_saved_call(const std::string& file) {
+  const Problem problem = load_call(file, at::kCPU).problem;
+  CaseSpec spec = capture(problem).spec;
+  spec.layout = problem.layout;
+  spec.file = file;
+  return spec;
+}
+
 }  // namespace
 
 CaseSpec completed(CaseSpec spec, const std::vector<Layout>& layouts, at::ScalarType dtype) {
+  if (!spec.file.empty()) {
+    spec = describe_saved_call(spec.file);
+  }
   if (!spec.layout) {
     spec.layout = layout_among(layouts, spec);
     if (!is_dense(*spec.layout) && spec.lengths.empty()) {
@@ -45,14 +58,27 @@ CaseSpec completed(CaseSpec spec, const std::vector<Layout>& layouts, at::Scalar
   if (c10::elementSize(*spec.dtype) == 1) {
     throw InputError("dtype must be fp32, fp16, bf16 or fp64");
   }
+  return spec;
+}
+
+bool is_large(const CaseSpec& spec) {
   const auto tokens = static_cast<double>(spec.batch * spec.heads) *
                       static_cast<double>(std::max(spec.q, spec.kv + 4 * spec.page));
-  if (tokens *
-          static_cast<double>(std::max({spec.dim, spec.value_dim, std::min(spec.q, spec.kv)})) >
-      kMaxCaseElements) {
-    throw InputError("it needs more than 2^28 elements");
+  const std::int64_t width = std::max({spec.dim, spec.value_dim, std::min(spec.q, spec.kv)});
+  return spec.view == View::far || tokens * static_cast<double>(width) > kMaxCaseElements;
+}
+
+void require_room(const CaseSpec& spec, at::Device device) {
+  // Each is also held as a copy, as what the kernel makes of it, and in the reference's dtype.
+  const double bytes =
+      24 * spec.input_elements() + (has_repeating_mask(spec) ? 7 : 24) * spec.mask_elements() +
+      (spec.view == View::far ? kFarElements * static_cast<double>(c10::elementSize(*spec.dtype))
+                              : 0);
+  const auto available = static_cast<double>(available_memory(device));
+  if (bytes > available) {
+    throw Unsupported(fmt::format("the case needs about {:.3g} GB, and {} has {:.3g} GB free",
+                                  bytes / 1e9, device.str(), available / 1e9));
   }
-  return spec;
 }
 
 CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
@@ -69,6 +95,12 @@ CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
               .window = spec.window},
       spec_(spec),
       generator_(at::detail::createCPUGenerator(spec.seed)) {
+  if (!spec.file.empty()) {
+    SavedCall call = load_call(spec.file, device);
+    problem = std::move(call.problem);
+    inputs = std::move(call.inputs);
+    return;
+  }
   if (spec.value_dim > 0) {
     problem.value_dim = spec.value_dim;
   }
@@ -81,13 +113,15 @@ CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
     draw_lengths();
   }
   if (spec.layout == Layout::paged) {
-    draw_blocks();
+    problem.block_size = spec.page;
+    problem.block_table = draw_blocks();
   }
+  add_inputs();
   if (spec.mask != MaskPattern::none) {
-    problem.mask = draw_mask().to(device);
+    add_mask();
   }
-  allocate_inputs();
   refill();
+  add_features();
 }
 
 std::int64_t CaseTensors::below(std::int64_t bound) {
@@ -134,147 +168,88 @@ void CaseTensors::take_lengths() {
   std::partial_sum(keys.begin(), keys.end(), std::back_inserter(problem.kv_offsets));
 }
 
-void CaseTensors::draw_blocks() {
+at::Tensor CaseTensors::draw_blocks() {
   const std::int64_t most = (spec_.kv + spec_.page - 1) / spec_.page;
   const std::int64_t blocks = spec_.batch * most + 2;
-  problem.block_size = spec_.page;
   // Entries past a sequence's end name blocks that exist, and hold NaN.
-  problem.block_table = at::randperm(blocks, generator_, at::kInt)
-                            .narrow(0, 0, spec_.batch * most)
-                            .view({spec_.batch, most});
+  Problem drawn = problem;
+  drawn.block_table = at::randperm(blocks, generator_, at::kInt)
+                          .narrow(0, 0, spec_.batch * most)
+                          .view({spec_.batch, most});
   unused_slots_ = at::ones({blocks * spec_.page}, at::kBool)
-                      .index_fill_(0, upload(key_slots(problem), at::kCPU), false)
+                      .index_fill_(0, upload(key_slots(drawn), at::kCPU), false)
                       .view({blocks, spec_.page, 1, 1})
                       .to(problem.device);
-  problem.block_table = problem.block_table.to(problem.device);
+  return drawn.block_table.to(problem.device);
 }
 
-at::Tensor CaseTensors::draw_mask() {
-  at::DimVector sizes{spec_.batch, spec_.heads, spec_.q, spec_.kv};
-  for (std::size_t dim = 0; dim < 3; ++dim) {
-    sizes[dim] = spec_.mask_shape[dim] == '1' ? 1 : sizes[dim];
-  }
-  const auto uniform = [&](std::int64_t queries, std::int64_t keys) {
-    return at::rand({sizes[0], sizes[1], queries, keys}, generator_, at::kFloat);
+void CaseTensors::add_inputs() {
+  const std::int64_t blocks = unused_slots_.defined() ? unused_slots_.size(0) : 0;
+  const auto [query, key, value] = memory_.allocate_inputs(problem, spec_.view, blocks);
+  writable = {query.variable_data(), key.variable_data(), value.variable_data()};
+  const auto expanded = [&](const at::Tensor& cache) {
+    const at::DimVector sizes = key_sizes(problem, cache.size(-1), blocks);
+    return cache.sizes() == at::IntArrayRef(sizes) ? cache : cache.expand(sizes);
   };
-  // At least one key is hidden and one left in, where there are two.
-  const at::Tensor hidden = (uniform(1, 1) * (spec_.kv - 1)).ceil();
-  const at::Tensor keys = at::arange(spec_.kv, at::kFloat);
-  at::Tensor left_in;
-  if (spec_.mask == MaskPattern::left) {
-    left_in = keys.ge(hidden);
-  } else if (spec_.mask == MaskPattern::right) {
-    left_in = keys.lt(spec_.kv - hidden);
-  } else if (spec_.mask == MaskPattern::middle) {
-    const at::Tensor start = ((spec_.kv - hidden) / 2).ceil();
-    left_in = keys.lt(start).logical_or(keys.ge(start + hidden));
-  } else {
-    const at::Tensor draws = uniform(sizes[2], spec_.kv);
-    left_in = draws.gt(0.4).logical_or(draws.eq(draws.amax(3, true)));
-  }
-  left_in = left_in.expand(sizes).contiguous();
-  if (spec_.mask == MaskPattern::rows) {
-    const at::Tensor draws = uniform(sizes[2], 1);
-    left_in.masked_fill_(draws.lt(0.2).logical_or(draws.eq(draws.min())), false);
-  }
-  if (spec_.mask_type == MaskType::boolean) {
-    return left_in;
-  }
-  const at::Tensor values = spec_.mask_type == MaskType::bias
-                                ? at::randn(sizes, generator_, at::kFloat)
-                                : at::zeros(sizes, at::kFloat);
-  return values.masked_fill(left_in.logical_not(), -std::numeric_limits<double>::infinity())
-      .to(problem.dtype);
+  inputs = {query, expanded(key), expanded(value)};
 }
 
-at::Tensor CaseTensors::guarded(const at::DimVector& sizes) {
-  const std::int64_t count = c10::multiply_integers(sizes);
-  return buffers_
-      .emplace_back(at::full({count + 2 * kGuardElements}, kNotANumber, options_of(problem)))
-      .narrow(0, kGuardElements, count)
-      .view(sizes);
-}
-
-at::Tensor CaseTensors::allocate(at::DimVector sizes) {
-  const at::DimVector wanted = sizes;
-  switch (spec_.view) {
-    case View::transposed:
-      std::swap(sizes[sizes.size() - 3], sizes[sizes.size() - 2]);
-      return guarded(sizes).transpose(-3, -2);
-    case View::stepped:
-      sizes.back() *= 2;
-      return guarded(sizes).slice(-1, 0, sizes.back(), 2);
-    case View::sliced: {
-      for (std::int64_t& size : sizes) {
-        size += 1;
-      }
-      // A different gap for each input, so that one's strides do not fit the next.
-      sizes.back() += 7 + 8 * std::ssize(buffers_);
-      at::Tensor corner = guarded(sizes);
-      for (std::int64_t dim = 0; dim < corner.dim(); ++dim) {
-        corner = corner.narrow(dim, 0, wanted[dim]);
-      }
-      return corner;
-    }
-    default:
-      return guarded(sizes);
+void CaseTensors::add_mask() {
+  mask_ = memory_.place_mask(draw_mask(spec_, generator_), spec_.mask_view, problem.device);
+  problem.mask = spec_.mask_view == MaskView::expanded
+                     ? mask_.expand({spec_.batch, spec_.heads, spec_.q, spec_.kv})
+                     : mask_;
+  if (!spec_.q_padding.empty()) {
+    problem.query_mask = valid_tokens(spec_.q_padding, spec_.batch, spec_.q);
+  }
+  if (spec_.mask == MaskPattern::given && spec_.mask_shape[2] == 'q') {
+    problem.causal = Causal::none;
+    problem.window = 0;
   }
 }
 
-void CaseTensors::allocate_inputs() {
-  const at::DimVector queries = query_sizes(problem, problem.head_dim);
-  const at::DimVector keys =
-      key_sizes(problem, problem.head_dim, unused_slots_.defined() ? unused_slots_.size(0) : 0);
-  at::DimVector values = keys;
-  values.back() = value_dim_of(problem);
-  if (spec_.view != View::packed) {
-    inputs = {allocate(queries), allocate(keys), allocate(values)};
-    return;
+void CaseTensors::add_features() {
+  problem.softcap = spec_.softcap;
+  if (spec_.sinks) {
+    // Near the log-sum-exp of normal scores, so that each takes a share of the weight.
+    problem.sinks = noise({spec_.heads}) + std::log(spec_.kv);
   }
-  const bool heads_first = spec_.layout == Layout::bhsd;
-  const bool paged = spec_.layout == Layout::paged;
-  const std::int64_t width =
-      problem.heads * problem.head_dim + problem.kv_heads * (problem.head_dim + values.back());
-  const std::size_t token_dim = heads_first ? 2 : queries.size() - 3;
-  // [batch or blocks, tokens, width]. A paged cache has only keys and values in it.
-  const at::Tensor fused =
-      guarded({keys.size() == 4 ? keys[0] : 1,
-               paged ? keys[1] : std::max(queries[token_dim], keys[token_dim]), width});
-  std::int64_t taken = 0;
-  const auto take = [&](at::DimVector sizes) {
-    if (heads_first) {
-      std::swap(sizes[1], sizes[2]);
-    }
-    const std::int64_t own = sizes[sizes.size() - 2] * sizes.back();
-    const at::Tensor part = fused.narrow(1, 0, sizes[sizes.size() - 3])
-                                .narrow(2, std::exchange(taken, taken + own), own)
-                                .view(sizes);
-    return heads_first ? part.transpose(1, 2) : part;
-  };
-  inputs = {paged ? guarded(queries) : take(queries), take(keys), take(values)};
+  if (spec_.log_sum_exp) {
+    problem.log_sum_exp =
+        at::zeros(log_sum_exp_sizes(problem), options_of(problem).dtype(at::kFloat));
+  }
 }
 
 void CaseTensors::refill() {
-  const auto& [query, key, value] = inputs;
-  for (const at::Tensor& input : {query, key, value}) {
-    input.copy_(noise(input.sizes()));
-  }
-  if (spec_.large_logits) {
-    // One large term in every score, of either sign by query. The weights stay spread over the
-    // keys, so the naive error is an average and not the luck of one near tie.
-    const double size = std::sqrt(kLargeLogit / scale_of(problem));
-    query.select(-1, -1).sign_().mul_(size);
-    key.select(-1, -1).fill_(size);
-  }
+  const Inputs drawn = draw_values(spec_, problem, writable, generator_);
+  writable.query.copy_(drawn.query);
+  writable.key.copy_(drawn.key);
+  writable.value.copy_(drawn.value);
   if (unused_slots_.defined()) {
-    key.masked_fill_(unused_slots_, kNotANumber);
-    value.masked_fill_(unused_slots_, kNotANumber);
+    for (const at::Tensor& cache : {writable.key, writable.value}) {
+      cache.masked_fill_(unused_slots_, std::numeric_limits<double>::quiet_NaN());
+    }
   }
 }
 
+bool CaseTensors::redraw_mask_or_table() {
+  if (problem.layout == Layout::paged) {
+    problem.block_table.copy_(draw_blocks());
+    refill();
+    return true;
+  }
+  if (!mask_.defined() || spec_.mask == MaskPattern::given) {
+    return false;
+  }
+  mask_.copy_(draw_mask(spec_, generator_));
+  return true;
+}
+
 std::vector<at::Tensor> CaseTensors::memory() const {
-  std::vector<at::Tensor> tensors = buffers_;
-  for (const at::Tensor& extra : {problem.mask, problem.block_table}) {
+  std::vector<at::Tensor> tensors =
+      spec_.file.empty() ? memory_.buffers() : std::vector{inputs.query, inputs.key, inputs.value};
+  for (const at::Tensor& extra :
+       {mask_.defined() ? at::Tensor() : problem.mask, problem.block_table, problem.sinks}) {
     if (extra.defined()) {
       tensors.push_back(extra);
     }

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <span>
 
@@ -17,9 +18,30 @@ using torchlap::detail::parse_bool;
 using torchlap::detail::parse_integer;
 
 constexpr auto kFieldNames = std::to_array<std::string_view>(
-    {"batch",  "heads",     "kv_heads",   "group", "q",       "kv",        "dim",  "value_dim",
-     "causal", "window",    "scale",      "dtype", "lengths", "q_lengths", "page", "layout",
-     "mask",   "mask_type", "mask_shape", "view",  "logits",  "seed"});
+    {"batch",      "heads",     "kv_heads", "group",  "q",          "kv",
+     "dim",        "value_dim", "causal",   "window", "scale",      "dtype",
+     "lengths",    "q_lengths", "page",     "layout", "mask",       "mask_type",
+     "mask_shape", "view",      "logits",   "seed",   "values",     "mask_view",
+     "padding",    "q_padding", "softcap",  "sinks",  "log_sum_exp"});
+
+/// "none", or ranges joined by slashes: "0-3/9-12".
+std::vector<TokenRange> parse_ranges(const std::string& name, const std::string& text,
+                                     std::int64_t length) {
+  std::vector<TokenRange> ranges;
+  if (text == "none") {
+    return ranges;
+  }
+  for (const std::string& part : torchlap::detail::split(text, '/')) {
+    const auto ends = torchlap::detail::split(part, '-');
+    if (ends.size() != 2) {
+      throw InputError(fmt::format("{} has '{}', but a sequence's is none, or as in 0-3/9-12", name,
+                                   shorten(text, 40)));
+    }
+    const std::int64_t first = parse_case_number("a start in " + name, ends[0], 0, length - 1);
+    ranges.push_back({first, parse_case_number("an end in " + name, ends[1], first, length - 1)});
+  }
+  return ranges;
+}
 
 /// A line's "name=value" words. Each `read` leaves its target as it is if the name is not there.
 class Fields {
@@ -58,35 +80,62 @@ class Fields {
   template <class Choice>
   void read_choice(const char* name, Choice& choice, std::span<const char* const> names) const {
     if (const std::string* text = find(name)) {
-      const auto found = std::ranges::find(names, *text);
-      if (found == names.end()) {
-        throw InputError(fmt::format("{} is '{}', but must be one of {}", name, shorten(*text, 40),
-                                     fmt::join(names, ", ")));
+      choice = static_cast<Choice>(parse_case_choice(name, *text, names));
+    }
+  }
+
+  void read_flag(const char* name, bool& flag) const {
+    if (const std::string* text = find(name)) {
+      const auto on = parse_bool(*text);
+      if (!on) {
+        throw InputError(fmt::format("{} is '{}', but must be 0 or 1", name, shorten(*text, 40)));
       }
-      choice = static_cast<Choice>(found - names.begin());
+      flag = *on;
+    }
+  }
+
+  void read_positive(const char* name, double& number) const {
+    if (const std::string* text = find(name)) {
+      number = torchlap::detail::parse_real(*text).value_or(-1);
+      if (number < 0 || !std::isfinite(number)) {
+        throw InputError(fmt::format("{} must be positive", name));
+      }
+    }
+  }
+
+  void read_padding(const std::string& name, PaddedRanges& padding, std::int64_t batch,
+                    std::int64_t length) const {
+    for (const std::string& part : by_sequence(name, batch)) {
+      padding.push_back(parse_ranges(name, part, length));
     }
   }
 
   void read_lengths(const std::string& name, Indices& lengths, std::int64_t batch,
                     std::int64_t max) const {
-    const std::string* text = find(name);
-    if (text == nullptr) {
-      return;
-    }
-    const auto parts = torchlap::detail::split(*text, ':');
-    if (std::ssize(parts) != batch) {
-      throw InputError(fmt::format("{} has {} values joined by colons, but batch is {}", name,
-                                   parts.size(), batch));
-    }
+    const std::vector<std::string> parts = by_sequence(name, batch);
     for (const std::string& part : parts) {
       lengths.push_back(parse_case_number("a value of " + name, part, 0, max));
     }
-    if (std::ranges::max(lengths) == 0) {
+    if (!parts.empty() && std::ranges::max(lengths) == 0) {
       throw InputError(fmt::format("every value of {} is 0", name));
     }
   }
 
  private:
+  /// Empty if it is not there.
+  std::vector<std::string> by_sequence(const std::string& name, std::int64_t batch) const {
+    const std::string* text = find(name);
+    if (text == nullptr) {
+      return {};
+    }
+    std::vector<std::string> parts = torchlap::detail::split(*text, ':');
+    if (std::ssize(parts) != batch) {
+      throw InputError(fmt::format("{} has {} values joined by colons, but batch is {}", name,
+                                   parts.size(), batch));
+    }
+    return parts;
+  }
+
   std::map<std::string, std::string> values_;
 };
 
@@ -137,6 +186,23 @@ void read_causality(const Fields& fields, CaseSpec& spec) {
   }
 }
 
+/// It needs the mask's other fields.
+void read_padding(const Fields& fields, CaseSpec& spec) {
+  fields.read_padding("padding", spec.padding, spec.batch, spec.kv);
+  fields.read_padding("q_padding", spec.q_padding, spec.batch, spec.q);
+  if (spec.padding.empty() && spec.q_padding.empty()) {
+    return;
+  }
+  if (fields.find("mask") != nullptr && spec.mask != MaskPattern::given) {
+    throw InputError("padding and q_padding need mask=given");
+  }
+  spec.mask = MaskPattern::given;
+  if (spec.mask_shape.front() == '1' &&
+      std::ranges::adjacent_find(spec.padding, std::not_equal_to()) != spec.padding.end()) {
+    throw InputError("padding differs between sequences, so mask_shape must start with b");
+  }
+}
+
 void read_mask(const Fields& fields, CaseSpec& spec) {
   fields.read_choice("mask", spec.mask, kMaskPatternNames);
   fields.read_choice("mask_type", spec.mask_type, kMaskTypeNames);
@@ -150,6 +216,8 @@ void read_mask(const Fields& fields, CaseSpec& spec) {
     }
     spec.mask_shape = *shape;
   }
+  fields.read_choice("mask_view", spec.mask_view, kMaskViewNames);
+  read_padding(fields, spec);
   if (spec.mask != MaskPattern::none && !is_dense(spec.layout.value_or(Layout::bhsd))) {
     throw InputError("only a dense layout takes a mask");
   }
@@ -167,14 +235,13 @@ void read_values(const Fields& fields, CaseSpec& spec) {
     }
     spec.dtype = type->dtype;
   }
-  if (const std::string* text = fields.find("scale")) {
-    spec.scale = torchlap::detail::parse_real(*text).value_or(-1);
-    if (spec.scale < 0) {
-      throw InputError("scale must be positive");
-    }
-  }
+  fields.read_positive("scale", spec.scale);
+  fields.read_positive("softcap", spec.softcap);
+  fields.read_flag("sinks", spec.sinks);
+  fields.read_flag("log_sum_exp", spec.log_sum_exp);
   fields.read_choice("view", spec.view, kViewNames);
-  fields.read_choice("logits", spec.large_logits, kLogitNames);
+  fields.read_choice("logits", spec.logits, kLogitNames);
+  fields.read_choice("values", spec.values, kValueNames);
   using Limits = std::numeric_limits<std::int64_t>;
   fields.read_number("seed", spec.seed, Limits::min(), Limits::max());
 }
@@ -189,6 +256,22 @@ std::int64_t parse_case_number(std::string_view name, std::string_view text, std
                                  max, shorten(text, 40)));
   }
   return *value;
+}
+
+std::size_t parse_case_choice(std::string_view name, std::string_view text,
+                              std::span<const char* const> choices) {
+  const auto found = std::ranges::find(choices, text);
+  if (found == choices.end()) {
+    throw InputError(fmt::format("{} is '{}', but must be one of {}", name, shorten(text, 40),
+                                 fmt::join(choices, ", ")));
+  }
+  return found - choices.begin();
+}
+
+std::optional<CaseSpec> saved_call_spec(std::string_view line) {
+  const std::string_view path = torchlap::detail::trim(line);
+  return path.ends_with(".safetensors") ? std::optional(CaseSpec{.file = std::string(path)})
+                                        : std::nullopt;
 }
 
 CaseSpec parse_spec(const std::vector<std::string>& words, bool needs_sizes) {

@@ -1,15 +1,17 @@
 #include "attention/conformance/checks.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/record_function.h>
-#include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 #include <fmt/format.h>
 
 #include <array>
-#include <limits>
+#include <cmath>
 
 #include "attention/cases/case_tensors.hpp"
+#include "attention/conformance/claims.hpp"
+#include "attention/conformance/expectation.hpp"
+#include "attention/conformance/gradients.hpp"
+#include "attention/conformance/poisoned_allocations.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -17,52 +19,11 @@
 namespace torchlap::attention::detail {
 namespace {
 
-constexpr double kPoison = std::numeric_limits<double>::quiet_NaN();
-
-/// While it lives, this thread's `at::empty` and its relatives give NaN. Fresh memory tends to hold
-/// zeros or the last output, and either can pass for the answer.
-class PoisonedAllocations {
- public:
-  PoisonedAllocations()
-      : handle_(at::addThreadLocalCallback(at::RecordFunctionCallback(nullptr, poison)
-                                               .needsOutputs(true)
-                                               .scopes({at::RecordScope::FUNCTION}))) {}
-  PoisonedAllocations(const PoisonedAllocations&) = delete;
-  PoisonedAllocations& operator=(const PoisonedAllocations&) = delete;
-  ~PoisonedAllocations() { at::removeCallback(handle_); }
-
- private:
-  static void poison(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-    const std::string_view name = call.name();
-    if ((name != "aten::empty" && name != "aten::empty_strided") || call.outputs().empty()) {
-      return;
-    }
-    const at::Tensor& tensor = call.outputs().front().toTensor();
-    if (tensor.is_floating_point()) {
-      const at::DisableRecordFunctionGuard unrecorded;
-      tensor.fill_(kPoison);
-    }
-  }
-
-  at::CallbackHandle handle_;
-};
-
 using Fault = std::optional<std::string>;
 
-std::array<at::Tensor, 3> gradients_of(const Attend& attend, const Inputs& inputs,
-                                       const at::Tensor& upstream) {
-  const c10::AutoGradMode with_gradients(true);
-  const auto leaf = [](const at::Tensor& input) { return input.detach().requires_grad_(); };
-  const std::array leaves{leaf(inputs.query), leaf(inputs.key), leaf(inputs.value)};
-  const at::Tensor output = attend(leaves[0], leaves[1], leaves[2]);
-  if (!output.requires_grad()) {
-    throw Error("the output has no gradient function");
-  }
-  output.backward(upstream.to(output.scalar_type()));
-  const auto gradient = [](const at::Tensor& input) {
-    return input.grad().defined() ? input.grad() : at::zeros_like(input);
-  };
-  return {gradient(leaves[0]), gradient(leaves[1]), gradient(leaves[2])};
+/// Checks that look for a kernel's memory of earlier calls gain nothing from size.
+bool is_small(const CaseSpec& spec) {
+  return spec.scores() <= 1 << 15 && spec.input_elements() <= 1 << 16;
 }
 
 /// The checks of one case. Each relies on those before it.
@@ -71,12 +32,13 @@ class CaseRun {
   CaseRun(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,
           double slack)
       : kernel_(kernel),
+        spec_(spec),
         options_(options),
-        tensors_(spec, options.device),
-        expected_(expect(tensors_.problem, tensors_.inputs)) {
+        slack_(slack),
+        tensors_(spec, options.device) {
     tensors_.problem.params = options.params;
-    expected_.tolerance *= slack;
-    if (!options.support.empty_rows && has_empty_rows(tensors_.problem)) {
+    require_features(kernel, problem());
+    if (has_unclaimed_empty_rows()) {
       throw Unsupported("not claimed: empty_rows");
     }
     for (const at::Tensor& tensor : tensors_.memory()) {
@@ -85,93 +47,137 @@ class CaseRun {
   }
 
   Fault unchanged_inputs() {
-    attend_ = kernel_.plan(tensors_.problem);
+    attend_ = planned();
     output_ = call();
-    if (std::ranges::equal(before_, tensors_.memory(), identical)) {
-      return std::nullopt;
-    }
-    return "the kernel wrote to an input, or to the memory around one";
+    const bool unchanged = std::ranges::equal(before_, tensors_.memory(), identical);
+    before_.clear();
+    return unchanged ? Fault() : "the kernel wrote to an input, or to the memory around one";
   }
 
   Fault values() {
     kept_ = output_.defined() ? output_.clone() : output_;
-    return mismatch(tensors_.problem, output_, expected_);
-  }
-
-  Fault repeats() {
-    const at::Tensor again = call();
-    if (!options_.support.deterministic) {
-      return mismatch(tensors_.problem, again, expected_);
+    update_expected();
+    if (Fault fault = judge(output_)) {
+      return fault;
     }
-    return mismatch(again, {.exact = kept_.to(at::kDouble)});
-  }
-
-  Fault gradients() {
-    if (!options_.gradients) {
-      return std::nullopt;
-    }
-    const Problem& problem = tensors_.problem;
-    const auto& [q, k, v] = tensors_.inputs;
-    const at::Tensor upstream = tensors_.noise(output_.sizes()).to(problem.dtype);
-    const auto naive_in = [&](at::ScalarType precision) {
-      return gradients_of(
-          [&](const at::Tensor& a, const at::Tensor& b, const at::Tensor& c) {
-            return naive_attention(problem, {a, b, c}, precision);
-          },
-          {q.to(precision), k.to(precision), v.to(precision)}, upstream);
-    };
-    const at::ScalarType dtype = problem.dtype == at::kDouble ? at::kFloat : problem.dtype;
-    const auto exact = naive_in(at::kDouble);
-    const auto naive = naive_in(dtype);
-    // One tolerance for the three: with a single key two are exactly zero, but their terms are not.
-    double tolerance = 0;
-    for (std::size_t i = 0; i < 3; ++i) {
-      tolerance = std::max(tolerance, expect(exact[i], naive[i], dtype).tolerance);
-    }
-    // The softmax's gradient is a difference of products of `upstream` and a value, which cancel
-    // exactly only in the naive order. So the floor also has two fp32 roundings of such a product.
-    const auto longest = [](const at::Tensor& heads) {
-      return heads.to(at::kDouble).nan_to_num().norm(2, -1).max().item<double>();
-    };
-    tolerance += 2 * epsilon_of(at::kFloat) * scale_of(problem) * longest(upstream) * longest(v);
-    const auto actual = gradients_of(kernel_.plan(problem), tensors_.inputs, upstream);
-    constexpr std::array names{"query", "key", "value"};
-    for (std::size_t i = 0; i < 3; ++i) {
-      if (const Fault fault = mismatch(actual[i], {.exact = exact[i], .tolerance = tolerance})) {
-        return fmt::format("in the {}'s gradient, {}", names[i], *fault);
+    // A tolerance is for rounding, and must not cover a mistake that happens to be small.
+    if (accepted_error > 0 && is_small(spec_) && spec_.has_normal_inputs()) {
+      if (const auto mistake = nearer_mistake(as_given(), tensors_.inputs, output_, expected_)) {
+        return fmt::format("the error is within the tolerance, but the output {}", *mistake);
       }
     }
     return std::nullopt;
   }
 
+  Fault log_sum_exp() {
+    if (!problem().log_sum_exp.defined()) {
+      return std::nullopt;
+    }
+    Expected expected = expect_log_sum_exp(problem(), tensors_.inputs);
+    // An error in the scores moves single sums by a few times its RMS.
+    expected.tolerance = slack_ * (expected.tolerance + 4 * options_.tolerance.value_or(0));
+    const at::Tensor& sums = problem().log_sum_exp;
+    return mismatch(expected.ignored.defined() ? sums.masked_fill(expected.ignored, 0) : sums,
+                    expected);
+  }
+
+  Fault repeats() {
+    const at::Tensor again = call();
+    return options_.support.deterministic ? mismatch(again, {.exact = kept_.to(at::kDouble)})
+                                          : judge(again);
+  }
+
+  Fault gradients() {
+    // The other inputs have gradients that cancel to nothing, or pass the dtype's range.
+    const bool is_mild = spec_.values == Values::normal &&
+                         (spec_.logits == Logits::normal || spec_.logits == Logits::large);
+    if (!options_.gradients || !is_mild) {
+      return std::nullopt;
+    }
+    return gradient_fault(problem(), planned(), tensors_.inputs,
+                          tensors_.noise(output_.sizes()).to(problem().dtype),
+                          options_.tolerance.value_or(0));
+  }
+
+  /// A lossy kernel is spared this: the large values would set the step that it rounds others to.
+  Fault hidden_values() {
+    if (!options_.support.hidden_values || options_.tolerance || !is_dense(problem().layout) ||
+        spec_.values != Values::normal) {
+      return std::nullopt;
+    }
+    const at::Tensor mask = with_reach(problem(), mask_on_device(problem()));
+    if (!mask.defined()) {
+      return std::nullopt;
+    }
+    const at::Tensor& value = tensors_.writable.value;
+    at::Tensor seen = keys_left_in(mask).any(2, true).any(1, true).mT();
+    seen = value.size(0) == 1 ? seen.any(0, true) : seen;
+    if (seen.all().item<bool>()) {
+      return std::nullopt;
+    }
+    constexpr double kLoud = 16384;  // fp16 holds it
+    value.masked_fill_(
+        (problem().layout == Layout::bshd ? seen.transpose(1, 2) : seen).logical_not(), kLoud);
+    return judge(call());
+  }
+
   Fault new_values() {
     tensors_.refill();
-    Fault fault = mismatch(tensors_.problem, call(), expect(tensors_.problem, tensors_.inputs));
+    Fault fault = judge_new_call();
     if (!fault && !identical(output_, kept_)) {
       return "a later call overwrote the first call's output";
     }
     return fault;
   }
 
+  /// As when a cache gains a token. It shows a kernel that knows its inputs by a sample of them.
+  Fault one_new_token() {
+    if (!is_small(spec_) || !spec_.has_normal_inputs()) {
+      return std::nullopt;
+    }
+    const auto& [query, key, value] = tensors_.writable;
+    at::Tensor token = std::array{query, key, value}.at(tensors_.below(3));
+    while (token.dim() > 1) {
+      token = token[tensors_.below(token.size(0))];
+    }
+    token.neg_();
+    return judge_new_call();
+  }
+
+  Fault new_mask_or_table() {
+    if (!is_small(spec_) || !options_.support.empty_rows || !tensors_.redraw_mask_or_table()) {
+      return std::nullopt;
+    }
+    attend_ = planned();
+    return judge_new_call();
+  }
+
   Fault attended_nan() {
     const auto& [q, k, v] = tensors_.inputs;
-    const at::Tensor column = v.narrow(-1, 0, 1);
+    const at::Tensor column = tensors_.writable.value.narrow(-1, 0, 1);
+    const at::Tensor clean = column.clone();
     const at::Tensor draws = tensors_.noise(column.sizes());
     const at::Tensor poisoned = draws.gt(1).logical_or(draws.eq(draws.max()));
-    column.masked_fill_(poisoned, kPoison);
     // With 1 for NaN and 0 for the rest, the output is the weight that each query gives to NaN.
-    const at::Tensor weight =
-        naive_attention(tensors_.problem, {q, k, poisoned.to(at::kFloat)}, at::kFloat);
-    const at::Tensor actual = call().narrow(-1, 0, 1);
-    const at::Tensor due = weight.gt(epsilon_of(tensors_.problem.dtype));
-    return mismatch(actual.masked_fill(due.logical_not(), kPoison),
-                    {.exact = at::full_like(weight, kPoison)});
+    const at::Tensor weight = naive_attention(
+        problem(), {q, k, poisoned.to(at::kFloat).expand_as(v.narrow(-1, 0, 1))}, at::kFloat);
+    at::Tensor spared = weight.le(epsilon_of(problem().dtype));
+    spared = expected_.ignored.defined() ? spared.logical_or(expected_.ignored) : spared;
+    column.masked_fill_(poisoned, kPoison);
+    const at::Tensor actual = call().narrow(-1, 0, 1).masked_fill(spared, kPoison);
+    column.copy_(clean);
+    return mismatch(actual, {.exact = at::full_like(weight, kPoison)});
   }
+
+  Fault after_nan() { return judge(call()); }
 
   /// Why the values are wrong, if that can be told.
   std::string cause() {
     if (const auto mistake = likely_cause(as_given(), tensors_.inputs, output_)) {
       return *mistake;
+    }
+    if (std::isfinite(failed_error)) {
+      return nearer_mistake(as_given(), tensors_.inputs, output_, expected_).value_or("");
     }
     if (!output_.defined() || !output_.isnan().any().item<bool>()) {
       return "";
@@ -179,31 +185,77 @@ class CaseRun {
     if (!call(false).isnan().any().item<bool>()) {
       return "reads memory that it did not write, or leaves some output unwritten";
     }
+    if (!spec_.file.empty()) {
+      return "";
+    }
     for (const at::Tensor& tensor : tensors_.memory()) {
       if (tensor.is_floating_point()) {
         tensor.masked_fill_(tensor.isnan(), 0);
       }
     }
-    if (!call().isnan().any().item<bool>()) {
-      return "reads memory outside its inputs, which holds NaN";
-    }
-    return "";
+    return call().isnan().any().item<bool>() ? ""
+                                             : "reads memory outside its inputs, which holds NaN";
   }
 
+  /// Relative RMS errors: the largest that `tolerance` let pass, and that of the output that
+  /// failed.
+  double accepted_error = 0;
+  double failed_error = INFINITY;
+
  private:
+  const Problem& problem() const { return tensors_.problem; }
+
+  bool has_unclaimed_empty_rows() const {
+    return !options_.support.empty_rows && has_empty_rows(problem());
+  }
+
+  /// A saved call is converted to the kernel's layout, as it was in its study.
+  Attend planned() const {
+    return spec_.file.empty() ? kernel_.plan(problem()) : plan(kernel_, problem());
+  }
+
+  void update_expected() {
+    const bool sampled = is_large(spec_) && is_dense(problem().layout) && spec_.file.empty();
+    expected_ = (sampled ? expect_sampled : expect_in_case)(problem(), tensors_.inputs);
+    expected_.tolerance *= slack_;
+  }
+
+  Fault judge(const at::Tensor& output) {
+    Fault fault = mismatch(problem(), output, expected_);
+    if (!fault || !output.defined() || output.scalar_type() != problem().dtype ||
+        output.device().type() != problem().device.type()) {
+      return fault;
+    }
+    const double error = relative_error(output, expected_);
+    if (options_.tolerance && error <= *options_.tolerance * slack_) {
+      accepted_error = std::max(accepted_error, error);
+      return std::nullopt;
+    }
+    failed_error = error;
+    return fault;
+  }
+
+  Fault judge_new_call() {
+    update_expected();
+    return judge(call());
+  }
+
   /// The problem as it reached the kernel, which may have had causality only as a mask.
   Problem as_given() const {
-    Problem problem = tensors_.problem;
-    if (has_sdpa_signature(kernel_)) {
-      const SdpaMask given = sdpa_mask(problem, mask_on_device(problem));
-      problem.mask = given.mask.value_or(at::Tensor());
-      problem.causal = given.is_causal ? Causal::top_left : Causal::none;
-      problem.window = 0;
+    Problem given = problem();
+    if (has_sdpa_signature(kernel_) && is_dense(given.layout)) {
+      const SdpaMask whole = sdpa_mask(given, mask_on_device(given));
+      given.mask = whole.mask.value_or(at::Tensor());
+      given.causal = whole.is_causal ? Causal::top_left : Causal::none;
+      given.window = 0;
     }
-    return problem;
+    return given;
   }
 
   at::Tensor call(bool poisoned = true) {
+    if (problem().log_sum_exp.defined()) {
+      problem().log_sum_exp.fill_(kPoison);
+    }
     std::optional<PoisonedAllocations> poison;
     if (poisoned) {
       poison.emplace();
@@ -212,7 +264,9 @@ class CaseRun {
   }
 
   const Kernel& kernel_;
+  const CaseSpec& spec_;
   const ConformanceOptions& options_;
+  double slack_;
   CaseTensors tensors_;
   Expected expected_;
   std::vector<at::Tensor> before_;
@@ -221,18 +275,66 @@ class CaseRun {
   at::Tensor kept_;
 };
 
+using NamedCheck = std::pair<const char*, Fault (CaseRun::*)()>;
+
+std::vector<NamedCheck> checks_of(const CaseSpec& spec, const ConformanceOptions& options) {
+  std::vector<NamedCheck> checks{{"unchanged inputs", &CaseRun::unchanged_inputs},
+                                 {"values", &CaseRun::values},
+                                 {"log-sum-exp", &CaseRun::log_sum_exp}};
+  // The suite's heavy cases are there for their size, and its others make the remaining checks.
+  if (spec.file.empty() && (is_large(spec) || (is_heavy(spec) && options.cases.empty()))) {
+    return checks;
+  }
+  checks.insert(checks.end(), {{"repeats", &CaseRun::repeats}, {"gradients", &CaseRun::gradients}});
+  if (spec.file.empty()) {
+    checks.insert(checks.end(),
+                  {{"large hidden values", &CaseRun::hidden_values},
+                   {"new values at the same address", &CaseRun::new_values},
+                   {"one new token", &CaseRun::one_new_token},
+                   {"a new mask or block table at the same address", &CaseRun::new_mask_or_table},
+                   {"NaN in an attended value", &CaseRun::attended_nan},
+                   {"the call after NaN", &CaseRun::after_nan}});
+  }
+  return checks;
+}
+
 std::string message_of(const std::exception& error) {
   const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
   return std::string(torchlap::detail::first_line(
       torch_error != nullptr ? torch_error->what_without_backtrace() : error.what()));
 }
 
+CaseOutcome run_checks(CaseRun& run, const std::vector<NamedCheck>& checks, bool explain) {
+  for (const auto& [name, check] : checks) {
+    if (const Fault fault = (run.*check)()) {
+      Failure failure{.check = name,
+                      .detail = *fault,
+                      .cause = explain && check == &CaseRun::values ? run.cause() : ""};
+      if (std::isfinite(run.failed_error)) {
+        failure.error = run.failed_error;
+      }
+      if (check == &CaseRun::hidden_values) {
+        failure.claims.emplace_back("hidden_values");
+      }
+      return {.failure = std::move(failure)};
+    }
+  }
+  return {.error = run.accepted_error};
+}
+
 }  // namespace
 
-std::optional<Failure> run_case(const Kernel& kernel, const CaseSpec& spec,
-                                const ConformanceOptions& options, bool explain, double slack) {
+bool is_heavy(const CaseSpec& spec) {
+  return spec.scores() > 1 << 21 || spec.input_elements() > 1 << 21;
+}
+
+CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,
+                     bool explain, double slack) {
   if (const auto feature = unclaimed_feature(spec, options.support)) {
     throw Unsupported("not claimed: " + *feature);
+  }
+  if (is_large(spec)) {
+    require_room(spec, options.device);
   }
   if (options.before_case) {
     options.before_case(to_line(spec));
@@ -240,26 +342,14 @@ std::optional<Failure> run_case(const Kernel& kernel, const CaseSpec& spec,
   const c10::InferenceMode outside_inference(false);
   try {
     CaseRun run(kernel, spec, options, slack);
-    for (const auto& [name, check] : {std::pair{"unchanged inputs", &CaseRun::unchanged_inputs},
-                                      {"values", &CaseRun::values},
-                                      {"repeats", &CaseRun::repeats},
-                                      {"gradients", &CaseRun::gradients},
-                                      {"new values at the same address", &CaseRun::new_values},
-                                      {"NaN in an attended value", &CaseRun::attended_nan}}) {
-      if (const Fault fault = (run.*check)()) {
-        return Failure{.check = name,
-                       .detail = *fault,
-                       .cause = explain && check == &CaseRun::values ? run.cause() : ""};
-      }
-    }
+    return run_checks(run, checks_of(spec, options), explain);
   } catch (const Unsupported&) {
     throw;
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {
-    return Failure{.check = "exception", .detail = message_of(error)};
+    return {.failure = Failure{.check = "exception", .detail = message_of(error)}};
   }
-  return std::nullopt;
 }
 
 }  // namespace torchlap::attention::detail

@@ -4,10 +4,19 @@
 
 namespace torchlap::attention::detail {
 
-/// Runs every check of one case, and gives the first that fails with its `check` and `detail`.
-/// `explain` also looks for the `cause`, which is slow. `slack` multiplies the tolerance of the
-/// values. Throws Unsupported for a case to skip.
-std::optional<Failure> run_case(const Kernel& kernel, const CaseSpec& spec,
-                                const ConformanceOptions& options, bool explain, double slack = 1);
+struct CaseOutcome {
+  /// Of the first check that fails, without the cases' lines.
+  std::optional<Failure> failure;
+  /// The largest relative RMS error that only the kernel's `tolerance` let pass.
+  double error = 0;
+};
+
+/// Whether one pass of the reference takes a good part of a second.
+bool is_heavy(const CaseSpec& spec);
+
+/// Runs the checks of one case. `explain` also looks for a failure's `cause`, which is slow.
+/// `slack` multiplies the tolerance of the values. Throws Unsupported for a case to skip.
+CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,
+                     bool explain, double slack = 1);
 
 }  // namespace torchlap::attention::detail

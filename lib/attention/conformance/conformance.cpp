@@ -2,11 +2,16 @@
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/checks.hpp"
+#include "attention/conformance/claims.hpp"
+#include "attention/conformance/expectation.hpp"
+#include "attention/conformance/shrink.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -18,19 +23,26 @@ namespace {
 
 using detail::CaseSpec;
 
-constexpr int kMaxShrinkingRuns = 300;
-/// So many times the tolerance.
-constexpr double kGrossFault = 4;
+/// Past this relative RMS error, an output is no rounding of the right one.
+constexpr double kMaxSensibleTolerance = 0.25;
 
-CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layouts) {
+CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layouts, bool large) {
   namespace core = torchlap::detail;
+  if (const auto saved = detail::saved_call_spec(line)) {
+    return detail::completed(*saved, layouts, at::kFloat);
+  }
   try {
-    const std::vector<std::string> words = core::words(core::lowercase(line));
+    const std::vector<std::string> words =
+        core::words(core::lowercase(line.substr(0, line.find('#'))));
     CaseSpec spec = detail::parse_spec(words, false);
     if (!spec.layout && words.front() != "attention") {
       spec.layout = Layout::bhsd;
     }
-    return detail::completed(std::move(spec), layouts, at::kFloat);
+    spec = detail::completed(std::move(spec), layouts, at::kFloat);
+    if (detail::is_large(spec) && !large) {
+      throw InputError("it needs more than 2^28 elements, which takes --large");
+    }
+    return spec;
   } catch (const InputError& error) {
     throw InputError(printable(fmt::format("the case '{}': {}", shorten(line, 200), error.what())));
   }
@@ -39,8 +51,8 @@ CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layout
 std::vector<CaseSpec> specs_to_run(const Kernel& kernel, const ConformanceOptions& options) {
   std::vector<CaseSpec> specs;
   for (const std::string& line : options.cases) {
-    const CaseSpec& spec = specs.emplace_back(spec_to_test(line, kernel.layouts));
-    if (std::ranges::count(kernel.layouts, *spec.layout) == 0) {
+    const CaseSpec& spec = specs.emplace_back(spec_to_test(line, kernel.layouts, options.large));
+    if (spec.file.empty() && std::ranges::count(kernel.layouts, *spec.layout) == 0) {
       throw InputError(fmt::format("the case '{}' is {}, and {} takes {}", detail::to_line(spec),
                                    detail::layout_name(*spec.layout), kernel.name,
                                    detail::layout_name(kernel.layouts.front())));
@@ -48,47 +60,48 @@ std::vector<CaseSpec> specs_to_run(const Kernel& kernel, const ConformanceOption
   }
   if (specs.empty()) {
     for (const Layout layout : kernel.layouts) {
-      std::ranges::move(detail::suite_of(layout, options), std::back_inserter(specs));
+      std::ranges::move(detail::suite_of(layout, options, kernel.features),
+                        std::back_inserter(specs));
     }
   }
   return specs;
 }
 
-Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first,
-               const ConformanceOptions& options) {
-  int runs_left = kMaxShrinkingRuns;
-  const auto fails_alike = [&](const CaseSpec& spec, bool explain,
-                               double slack = 1) -> std::optional<Failure> {
-    try {
-      auto failure = detail::run_case(kernel, spec, options, explain, slack);
-      return failure && failure->check == first.check ? failure : std::nullopt;
-    } catch (const Unsupported&) {
-      return std::nullopt;
-    }
-  };
-  // A gross fault must not be shrunk into a case that merely rounds badly.
-  const double slack = fails_alike(found, false, kGrossFault) ? kGrossFault : 1;
-  CaseSpec smallest = found;
-  for (bool shrunk = true; shrunk;) {
-    shrunk = false;
-    for (const CaseSpec& spec : detail::simpler_specs(smallest)) {
-      if (runs_left-- > 0 && fails_alike(spec, false, slack)) {
-        smallest = spec;
-        shrunk = true;
-        break;
-      }
-    }
+/// The options with what follows from the kernel's signature and parameters.
+ConformanceOptions options_for(const Kernel& kernel, ConformanceOptions options) {
+  if (detail::has_sdpa_signature(kernel) && !options.support.masks) {
+    options.support.bottom_right = options.support.windows = false;
   }
-  Failure failure = fails_alike(smallest, false).value_or(first);
-  // In a tiny case several mistakes give one output, so the first case tells them apart better.
-  for (const CaseSpec& spec : {found, smallest}) {
-    if (failure.cause.empty()) {
-      failure.cause = fails_alike(spec, true).value_or(Failure{}).cause;
-    }
+  if (options.params.contains("tolerance")) {
+    options.tolerance = options.params.get<double>("tolerance");
   }
-  failure.found = detail::to_line(found);
-  failure.shrunk = detail::to_line(smallest);
-  return failure;
+  if (const auto tolerance = options.tolerance; tolerance && !(*tolerance >= 0 && *tolerance < 1)) {
+    throw InputError(fmt::format(
+        "tolerance is {}, but a relative RMS error must be at least 0 and below 1", *tolerance));
+  }
+  if (options.tolerance == 0) {
+    options.tolerance.reset();
+  }
+  return options;
+}
+
+std::string failure_text(const Failure& failure, const std::string& rerun) {
+  std::string text = fmt::format("  failed ({}): {}\n", failure.check, printable(failure.detail));
+  if (!failure.cause.empty()) {
+    text += fmt::format("    likely cause: {}\n", failure.cause);
+  }
+  if (failure.error) {
+    const auto tolerance = failure.may_be_loss() ? tolerance_for(*failure.error) : std::nullopt;
+    text += fmt::format(
+        "    error:        {:.2g} (relative RMS){}\n", *failure.error,
+        tolerance ? fmt::format(", which the part tolerance={} accepts in this case", *tolerance)
+                  : "");
+  }
+  if (!failure.claims.empty()) {
+    text += fmt::format("    needs:        {}\n", fmt::join(failure.claims, ", "));
+  }
+  return text + fmt::format("    found in:     {}\n    rerun:        {}\n",
+                            printable(failure.found), printable(rerun));
 }
 
 }  // namespace
@@ -97,10 +110,7 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
   if (!kernel.plan || kernel.layouts.empty()) {
     throw InputError("the kernel '" + kernel.name + "' needs a plan function and a layout");
   }
-  ConformanceOptions own = options;
-  if (detail::has_sdpa_signature(kernel) && !own.support.masks) {
-    own.support.bottom_right = own.support.windows = false;
-  }
+  const ConformanceOptions own = options_for(kernel, options);
   const Scope unhooked{Selection{}};
   Conformance result;
   for (const CaseSpec& spec : specs_to_run(kernel, own)) {
@@ -109,10 +119,12 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
       continue;
     }
     try {
-      if (const auto failure = detail::run_case(kernel, spec, own, false)) {
-        result.failures.push_back(shrink(kernel, spec, *failure, own));
+      const detail::CaseOutcome outcome = detail::run_case(kernel, spec, own, false);
+      if (outcome.failure) {
+        result.failures.push_back(detail::shrink(kernel, spec, *outcome.failure, own));
       } else {
         ++result.passed;
+        result.error = std::max(result.error, outcome.error);
       }
     } catch (const Unsupported& reason) {
       ++result.skipped[reason.what()];
@@ -121,22 +133,28 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
   return result;
 }
 
+std::optional<double> tolerance_for(double error) {
+  if (!(error > 0 && error < kMaxSensibleTolerance)) {
+    return std::nullopt;
+  }
+  // A quarter more, for other values, rounded up to one digit.
+  const double room = 1.25 * error;
+  const double inverse = std::pow(10.0, -std::floor(std::log10(room)));
+  return std::min(std::ceil(room * inverse) / inverse, kMaxSensibleTolerance);
+}
+
 std::string Conformance::to_string(
     const std::function<std::string(const std::string&)>& rerun) const {
   std::int64_t skips = 0;
-  std::string details;
+  std::string details =
+      error > 0 ? fmt::format("  lossy: the relative RMS error is up to {:.2g}\n", error) : "";
   for (const auto& [reason, count] : skipped) {
     skips += count;
     details += fmt::format("  skipped {}: {}\n", count, printable(reason));
   }
   for (const Failure& failure : failures) {
-    details += fmt::format("  failed ({}): {}\n", failure.check, printable(failure.detail));
-    if (!failure.cause.empty()) {
-      details += fmt::format("    likely cause: {}\n", failure.cause);
-    }
-    details += fmt::format(
-        "    found in:     {}\n    rerun:        {}\n", failure.found,
-        rerun ? rerun(failure.shrunk) : fmt::format(".cases = {{\"{}\"}}", failure.shrunk));
+    details += failure_text(failure, rerun ? rerun(failure.shrunk)
+                                           : fmt::format(".cases = {{\"{}\"}}", failure.shrunk));
   }
   return fmt::format("{} passed, {} failed, {} skipped{}{}\n{}", passed, failures.size(), skips,
                      not_run > 0 ? fmt::format(", {} not run", not_run) : "",
@@ -146,8 +164,8 @@ std::string Conformance::to_string(
 
 std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptions& options) {
   std::vector<std::string> lines;
-  for (const CaseSpec& spec : detail::suite_of(layout, options)) {
-    if (detail::unclaimed_feature(spec, options.support)) {
+  for (const CaseSpec& spec : detail::suite_of(layout, options, {})) {
+    if (detail::is_large(spec) || detail::unclaimed_feature(spec, options.support)) {
       continue;
     }
     if (options.support.empty_rows ||
@@ -159,15 +177,17 @@ std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptio
 }
 
 Case make_case(const std::string& line, at::Device device) {
-  const detail::CaseTensors tensors(spec_to_test(line, {Layout::bhsd, Layout::paged}), device);
-  const detail::Expected expected = detail::expect(tensors.problem, tensors.inputs);
+  const detail::CaseTensors tensors(spec_to_test(line, {Layout::bhsd, Layout::paged}, false),
+                                    device);
+  const detail::Expected expected = detail::expect_in_case(tensors.problem, tensors.inputs);
   return {line,
           tensors.problem,
           tensors.inputs.query,
           tensors.inputs.key,
           tensors.inputs.value,
           expected.exact,
-          expected.tolerance};
+          expected.tolerance,
+          expected.ignored};
 }
 
 std::optional<std::string> difference(const at::Tensor& actual, const at::Tensor& expected,

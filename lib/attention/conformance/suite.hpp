@@ -5,11 +5,8 @@
 
 namespace torchlap::attention::detail {
 
-/// The seeded suite: each feature alone, then random mixtures.
-std::vector<CaseSpec> suite_of(Layout layout, const ConformanceOptions& options);
-/// Each way of making a case one step simpler.
-std::vector<CaseSpec> simpler_specs(const CaseSpec& spec);
-/// The feature that the case needs and the kernel does not claim.
-std::optional<std::string> unclaimed_feature(const CaseSpec& spec, const Support& support);
+/// The seeded suite for a kernel with these features. The quick and plain cases come first.
+std::vector<CaseSpec> suite_of(Layout layout, const ConformanceOptions& options,
+                               const Features& features);
 
 }  // namespace torchlap::attention::detail

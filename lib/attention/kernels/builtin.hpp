@@ -23,6 +23,8 @@ bool is_native(const Kernel& kernel);
 std::set<std::string>*& native_choices();
 
 Attend plan_math(const Problem& bhsd);
+/// `math` with a softcap, sinks or a log-sum-exp, which libtorch's operator lacks.
+Attend plan_math_with_features(const Problem& bhsd);
 Attend plan_cpu_flash(const Problem& bhsd);
 Attend plan_cpu_flash_varlen(const Problem& varlen);
 

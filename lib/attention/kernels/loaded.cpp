@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 #include "attention/kernels/builtin.hpp"
@@ -33,9 +34,30 @@ void require_sdpa_schema(const c10::FunctionSchema& schema) {
   }
 }
 
+/// An operator claims a feature by naming it in its schema.
+Features features_in(const c10::FunctionSchema& schema) {
+  const auto takes = [&](std::string_view name, std::string_view type) {
+    return std::ranges::any_of(schema.arguments(), [&](const c10::Argument& argument) {
+      return argument.name() == name && argument.type()->str() == type;
+    });
+  };
+  const auto& results = schema.returns();
+  return {.softcap = takes("softcap", "float") || takes("softcap", "float?"),
+          .sinks = takes("sinks", "Tensor?"),
+          .log_sum_exp = results.size() > 1 && results[1].type()->str() == "Tensor" &&
+                         (results[1].name() == "log_sum_exp" || results[1].name() == "lse")};
+}
+
 c10::IValue extra_argument(const c10::FunctionSchema& schema, const c10::Argument& argument,
-                           const Params& params) {
+                           const Problem& problem) {
+  const Params& params = problem.params;
   const std::string& name = argument.name();
+  if (name == "softcap" && problem.softcap > 0) {
+    return problem.softcap;
+  }
+  if (name == "sinks" && argument.type()->str() == "Tensor?") {
+    return problem.sinks.defined() ? c10::IValue(problem.sinks) : c10::IValue();
+  }
   if (!params.contains(name)) {
     if (argument.default_value()) {
       return *argument.default_value();
@@ -62,13 +84,34 @@ c10::IValue extra_argument(const c10::FunctionSchema& schema, const c10::Argumen
       name, schema.name(), type));
 }
 
+/// For an operator whose second result is the log-sum-exp, which goes into `sums`.
+Attend with_log_sum_exp(const c10::OperatorHandle& handle, const torch::jit::Stack& arguments,
+                        const at::Tensor& sums) {
+  return [=](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    torch::jit::Stack stack = arguments;
+    stack[0] = q;
+    stack[1] = k;
+    stack[2] = v;
+    handle.callBoxed(stack);
+    const at::Tensor& given = stack.at(1).toTensor();
+    if (!given.defined() || given.sizes() != sums.sizes()) {
+      throw Error(handle.schema().name() + " must give its log-sum-exp as [batch, heads, q]");
+    }
+    sums.copy_(given.detach());
+    return stack[0].toTensor();
+  };
+}
+
 Attend plan_operator(const c10::OperatorHandle& handle, const Problem& bhsd) {
   const SdpaMask given = sdpa_mask(bhsd, mask_on_device(bhsd));
   torch::jit::Stack arguments{
       {}, {}, {}, given.mask, 0.0, given.is_causal, bhsd.scale, bhsd.heads != bhsd.kv_heads};
   const c10::FunctionSchema& schema = handle.schema();
   for (std::size_t i = kSdpaTypes.size(); i < schema.arguments().size(); ++i) {
-    arguments.push_back(extra_argument(schema, schema.arguments()[i], bhsd.params));
+    arguments.push_back(extra_argument(schema, schema.arguments()[i], bhsd));
+  }
+  if (bhsd.log_sum_exp.defined()) {
+    return declining(with_log_sum_exp(handle, arguments, bhsd.log_sum_exp));
   }
   return declining(
       [handle, arguments](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
@@ -105,9 +148,12 @@ std::optional<Kernel> find_loaded_kernel(const std::string& name) {
     return std::nullopt;
   }
   require_sdpa_schema(handle->schema());
-  return Kernel{name, SdpaPlanner{[found = *handle](const Problem& problem) {
+  return Kernel{name,
+                SdpaPlanner{[found = *handle](const Problem& problem) {
                   return plan_operator(found, problem);
-                }}};
+                }},
+                {Layout::bhsd},
+                features_in(handle->schema())};
 }
 
 }  // namespace detail

@@ -7,6 +7,7 @@
 
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "torchlap/timing/device.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -15,6 +16,19 @@ namespace {
 std::string chosen_kernel_name(std::int64_t choice) {
   constexpr std::array names{"math", "flash", "efficient", "cudnn"};
   return choice >= 0 && choice < std::ssize(names) ? names[choice] : "other";
+}
+
+/// Unfused attention holds several fp32 copies of its scores. On the CPU, running out of memory
+/// would end the process.
+void require_room_for_scores(const Problem& bhsd) {
+  constexpr double kBytesOfAScore = 16;
+  constexpr double kAlwaysTried = 1 << 30;
+  const double scores = static_cast<double>(bhsd.batch * bhsd.heads) *
+                        static_cast<double>(bhsd.q_length * bhsd.kv_length);
+  if (bhsd.device.is_cpu() && scores > kAlwaysTried &&
+      scores * kBytesOfAScore > static_cast<double>(available_memory(bhsd.device))) {
+    throw Unsupported("math stores its scores, and these do not fit in memory");
+  }
 }
 
 struct SequenceCall {
@@ -72,6 +86,10 @@ bool is_native(const Kernel& kernel) {
 }
 
 Attend plan_math(const Problem& bhsd) {
+  require_room_for_scores(bhsd);
+  if (bhsd.softcap > 0 || bhsd.sinks.defined() || bhsd.log_sum_exp.defined()) {
+    return plan_math_with_features(bhsd);
+  }
   SdpaMask given = sdpa_mask(bhsd, mask_on_device(bhsd));
   // The operator would add a bool mask as 0 and 1.
   if (given.mask) {

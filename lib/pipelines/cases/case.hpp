@@ -20,6 +20,7 @@ using attention::detail::CaseSpec;
 using attention::detail::kMaxCaseBatch;
 using attention::detail::kMaxCaseSize;
 using attention::detail::parse_case_number;
+using attention::detail::saved_call_spec;
 using Sizes = std::vector<std::int64_t>;
 
 enum class Direction : std::uint8_t { forward, backward_data, backward_weight };
@@ -64,7 +65,8 @@ std::string case_identity(const ConvolutionCase& convolution);
 
 /// One line with no lists in it. Throws InputError.
 Case parse_case(std::string_view line);
-/// A whole file's bytes. Throws InputError with `source`, the line and the cause.
+/// A whole file's bytes. A saved call's path counts from the folder of `source`. Throws InputError
+/// with `source`, the line and the cause.
 std::vector<Workload> parse_cases(std::string_view bytes, const std::string& source);
 
 }  // namespace torchlap::detail

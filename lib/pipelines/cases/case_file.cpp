@@ -88,6 +88,13 @@ class CaseList {
     }
   }
 
+  void add_saved_call(const fs::path& file) {
+    reserve({Words{file.string()}});
+    if (places_.try_emplace(file.string(), workloads_.size()).second) {
+      workloads_.push_back({.name = file.string()});
+    }
+  }
+
   std::vector<Workload> take() { return std::move(workloads_); }
 
  private:
@@ -132,7 +139,12 @@ class CaseList {
 
 }  // namespace
 
-Case parse_case(std::string_view line) { return case_from(case_words(line)); }
+Case parse_case(std::string_view line) {
+  if (auto saved = saved_call_spec(line)) {
+    return std::move(*saved);
+  }
+  return case_from(case_words(line));
+}
 
 std::vector<Workload> parse_cases(std::string_view bytes, const std::string& source) {
   CaseList cases;
@@ -142,11 +154,16 @@ std::vector<Workload> parse_cases(std::string_view bytes, const std::string& sou
     if (found.empty() || found.front().starts_with("//")) {
       continue;
     }
-    if (std::exchange(first, false) && !resembles_case(found)) {
+    const auto saved = saved_call_spec(std::string_view(line.text).substr(0, line.text.find('#')));
+    if (std::exchange(first, false) && !saved && !resembles_case(found)) {
       continue;
     }
     try {
-      cases.add_line(found);
+      if (saved) {
+        cases.add_saved_call(fs::path(source).parent_path() / saved->file);
+      } else {
+        cases.add_line(found);
+      }
     } catch (const InputError& error) {
       throw InputError(
           fmt::format("{}: line {}: {}", source, line.number, printable(error.what())));

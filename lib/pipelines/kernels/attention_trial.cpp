@@ -182,9 +182,10 @@ class ConformanceCaseTrial : public KernelTrial {
  public:
   ConformanceCaseTrial(const CaseSpec& spec, const Cell& cell)
       : tensors_(cell.shared<attention::detail::CaseTensors>([&] {
-          return attention::detail::CaseTensors(
-              attention::detail::completed(spec, {Layout::bhsd, Layout::paged}, cell.dtype),
-              cell.device);
+          const CaseSpec whole =
+              attention::detail::completed(spec, {Layout::bhsd, Layout::paged}, cell.dtype);
+          attention::detail::require_room(whole, cell.device);
+          return attention::detail::CaseTensors(whole, cell.device);
         })),
         attend_(attention::plan(tensors_->problem)) {
     const auto& [query, key, value] = tensors_->inputs;
@@ -199,13 +200,25 @@ class ConformanceCaseTrial : public KernelTrial {
   }
 
   std::optional<std::string> check(const CheckContext& context) override {
-    return compare_outputs(context.outputs, context.baseline, tensors_->problem.dtype);
+    return compare_outputs(without_padding(context.outputs), without_padding(context.baseline),
+                           tensors_->problem.dtype);
   }
 
  private:
   Outputs call(Lap& /*lap*/) override {
     const auto& [query, key, value] = tensors_->inputs;
     return {{"output", attend_(query, key, value)}};
+  }
+
+  /// Right kernels differ on the rows that are padding.
+  Outputs without_padding(Outputs outputs) const {
+    const at::Tensor rows = attention::detail::ignored_rows(tensors_->problem);
+    for (auto& [name, output] : outputs) {
+      if (rows.defined() && at::is_expandable_to(rows.sizes(), output.sizes())) {
+        output = output.masked_fill(rows.to(output.device()), 0);
+      }
+    }
+    return outputs;
   }
 
   std::shared_ptr<const attention::detail::CaseTensors> tensors_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "attention/cases/saved_call.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "pipelines/kernels/convolution.hpp"
@@ -88,7 +89,18 @@ void define_convolution_operators(Study& study, const std::vector<std::string>& 
 }  // namespace
 
 std::vector<Workload> read_cases(const std::filesystem::path& file) {
-  return detail::parse_cases(detail::read_bytes(file), file.string());
+  std::vector<Workload> cases;
+  if (detail::saved_call_spec(file.string())) {
+    cases.emplace_back().name = file.string();
+  } else {
+    cases = detail::parse_cases(detail::read_bytes(file), file.string());
+  }
+  for (const Workload& workload : cases) {
+    if (detail::saved_call_spec(workload.name)) {
+      attention::detail::load_call(workload.name, at::kCPU);  // a bad one is named before any runs
+    }
+  }
+  return cases;
 }
 
 Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backends,

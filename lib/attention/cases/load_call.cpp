@@ -1,0 +1,195 @@
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <span>
+
+#include "attention/cases/case.hpp"
+#include "attention/cases/saved_call.hpp"
+#include "core/strings.hpp"
+#include "core/unicode.hpp"
+#include "tensors/safetensors_file.hpp"
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+/// The same values in memory with these strides. The gaps hold zeros.
+at::Tensor with_strides(const at::Tensor& values, const Indices& strides) {
+  double extent = 1;
+  for (std::int64_t dim = 0; dim < values.dim(); ++dim) {
+    extent += static_cast<double>(values.size(dim) - 1) * static_cast<double>(strides[dim]);
+  }
+  if (extent * static_cast<double>(values.element_size()) >
+      static_cast<double>(available_memory(values.device()))) {
+    throw InputError(
+        fmt::format("the strides {} need more memory than is free", fmt::join(strides, ":")));
+  }
+  at::Tensor view =
+      values.new_zeros({static_cast<std::int64_t>(extent)}).as_strided(values.sizes(), strides);
+  at::Tensor target = view;
+  at::Tensor source = values;
+  for (std::int64_t dim = 0; dim < values.dim(); ++dim) {
+    if (strides[dim] == 0) {
+      target = target.narrow(dim, 0, 1);
+      source = source.narrow(dim, 0, 1);
+    }
+  }
+  target.copy_(source);
+  if (!identical(view, values)) {
+    throw InputError(
+        fmt::format("the strides {} put different values in one place", fmt::join(strides, ":")));
+  }
+  return view;
+}
+
+/// A saved call's tensors and settings, by name. Throws InputError with the cause alone.
+class CallFile {
+ public:
+  CallFile(const torchlap::detail::SafetensorsFile& file, at::Device device)
+      : tensors_(file.read_all()), settings_(file.read_metadata()), device_(device) {}
+
+  /// Undefined if it is not there.
+  at::Tensor tensor(const std::string& name) const {
+    if (!tensors_.contains(name)) {
+      return {};
+    }
+    at::Tensor values = tensors_.at(name).to(device_);
+    const std::string setting = name + "_strides";
+    if (!settings_.contains(setting) || values.numel() == 0) {
+      return values;
+    }
+    Indices strides;
+    for (const std::string& part : torchlap::detail::split(settings_.at(setting), ':')) {
+      strides.push_back(parse_case_number(setting, part, 0, std::int64_t{1} << 40U));
+    }
+    if (std::ssize(strides) != values.dim()) {
+      throw InputError(setting + " must have one value for each dimension");
+    }
+    return with_strides(values, strides);
+  }
+
+  at::Tensor required(const std::string& name, std::int64_t dims) const {
+    at::Tensor found = tensor(name);
+    if (!found.defined() || found.dim() != dims) {
+      throw InputError(fmt::format("the call needs a tensor '{}' of {} dimensions", name, dims));
+    }
+    return found;
+  }
+
+  Indices offsets(const std::string& name) const {
+    const at::Tensor values = required(name, 1).to(at::kCPU, at::kLong).contiguous();
+    const std::span all(values.const_data_ptr<std::int64_t>(), values.numel());
+    if (all.empty() || std::ranges::min(all) < 0) {
+      throw InputError(name + " must be running totals from 0");
+    }
+    return {all.begin(), all.end()};
+  }
+
+  std::string text(const std::string& name, const char* fallback) const {
+    return settings_.contains(name) ? settings_.at(name) : fallback;
+  }
+
+  std::optional<double> real(const std::string& name) const {
+    if (!settings_.contains(name)) {
+      return std::nullopt;
+    }
+    const auto value = torchlap::detail::parse_real(settings_.at(name));
+    if (!value) {
+      throw InputError(
+          fmt::format("{} is '{}', but must be a number", name, shorten(settings_.at(name), 40)));
+    }
+    return value;
+  }
+
+  /// The first of `names` if it is not there.
+  template <class Choice>
+  Choice choice(const char* name, std::span<const char* const> names) const {
+    return static_cast<Choice>(parse_case_choice(name, text(name, names.front()), names));
+  }
+
+ private:
+  torchlap::detail::NamedTensors tensors_;
+  torchlap::detail::StoredMetadata settings_;
+  at::Device device_;
+};
+
+std::int64_t longest_sequence(const Indices& offsets) {
+  std::int64_t longest = 0;
+  for (std::int64_t i = 0; i + 1 < std::ssize(offsets); ++i) {
+    longest = std::max(longest, length_at(offsets, i));
+  }
+  return longest;
+}
+
+void read_shape(const CallFile& file, const Inputs& inputs, Problem& problem) {
+  const auto& [query, key, value] = inputs;
+  const std::int64_t head_axis = problem.layout == Layout::bhsd ? -3 : -2;
+  problem.dtype = query.scalar_type();
+  problem.heads = query.size(head_axis);
+  problem.kv_heads = key.size(head_axis);
+  problem.head_dim = query.size(-1);
+  problem.value_dim = value.size(-1);
+  if (is_dense(problem.layout)) {
+    const std::int64_t token_axis = problem.layout == Layout::bhsd ? 2 : 1;
+    problem.batch = query.size(0);
+    problem.q_length = query.size(token_axis);
+    problem.kv_length = key.size(token_axis);
+    return;
+  }
+  problem.q_offsets = file.offsets("q_offsets");
+  problem.kv_offsets = file.offsets("kv_offsets");
+  problem.batch = std::ssize(problem.q_offsets) - 1;
+  problem.q_length = longest_sequence(problem.q_offsets);
+  problem.kv_length = longest_sequence(problem.kv_offsets);
+  if (problem.layout == Layout::paged) {
+    problem.block_size = key.size(1);
+    problem.block_table = file.required("block_table", 2).to(at::kInt);
+    if (problem.block_table.lt(0)
+            .logical_or(problem.block_table.ge(key.size(0)))
+            .any()
+            .item<bool>()) {
+      throw InputError("block_table names a block that the cache does not have");
+    }
+  }
+}
+
+SavedCall read_call(const CallFile& file, at::Device device) {
+  Problem problem{.layout = file.choice<Layout>("layout", kLayoutNames),
+                  .device = device,
+                  .causal = file.choice<Causal>("causal", kCausalNames),
+                  .window = parse_case_number("window", file.text("window", "0"), 0),
+                  .scale = file.real("scale"),
+                  .mask = file.tensor("mask"),
+                  .query_mask = file.tensor("query_mask"),
+                  .softcap = file.real("softcap").value_or(0),
+                  .sinks = file.tensor("sinks")};
+  const std::int64_t key_dims = problem.layout == Layout::varlen ? 3 : 4;
+  const Inputs inputs{file.required("query", is_dense(problem.layout) ? 4 : 3),
+                      file.required("key", key_dims), file.required("value", key_dims)};
+  read_shape(file, inputs, problem);
+  validate(problem);
+  validate(problem, inputs.query, inputs.key, inputs.value);
+  if (inputs.query.numel() == 0 || inputs.key.numel() == 0) {
+    throw InputError("the call has no queries or no keys");
+  }
+  if (parse_case_number("log_sum_exp", file.text("log_sum_exp", "0"), 0, 1) == 1) {
+    problem.log_sum_exp =
+        at::zeros(log_sum_exp_sizes(problem), at::device(device).dtype(at::kFloat));
+  }
+  return {problem, inputs};
+}
+
+}  // namespace
+
+SavedCall load_call(const std::filesystem::path& path, at::Device device) {
+  const CallFile file(torchlap::detail::SafetensorsFile(path), device);
+  try {
+    return read_call(file, device);
+  } catch (const InputError& error) {
+    throw InputError(printable(fmt::format("{}: {}", path.string(), error.what())));
+  }
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,130 @@
+#include "attention/conformance/claims.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/unicode.hpp"
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::attention {
+namespace detail {
+namespace {
+
+struct Claim {
+  const char* name;
+  bool Support::* held;
+  /// Whether the case needs it.
+  bool needed;
+};
+
+template <class Choice>
+bool is_one_of(Choice choice, std::initializer_list<Choice> choices) {
+  return std::ranges::count(choices, choice) > 0;
+}
+
+/// Every claim. Those that no line shows are left to the checks.
+std::vector<Claim> claims_for(const CaseSpec& spec) {
+  const bool masked = spec.mask != MaskPattern::none;
+  const bool strided_mask = masked && spec.mask_view != MaskView::contiguous;
+  const bool dense = is_dense(spec.layout.value_or(Layout::bhsd));
+  return {
+      {"masks", &Support::masks, masked || (spec.has_lengths() && dense)},
+      {"additive_masks", &Support::additive_masks, masked && spec.mask_type != MaskType::boolean},
+      {"empty_rows", &Support::empty_rows, false},
+      {"top_left", &Support::top_left, spec.causal == Causal::top_left},
+      {"bottom_right", &Support::bottom_right, spec.causal == Causal::bottom_right},
+      {"windows", &Support::windows, spec.window > 0},
+      {"grouped_heads", &Support::grouped_heads, spec.group > 1},
+      {"custom_scale", &Support::custom_scale, spec.scale > 0},
+      {"unequal_lengths", &Support::unequal_lengths, spec.q != spec.kv},
+      {"value_dim", &Support::value_dim, spec.value_dim > 0 && spec.value_dim != spec.dim},
+      {"strided", &Support::strided, spec.view != View::contiguous || strided_mask},
+      {"strided_heads", &Support::strided_heads, spec.view == View::stepped},
+      {"deterministic", &Support::deterministic, false},
+      {"large_logits", &Support::large_logits, spec.logits == Logits::large},
+      {"huge_products", &Support::huge_products,
+       is_one_of(spec.logits, {Logits::huge_products, Logits::huge})},
+      {"huge_logits", &Support::huge_logits, spec.logits == Logits::huge},
+      {"logit_ramps", &Support::logit_ramps,
+       is_one_of(spec.logits, {Logits::rising, Logits::falling})},
+      {"huge_values", &Support::huge_values,
+       is_one_of(spec.values, {Values::huge, Values::huge_queries, Values::huge_keys})},
+      {"tiny_values", &Support::tiny_values, spec.values == Values::tiny},
+      {"offset_values", &Support::offset_values, spec.values == Values::offset},
+      {"outliers", &Support::outliers,
+       spec.values == Values::outliers || spec.logits == Logits::peaked},
+      {"degenerate_values", &Support::degenerate_values,
+       is_one_of(spec.values, {Values::zeros, Values::sparse, Values::constant})},
+      {"hidden_values", &Support::hidden_values, false},
+      {"lowest_masks", &Support::lowest_masks, masked && spec.mask_type == MaskType::lowest},
+      {"large_biases", &Support::large_biases, masked && spec.mask_type == MaskType::large_bias},
+      {"sparse_masks", &Support::sparse_masks,
+       is_one_of(spec.mask, {MaskPattern::documents, MaskPattern::sparse})},
+      {"strided_masks", &Support::strided_masks, strided_mask},
+      {"large_masks", &Support::large_masks, spec.mask_elements() > kMaxUsualMask},
+      {"expanded", &Support::expanded,
+       is_one_of(spec.view, {View::expanded_heads, View::expanded_batch})},
+      {"unaligned", &Support::unaligned, spec.view == View::unaligned},
+      {"small_heads", &Support::small_heads, spec.dim < kMinUsualHead},
+      {"odd_pages", &Support::odd_pages,
+       spec.layout == Layout::paged && !std::has_single_bit(static_cast<std::uint64_t>(spec.page))},
+      {"long_sequences", &Support::long_sequences, std::max(spec.q, spec.kv) > kMaxUsualLength},
+      {"large_batches", &Support::large_batches, spec.batch * spec.heads > kMaxUsualBatch},
+      {"softcap", &Support::softcap, spec.softcap > 0},
+      {"sinks", &Support::sinks, spec.sinks},
+      {"log_sum_exp", &Support::log_sum_exp, spec.log_sum_exp}};
+}
+
+}  // namespace
+
+std::vector<std::string> claims_of(const CaseSpec& spec) {
+  std::vector<std::string> names;
+  for (const Claim& claim : claims_for(spec)) {
+    if (claim.needed) {
+      names.emplace_back(claim.name);
+    }
+  }
+  return names;
+}
+
+std::optional<std::string> unclaimed_feature(const CaseSpec& spec, const Support& support) {
+  if (std::ranges::count(support.dtypes, *spec.dtype) == 0) {
+    return dtype_name(*spec.dtype);
+  }
+  const auto other_size = [&](std::int64_t dim) {
+    return dim > 0 && !support.head_dims.empty() && std::ranges::count(support.head_dims, dim) == 0;
+  };
+  if (other_size(spec.dim) || other_size(spec.value_dim)) {
+    return "other head sizes";
+  }
+  for (const Claim& claim : claims_for(spec)) {
+    if (claim.needed && !(support.*claim.held)) {
+      return claim.name;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace detail
+
+std::vector<std::string> claim_names() {
+  std::vector<std::string> names;
+  for (const detail::Claim& claim : detail::claims_for({})) {
+    names.emplace_back(claim.name);
+  }
+  return names;
+}
+
+Support without(Support support, const std::string& name) {
+  for (const detail::Claim& claim : detail::claims_for({})) {
+    if (claim.name == name) {
+      support.*claim.held = false;
+      return support;
+    }
+  }
+  throw InputError(printable(fmt::format("there is no claim '{}'", shorten(name, 40))));
+}
+
+}  // namespace torchlap::attention

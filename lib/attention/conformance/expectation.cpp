@@ -1,0 +1,102 @@
+#include "attention/conformance/expectation.hpp"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "attention/masks.hpp"
+#include "tensors/compare.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+using torchlap::detail::largest_finite;
+
+at::Tensor sampled_rows(std::int64_t length) {
+  constexpr std::int64_t kSpread = 256;
+  constexpr std::int64_t kLast = 64;
+  const std::int64_t tail = std::max<std::int64_t>(length - kLast, 0);
+  return at::cat(
+      {at::arange(0, tail, tail / kSpread + 1, at::kLong), at::arange(tail, length, at::kLong)});
+}
+
+/// The problem of these queries alone, with their causal limits and windows in its mask.
+Problem problem_of_rows(const Problem& dense, const at::Tensor& rows) {
+  Problem part = bare(dense, dense.layout);
+  part.q_length = rows.numel();
+  part.causal = Causal::none;
+  part.window = 0;
+  at::Tensor reach = at::zeros({1, 1, part.q_length, dense.kv_length}, at::kBool);
+  for (std::int64_t i = 0; i < part.q_length; ++i) {
+    const KeyRange keys = keys_in_reach(dense, rows[i].item<std::int64_t>());
+    reach.select(2, i).slice(2, keys.first, keys.last).fill_(true);
+  }
+  part.mask = reach.to(dense.device);
+  if (dense.mask.defined()) {
+    const at::Tensor own =
+        dense.mask.size(2) == 1 ? dense.mask : dense.mask.index_select(2, rows.to(dense.device));
+    part.mask =
+        own.is_floating_point() ? at::where(part.mask, own, -INFINITY) : own.logical_and(part.mask);
+  }
+  if (dense.query_mask.defined()) {
+    part.query_mask = dense.query_mask.cpu().index_select(1, rows);
+  }
+  return part;
+}
+
+}  // namespace
+
+double longest_head(const at::Tensor& heads) {
+  if (heads.numel() == 0) {
+    return 0;
+  }
+  return heads.detach().to(at::kDouble).nan_to_num(0, 0, 0).norm(2, -1).max().item<double>();
+}
+
+double score_rounding(const Problem& problem, const Inputs& inputs) {
+  // Each term of a product is rounded at the size of the whole.
+  double size = std::sqrt(problem.head_dim) * std::abs(scale_of(problem)) *
+                    longest_head(inputs.query) * longest_head(inputs.key) +
+                4 * problem.softcap;
+  if (problem.mask.defined() && problem.mask.is_floating_point()) {
+    size += 4 * largest_finite(problem.mask, keys_left_in(problem.mask).logical_not());
+  }
+  return epsilon_of(at::kFloat) * size;
+}
+
+Expected expect_in_case(const Problem& problem, const Inputs& inputs) {
+  Expected expected = expect(problem, inputs);
+  const double sum_rounding = 2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
+  expected.tolerance += (score_rounding(problem, inputs) + sum_rounding) *
+                        largest_finite(expected.exact, expected.ignored);
+  return expected;
+}
+
+Expected expect_sampled(const Problem& dense, const Inputs& inputs) {
+  const std::int64_t axis = dense.layout == Layout::bhsd ? 2 : 1;
+  const at::Tensor on_host = sampled_rows(dense.q_length);
+  const at::Tensor rows = on_host.to(dense.device);
+  const Expected part =
+      expect_in_case(problem_of_rows(dense, on_host),
+                     {inputs.query.index_select(axis, rows), inputs.key, inputs.value});
+  const at::Tensor exact = part.exact.new_zeros(query_sizes(dense, value_dim_of(dense)));
+  const at::Tensor ignored = at::ones_like(exact, at::kBool).index_fill_(axis, rows, false);
+  if (part.ignored.defined()) {
+    ignored.index_copy_(axis, rows, part.ignored.expand_as(part.exact));
+  }
+  return {exact.index_copy_(axis, rows, part.exact), ignored, part.tolerance};
+}
+
+Expected expect_log_sum_exp(const Problem& problem, const Inputs& inputs) {
+  const at::ScalarType dtype = problem.dtype == at::kDouble ? at::kFloat : problem.dtype;
+  const at::Tensor ignored = ignored_rows(problem);
+  Expected expected = expect(naive_log_sum_exp(problem, inputs, at::kDouble),
+                             naive_log_sum_exp(problem, inputs, dtype), at::kFloat,
+                             ignored.defined() ? ignored.squeeze(-1) : ignored);
+  // A relative error of the sum is an absolute one of its logarithm.
+  expected.tolerance += 2 * epsilon_of(dtype) + score_rounding(problem, inputs) +
+                        2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
+  return expected;
+}
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,35 @@
+#include <ATen/ATen.h>
+
+#include "attention/kernels/builtin.hpp"
+#include "attention/masks.hpp"
+
+namespace torchlap::attention::detail {
+
+Attend plan_math_with_features(const Problem& bhsd) {
+  const at::ScalarType wide = bhsd.dtype == at::kDouble ? at::kDouble : at::kFloat;
+  const at::Tensor mask = with_reach(bhsd, mask_on_device(bhsd));
+  return [bhsd, wide, bias = mask.defined() ? additive(mask, wide).to(wide) : mask](
+             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    const auto every_head = [&](const at::Tensor& cache) {
+      return cache.to(wide).repeat_interleave(bhsd.heads / bhsd.kv_heads, 1);
+    };
+    at::Tensor scores = q.to(wide).matmul(every_head(k).mT()) * scale_of(bhsd);
+    if (bhsd.softcap > 0) {
+      scores = (scores / bhsd.softcap).tanh() * bhsd.softcap;
+    }
+    if (bias.defined()) {
+      scores = scores + bias;
+    }
+    if (bhsd.sinks.defined()) {
+      const at::Tensor sinks = bhsd.sinks.to(wide).view({1, -1, 1, 1});
+      scores = at::cat({scores, sinks.expand({bhsd.batch, -1, bhsd.q_length, 1})}, 3);
+    }
+    if (bhsd.log_sum_exp.defined()) {
+      bhsd.log_sum_exp.copy_(scores.detach().logsumexp(3));
+    }
+    const at::Tensor weights = at::_safe_softmax(scores, 3).narrow(3, 0, bhsd.kv_length);
+    return weights.matmul(every_head(v)).to(bhsd.dtype);
+  };
+}
+
+}  // namespace torchlap::attention::detail
