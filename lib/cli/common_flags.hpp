@@ -24,7 +24,8 @@ struct CommonFlags {
   std::vector<std::string> params;
   std::string out;
   std::string capture_cases;
-  std::vector<std::string> saved_calls;
+  std::optional<std::int64_t> save_call;
+  bool save_failing_calls = false;
   bool trace = false;
   std::string isolate = "worker";
   std::int64_t max_launches = 1;

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "attention/cases/case.hpp"
+#include "attention/cases/capture.hpp"
 #include "core/files.hpp"
 #include "run/probes.hpp"
 #include "torchlap/attention/saved_call.hpp"
@@ -35,17 +35,23 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
     }
   }
   std::string added;
+  std::set<std::string> losses;
   bool called = false;
   observe_run(cell, [&](const attention::detail::Call& call) {
     called = true;
-    if (const auto [line, is_new] =
-            seen.insert(workload_name(attention::detail::captured_spec(call.problem)));
-        is_new) {
+    const attention::detail::Capture captured = attention::detail::capture(call.problem);
+    if (const auto [line, is_new] = seen.insert(captured.line()); is_new) {
       added += *line + "\n";
+      if (!captured.lost.empty()) {
+        losses.insert(captured.lost);
+      }
     }
     return call.run();
   });
   append_file(file, added);
+  for (const std::string& lost : losses) {
+    result.warnings.push_back("a captured case is not quite its call. Lost: " + lost);
+  }
   if (!called) {
     result.warnings.emplace_back("there was no attention call to capture");
   }
@@ -53,25 +59,19 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
 
 }  // namespace
 
-fs::path call_file(const fs::path& folder, const CellResult& result, const std::string& which) {
-  return folder / fmt::format("{}.{}.{}.safetensors", file_name_for(result.workload),
-                              file_name_for(result.backend), which);
-}
-
-void save_calls(BoundCell& cell, const StudyOptions& options, CellResult& result) {
-  std::set<std::int64_t> wanted(options.saved_calls.begin(), options.saved_calls.end());
-  if (wanted.empty()) {
-    return;
-  }
+void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
+                         CellResult& result) {
+  const fs::path file =
+      folder / fmt::format("{}.{}.safetensors", file_name_for(result.workload), number);
   std::int64_t calls = 0;
   observe_run(cell, [&](const attention::detail::Call& call) {
-    if (wanted.erase(++calls) > 0) {
-      attention::save_call(call_file(options.call_folder, result, std::to_string(calls)),
-                           call.problem, call.query, call.key, call.value);
+    if (++calls == number) {
+      attention::save_call(file, call.problem, call.query, call.key, call.value);
+      result.notes["saved_call"] = file.string();
     }
     return call.run();
   });
-  for (const std::int64_t number : wanted) {
+  if (calls < number) {
     result.warnings.push_back(
         fmt::format("attention call {} was not saved: a run makes {}", number, calls));
   }

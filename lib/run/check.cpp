@@ -9,8 +9,8 @@
 
 #include "attention/audit/audit.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "core/files.hpp"
 #include "run/loss.hpp"
-#include "run/probes.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
@@ -100,7 +100,9 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
   if (!selection) {
     return {.outputs = cell.run_untimed({}, true)};
   }
-  const std::filesystem::path& folder = options.call_folder;
+  const fs::path failing_call =
+      options.call_folder / fmt::format("{}.{}.safetensors", file_name_for(result.workload),
+                                        file_name_for(result.backend));
   attention::detail::Audit audit(
       selection->kernel,
       {.tolerance = tolerance_of(cell.cell().backend),
@@ -108,7 +110,7 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
        .brief = again,
        .in_step = rank_from_environment().has_value(),
        .seed = cell.cell().seed + (again ? 1 : 0),
-       .failing_call = folder.empty() ? folder : call_file(folder, result, "failing")});
+       .failing_call = options.save_failing_calls ? failing_call : fs::path()});
   selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
   const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
   Outputs outputs = cell.run_untimed({}, !again);

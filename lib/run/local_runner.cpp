@@ -329,7 +329,9 @@ CellResult LocalRunner::probe(CellResult result) {
     }
     if (result.backend == current.first) {
       probe_attention(cell, timing_.stream, study_.options.capture_cases, result);
-      save_calls(cell, study_.options, result);
+      if (study_.options.save_call > 0) {
+        save_attention_call(cell, study_.options.save_call, study_.options.call_folder, result);
+      }
     }
     std::optional<std::string> fault = study_.options.check && current.workload.check
                                            ? audit_again(cell, study_.options, result)

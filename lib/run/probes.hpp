@@ -14,11 +14,9 @@ Outputs probe_resources(BoundCell& cell, CellResult& result);
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result);
 
-/// Saves the attention calls that the options name.
-void save_calls(BoundCell& cell, const StudyOptions& options, CellResult& result);
-/// Where one of a cell's calls is saved.
-std::filesystem::path call_file(const std::filesystem::path& folder, const CellResult& result,
-                                const std::string& which);
+/// Saves a run's attention call of this number, from 1, as FOLDER/WORKLOAD.NUMBER.safetensors.
+void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
+                         CellResult& result);
 
 /// Clocks, temperature, utilisation, other processes, and energy per image or token.
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result);

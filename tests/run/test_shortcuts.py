@@ -53,11 +53,10 @@ def test_a_kernel_that_goes_wrong_after_its_check_loses_its_comparisons(race, co
     assert "remembered result" in cells_of(results, "cached_later")[0]["reason"]
 
 
-def test_nan_late_in_denoising_is_wrong_and_its_call_replays(race, run, build, tmp_path):
-    results = race("diffusion", ["goes_nan"], "--steps", 40, "--rounds", 1, "--save-call", "3,9999")
+def test_nan_late_in_denoising_is_wrong_and_its_call_replays(race, run):
+    results = race("diffusion", ["goes_nan"], "--steps", 40, "--rounds", 1, "--save-failing-calls")
     cell = cells_of(results, "goes_nan")[0]
     assert cell["status"] == "wrong"
     assert "not finite" in cell["reason"]
-    assert any("9999 was not saved" in warning for warning in results["cells"][0]["warnings"])
-    for saved in (cell["notes"]["failing_call"], tmp_path / "out/calls/single.native.3.safetensors"):
-        run("torchlap", "conform", "--device", "cpu", "--backends", "flash", "--case", saved)
+    saved = cell["notes"]["failing_call"]
+    run("torchlap", "conform", "--device", "cpu", "--backends", "flash", "--case", saved)

@@ -59,10 +59,12 @@ struct StudyOptions {
   Pairing pairing = Pairing::automatic;
   /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
   bool sweep = false;
-  /// Save the first attention call that each cell fails on into this folder, as safetensors.
+  /// Where attention calls are saved with their tensors.
   std::filesystem::path call_folder{};
-  /// Also save these calls of each workload's first cell there. A run's first call is 1.
-  std::vector<std::int64_t> saved_calls{};
+  /// Above 0, saves this attention call of each workload's baseline, counted from 1 in a run.
+  std::int64_t save_call = 0;
+  /// Saves the first attention call that each cell fails on.
+  bool save_failing_calls = false;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

@@ -18,11 +18,14 @@ std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda);
 
 Attend plan_native(const Problem& bhsd);
 bool is_native(const Kernel& kernel);
+bool is_builtin(const Kernel& kernel);
 /// While this is set, `native` adds to it the name of each kernel that libtorch chooses on this
 /// thread.
 std::set<std::string>*& native_choices();
 
 Attend plan_math(const Problem& bhsd);
+/// `math` with a softcap, sinks or a log-sum-exp, which libtorch's operator lacks.
+Attend plan_math_with_features(const Problem& bhsd);
 Attend plan_cpu_flash(const Problem& bhsd);
 Attend plan_cpu_flash_varlen(const Problem& varlen);
 

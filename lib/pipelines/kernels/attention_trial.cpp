@@ -147,14 +147,16 @@ class AttentionCaseTrial : public KernelTrial {
     bytes_ = 2.0 * static_cast<double>(varlen.query.nbytes() + varlen.key.nbytes());
   }
 
-  std::optional<std::string> check(const CheckContext& context) override {
+ private:
+  std::optional<std::string> check_output(const CheckContext& context) override {
     const Outputs tokens{{"tokens", valid_tokens(context.outputs.at("output"))}};
     const auto baseline = context.baseline.find("tokens");
-    return compare_outputs(tokens, baseline == context.baseline.end() ? tokens : Outputs{*baseline},
+    return context.compare(tokens, baseline == context.baseline.end() ? tokens : Outputs{*baseline},
                            packed_->problem.dtype);
   }
 
- private:
+  SilentChange change_input() override { return SilentChange(packed_->value); }
+
   Outputs call(Lap& lap) override {
     Outputs outputs{{"output", attend_(packed_->query, packed_->key, packed_->value)}};
     if (lap.checking()) {
@@ -182,9 +184,10 @@ class ConformanceCaseTrial : public KernelTrial {
  public:
   ConformanceCaseTrial(const CaseSpec& spec, const Cell& cell)
       : tensors_(cell.shared<attention::detail::CaseTensors>([&] {
-          return attention::detail::CaseTensors(
-              attention::detail::completed(spec, {Layout::bhsd, Layout::paged}, cell.dtype),
-              cell.device);
+          const CaseSpec whole =
+              attention::detail::completed(spec, {Layout::bhsd, Layout::paged}, cell.dtype);
+          attention::detail::require_room(whole, cell.device);
+          return attention::detail::CaseTensors(whole, cell.device);
         })),
         attend_(attention::plan(tensors_->problem)) {
     const auto& [query, key, value] = tensors_->inputs;
@@ -198,14 +201,28 @@ class ConformanceCaseTrial : public KernelTrial {
     bytes_ = static_cast<double>(rows * (problem.head_dim + value.size(-1)) * query.element_size());
   }
 
-  std::optional<std::string> check(const CheckContext& context) override {
-    return compare_outputs(context.outputs, context.baseline, tensors_->problem.dtype);
+ private:
+  std::optional<std::string> check_output(const CheckContext& context) override {
+    return context.compare(without_padding(context.outputs), without_padding(context.baseline),
+                           tensors_->problem.dtype);
   }
 
- private:
+  SilentChange change_input() override { return SilentChange(tensors_->inputs.value); }
+
   Outputs call(Lap& /*lap*/) override {
     const auto& [query, key, value] = tensors_->inputs;
     return {{"output", attend_(query, key, value)}};
+  }
+
+  /// Right kernels differ on the rows that are padding.
+  Outputs without_padding(Outputs outputs) const {
+    const at::Tensor rows = attention::detail::ignored_rows(tensors_->problem);
+    for (auto& [name, output] : outputs) {
+      if (rows.defined() && at::is_expandable_to(rows.sizes(), output.sizes())) {
+        output = output.masked_fill(rows.to(output.device()), 0);
+      }
+    }
+    return outputs;
   }
 
   std::shared_ptr<const attention::detail::CaseTensors> tensors_;
