@@ -119,6 +119,30 @@ at::Tensor with_reach(const Problem& problem, const at::Tensor& mask) {
                                          : at::where(reach, mask, kHiddenScore);
 }
 
+Problem problem_of_rows(const Problem& dense, const at::Tensor& rows) {
+  Problem part = bare(dense, dense.layout);
+  part.q_length = rows.numel();
+  part.causal = Causal::none;
+  part.window = 0;
+  at::Tensor reach = at::zeros({1, 1, part.q_length, dense.kv_length}, at::kBool);
+  for (std::int64_t i = 0; i < part.q_length; ++i) {
+    const KeyRange keys = keys_in_reach(dense, rows[i].item<std::int64_t>());
+    reach.select(2, i).slice(2, keys.first, keys.last).fill_(true);
+  }
+  part.mask = reach.to(dense.device);
+  if (dense.mask.defined()) {
+    const at::Tensor own =
+        (dense.mask.size(2) == 1 ? dense.mask : dense.mask.index_select(2, rows.to(dense.mask.device())))
+            .to(dense.device);
+    part.mask =
+        own.is_floating_point() ? at::where(part.mask, own, -INFINITY) : own.logical_and(part.mask);
+  }
+  if (dense.query_mask.defined()) {
+    part.query_mask = dense.query_mask.cpu().index_select(1, rows);
+  }
+  return part;
+}
+
 bool has_empty_rows(const Problem& problem) {
   if (is_dense(problem.layout)) {
     const at::Tensor mask = with_reach(problem, mask_on_device(problem));
@@ -156,30 +180,6 @@ double flops(const Problem& problem) {
   }
   return 2 * pairs *
          static_cast<double>(problem.heads * (problem.head_dim + detail::value_dim_of(problem)));
-}
-
-Problem problem_of_rows(const Problem& dense, const at::Tensor& rows) {
-  Problem part = bare(dense, dense.layout);
-  part.q_length = rows.numel();
-  part.causal = Causal::none;
-  part.window = 0;
-  at::Tensor reach = at::zeros({1, 1, part.q_length, dense.kv_length}, at::kBool);
-  for (std::int64_t i = 0; i < part.q_length; ++i) {
-    const KeyRange keys = keys_in_reach(dense, rows[i].item<std::int64_t>());
-    reach.select(2, i).slice(2, keys.first, keys.last).fill_(true);
-  }
-  part.mask = reach.to(dense.device);
-  if (dense.mask.defined()) {
-    const at::Tensor own =
-        (dense.mask.size(2) == 1 ? dense.mask : dense.mask.index_select(2, rows.to(dense.mask.device())))
-            .to(dense.device);
-    part.mask =
-        own.is_floating_point() ? at::where(part.mask, own, -INFINITY) : own.logical_and(part.mask);
-  }
-  if (dense.query_mask.defined()) {
-    part.query_mask = dense.query_mask.cpu().index_select(1, rows);
-  }
-  return part;
 }
 
 }  // namespace torchlap::attention

@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   using namespace torchlap;
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::filesystem::path file = arguments.at(0);
-  const detail::NamedTensors stored = detail::SafetensorsFile(file).read_all();
+  const auto stored = torchlap::detail::SafetensorsFile(file).read_all();
   Study study("stored", {.dtype = parse_dtype(arguments.at(1)), .rounds = 1, .console = false});
   study.backends({arguments.begin() + 2, arguments.end()}).pipeline([&](const Workload& workload) {
     return Outputs{{file.stem().string(), stored.at(workload.params.get<std::string>("use"))}};

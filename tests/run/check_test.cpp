@@ -4,6 +4,7 @@
 
 #include "attention/audit/coverage.hpp"
 #include "support/catch.hpp"
+#include "torchlap/attention/sdpa.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::testing {
