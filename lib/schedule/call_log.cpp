@@ -207,13 +207,22 @@ void CallLog::add_baseline_pieces(const Timeline& first, const Timeline& second)
 
 void CallLog::sum_baseline_pieces() {
   baseline_s_ = attention_s_ = 0;
+  std::vector<double> slowness;
   for (Piece& piece : pieces_) {
     // The lower median, since a disturbance only adds.
     std::ranges::sort(piece.seconds);
     const double seconds = piece.seconds[(piece.seconds.size() - 1) / 2];
     baseline_s_ += seconds;
     attention_s_ += piece.in_attention ? seconds : 0;
+    for (const double observed : piece.seconds) {
+      slowness.push_back(seconds > 0 ? observed / seconds : 1);
+    }
   }
+  // The differences are trimmed means of calls in slow spells too, so their divisor must be one.
+  std::ranges::sort(slowness);
+  const double typical = trimmed_mean(slowness, 0.2, 1).centre;
+  baseline_s_ *= typical;
+  attention_s_ *= typical;
 }
 
 std::optional<PairedCalls> CallLog::paired_calls(const std::string& backend) const {
