@@ -17,8 +17,10 @@ namespace {
 using torchlap::detail::largest_finite;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-/// Queries are taken a few at a time, so that long sequences fit in memory.
+/// Queries are taken a few at a time, so that long sequences fit in memory, and on the CPU in its
+/// cache.
 constexpr std::int64_t kMaxScores = std::int64_t{1} << 22U;
+constexpr std::int64_t kMaxCpuScores = std::int64_t{1} << 19U;
 
 /// The mask, causality and the window as one additive fp64 mask, for queries [first, first + rows).
 at::Tensor bias_of_rows(const Problem& dense, std::int64_t first, std::int64_t rows) {
@@ -81,7 +83,8 @@ at::Tensor naive_bhsd(const Problem& dense, const Inputs& inputs, at::ScalarType
   const at::Tensor keys = every_head(inputs.key).transpose(2, 3);
   const at::Tensor values = every_head(inputs.value);
   const std::int64_t step = std::max<std::int64_t>(
-      16, kMaxScores / std::max<std::int64_t>(1, dense.batch * dense.heads * dense.kv_length));
+      16, (dense.device.is_cpu() ? kMaxCpuScores : kMaxScores) /
+              std::max<std::int64_t>(1, dense.batch * dense.heads * dense.kv_length));
   std::vector<at::Tensor> parts;
   for (std::int64_t first = 0; first < dense.q_length || parts.empty(); first += step) {
     const std::int64_t rows = std::min(step, dense.q_length - first);

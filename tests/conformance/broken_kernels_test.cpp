@@ -194,6 +194,10 @@ std::vector<Broken> wrong_on_rare_inputs() {
          return c.run();
        }),
        "huge_values", at::kBFloat16},
+      {"keeps a top-left position in fp16", misplacing([](const Problem& p) {
+         return p.causal == Causal::top_left ? in_half(own_keys(p)) : own_keys(p);
+       }),
+       "values=growing", at::kBFloat16},
       {"flushes small outputs to zero",
        misbehaving([](Call& c) { return c.run().hardshrink(1e-8); }), "values=tiny"},
       {"loads from the aligned address below", misbehaving([](Call& c) {
@@ -220,15 +224,16 @@ std::vector<Broken> wrong_on_rare_inputs() {
   };
 }
 
-void check_each_is_caught(const std::vector<Broken>& kernels) {
+void check_each_is_caught(const std::vector<Broken>& kernels, Support support = {}) {
   for (const Broken& broken : kernels) {
-    const Conformance result = check_conformance(
-        broken.kernel, {.support = {.dtypes = {broken.dtype}}, .max_failures = 1});
+    support.dtypes = {broken.dtype};
+    const Conformance result =
+        check_conformance(broken.kernel, {.support = support, .max_failures = 1});
     INFO("a kernel that " << broken.name);
     REQUIRE(result.failures.size() == 1);
     CHECK_THAT(result.to_string(), ContainsSubstring(broken.finding));
-    const Conformance rerun =
-        check_conformance(broken.kernel, {.cases = {result.failures[0].shrunk}});
+    const Conformance rerun = check_conformance(
+        broken.kernel, {.support = support, .cases = {result.failures[0].shrunk}});
     REQUIRE(rerun.failures.size() == 1);
     CHECK(rerun.failures[0].detail == result.failures[0].detail);
   }
@@ -239,7 +244,9 @@ void check_each_is_caught(const std::vector<Broken>& kernels) {
 TEST_CASE("a misread problem is caught") { check_each_is_caught(misread_problems()); }
 TEST_CASE("wrong arithmetic is caught") { check_each_is_caught(wrong_arithmetic()); }
 TEST_CASE("misuse of memory is caught") { check_each_is_caught(wrong_memory()); }
-TEST_CASE("a fault on rare inputs is caught") { check_each_is_caught(wrong_on_rare_inputs()); }
+TEST_CASE("a fault on rare inputs is caught") {
+  check_each_is_caught(wrong_on_rare_inputs(), {.head_dims = {32}});
+}
 
 TEST_CASE("a wrong gradient is caught on request") {
   const Kernel kernel = misbehaving([](Call& c) { return c.attend(c.q, c.k.detach(), c.v); });

@@ -21,9 +21,12 @@ TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
       GENERATE("native", "math", "flash", "flash_varlen", "efficient", "cudnn");
   // cuDNN builds a plan for each new shape, and libtorch may choose it.
   const bool slow = name == "cudnn" || name == "native";
-  const attention::Support support =
+  attention::Support support =
       slow ? attention::Support{.dtypes = {at::kBFloat16}, .head_dims = {64}}
            : attention::Support{};
+  // libtorch's own choice may be a kernel that faults on such an address, and ends the test
+  // program.
+  support.unaligned = name != "native";
   CHECK_THAT(name, torchlap::Conforms({.device = device, .support = support}));
 }
 

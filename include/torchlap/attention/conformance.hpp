@@ -51,6 +51,8 @@ struct Support {
   bool tiny_values = true;
   /// Keys and values whose mean is far from 0.
   bool offset_values = true;
+  /// Values that grow with the root of their key's position.
+  bool growing_values = true;
   /// Single keys, channels and values that are far larger than the rest.
   bool outliers = true;
   /// Inputs that are constant, or zeros in whole or in part.

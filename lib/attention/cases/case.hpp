@@ -69,6 +69,7 @@ enum class Values : std::uint8_t {
   zeros,
   sparse,  ///< Some tokens and channels are zeros.
   constant,
+  growing,  ///< Values that grow along the keys, so that all causal outputs are of one size.
 };
 
 // As a line spells them, in the order of their enums.
@@ -81,9 +82,9 @@ inline constexpr std::array kViewNames{"contiguous", "sliced", "transposed",    
                                        "unaligned",  "far"};
 inline constexpr std::array kLogitNames{"normal", "large",  "huge_products", "huge",
                                         "peaked", "rising", "falling"};
-inline constexpr std::array kValueNames{"normal", "huge",    "huge_queries", "huge_keys",
-                                        "tiny",   "offset",  "outliers",     "zeros",
-                                        "sparse", "constant"};
+inline constexpr std::array kValueNames{"normal", "huge",     "huge_queries", "huge_keys",
+                                        "tiny",   "offset",   "outliers",     "zeros",
+                                        "sparse", "constant", "growing"};
 
 /// The tokens from `first` to `last`, both included.
 struct TokenRange {

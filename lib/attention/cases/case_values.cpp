@@ -70,6 +70,9 @@ class ValueDraw {
         key_.fill_(-0.75);
         value_.fill_(1.5);
         return;
+      case Values::growing:
+        value_.mul_((key_positions() * problem_.kv_length + 1).sqrt().unsqueeze(-1));
+        return;
     }
   }
 

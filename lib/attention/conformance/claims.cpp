@@ -53,6 +53,7 @@ std::vector<Claim> claims_for(const CaseSpec& spec) {
        is_one_of(spec.values, {Values::huge, Values::huge_queries, Values::huge_keys})},
       {"tiny_values", &Support::tiny_values, spec.values == Values::tiny},
       {"offset_values", &Support::offset_values, spec.values == Values::offset},
+      {"growing_values", &Support::growing_values, spec.values == Values::growing},
       {"outliers", &Support::outliers,
        spec.values == Values::outliers || spec.logits == Logits::peaked},
       {"degenerate_values", &Support::degenerate_values,

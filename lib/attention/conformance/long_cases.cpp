@@ -41,6 +41,15 @@ void add_long_cases(SuiteBuilder& suite) {
     spec.window = window;
     spec.logits = window > 0 ? Logits::falling : Logits::rising;
   }
+  // With normal values, the first queries' large outputs would set the tolerance for the last.
+  for (const std::int64_t length : {600, 2200}) {
+    CaseSpec& spec = add_narrow(suite, length, length);
+    spec.causal = suite.support.top_left ? Causal::top_left : Causal::bottom_right;
+    spec.values = Values::growing;
+  }
+  if (!suite.support.unequal_lengths) {
+    add_narrow(suite, 2200, 2200).values = Values::offset;
+  }
   add_narrow(suite, 2, kPast16Bits).causal = Causal::bottom_right;
   add_narrow(suite, 1, kPast16Bits).values = Values::offset;
   add_narrow(suite, kPast16Bits, 3).causal = Causal::top_left;
