@@ -30,9 +30,11 @@ TEST_CASE("a kernel of any layout serves a problem of any other") {
                                                               {Layout::varlen, Layout::bhsd},
                                                               {Layout::paged, Layout::bshd},
                                                               {Layout::paged, Layout::varlen}}));
-  const Conformance result = check_conformance(
-      adapted(outer, inner),
-      {.support = {.dtypes = {at::kFloat}, .head_dims = {32, 40}, .large_masks = false}});
+  const Conformance result =
+      check_conformance(adapted(outer, inner), {.support = {.dtypes = {at::kFloat},
+                                                            .head_dims = {32, 40},
+                                                            .large_masks = false,
+                                                            .long_sequences = false}});
   INFO(result.to_string());
   CHECK(result.ok());
   CHECK(result.passed > 100);

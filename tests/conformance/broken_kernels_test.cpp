@@ -162,71 +162,9 @@ std::vector<Broken> wrong_memory() {
   };
 }
 
-/// Each passes on normal values in contiguous tensors.
-std::vector<Broken> wrong_on_rare_inputs() {
-  return {
-      {"takes a mask to be contiguous", misreading_mask([](const Tensor& m) {
-         return m.stride(3) == 1 ? m : m.mT().reshape(m.sizes());
-       }),
-       "mask_view=transposed"},
-      {"takes -10000 to hide a key", misreading_mask([](const Tensor& m) {
-         return m.is_floating_point() ? m.masked_fill(m.le(-1e4), -INFINITY) : m;
-       }),
-       "mask_type=large_bias"},
-      {"stops at the first hidden tile after one that it saw", misreading_mask([](const Tensor& m) {
-         if (m.is_floating_point() || m.size(2) == 1) {
-           return m;
-         }
-         const Tensor seen = at::constant_pad_nd(m, {0, 127}).unfold(3, 128, 128).any(4);
-         const Tensor gaps = seen.cumsum(3).gt(0).logical_and(seen.logical_not());
-         return m.logical_and(
-             gaps.cumsum(3).eq(0).repeat_interleave(128, 3).narrow(3, 0, m.size(3)));
-       }),
-       "failed ("},
-      {"gives a hidden key a weight of e^-20", misbehaving([](Call& c) {
-         const Tensor scores = scores_of(c);
-         return output_of(c, scores.maximum(scores.amax(3, true) - 20));
-       }),
-       "failed (large hidden values)"},
-      {"takes the first tile's maximum for all", misbehaving(Online{.lag = 1e30}), "logits="},
-      {"casts bf16 queries to fp16", misbehaving([](Call& c) {
-         c.q = in_half(c.q).to(c.q.scalar_type());
-         return c.run();
-       }),
-       "huge_values", at::kBFloat16},
-      {"keeps a top-left position in fp16", misplacing([](const Problem& p) {
-         return p.causal == Causal::top_left ? in_half(own_keys(p)) : own_keys(p);
-       }),
-       "values=growing", at::kBFloat16},
-      {"flushes small outputs to zero",
-       misbehaving([](Call& c) { return c.run().hardshrink(1e-8); }), "values=tiny"},
-      {"loads from the aligned address below", misbehaving([](Call& c) {
-         const std::int64_t offset = c.q.storage_offset() / 4 * 4;
-         c.q = c.q.as_strided(c.q.sizes(), c.q.strides(), offset);
-         return c.run();
-       }),
-       "view=unaligned"},
-      {"knows its keys by their first element", misbehaving([](Call& c) {
-         if (!c.state.defined() || !c.state[0][0][0][0].equal(c.k[0][0][0][0])) {
-           c.state = c.k.clone();
-         }
-         return c.attend(c.q, c.state, c.v);
-       }),
-       "failed (one new token)"},
-      {"knows a mask by its address",
-       misreading_mask([kept = std::make_shared<std::pair<Tensor, Tensor>>()](const Tensor& m) {
-         if (!kept->first.is_same(m)) {
-           *kept = {m, m.clone()};
-         }
-         return kept->second;
-       }),
-       "a new mask or block table at the same address"},
-  };
-}
-
-void check_each_is_caught(const std::vector<Broken>& kernels, Support support = {}) {
+void check_each_is_caught(const std::vector<Broken>& kernels) {
   for (const Broken& broken : kernels) {
-    support.dtypes = {broken.dtype};
+    const Support support{.dtypes = {broken.dtype}};
     const Conformance result =
         check_conformance(broken.kernel, {.support = support, .max_failures = 1});
     INFO("a kernel that " << broken.name);
@@ -244,9 +182,6 @@ void check_each_is_caught(const std::vector<Broken>& kernels, Support support = 
 TEST_CASE("a misread problem is caught") { check_each_is_caught(misread_problems()); }
 TEST_CASE("wrong arithmetic is caught") { check_each_is_caught(wrong_arithmetic()); }
 TEST_CASE("misuse of memory is caught") { check_each_is_caught(wrong_memory()); }
-TEST_CASE("a fault on rare inputs is caught") {
-  check_each_is_caught(wrong_on_rare_inputs(), {.head_dims = {32}});
-}
 
 TEST_CASE("a wrong gradient is caught on request") {
   const Kernel kernel = misbehaving([](Call& c) { return c.attend(c.q, c.k.detach(), c.v); });

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "attention/conformance/checks.hpp"
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
@@ -185,6 +186,22 @@ inline Tensor in_half(const Tensor& values) { return values.to(at::kHalf).to(at:
 inline Tensor in_half_range(const Tensor& values) {
   const Tensor rounded = in_half(values);
   return at::where(rounded.isinf(), rounded, values);
+}
+
+/// The first check that the kernel fails, or "none", in the suite's cases of this dtype that have
+/// `where` in their line.
+inline std::string failed_check(const Kernel& kernel, at::ScalarType dtype,
+                                const std::string& where, std::uint64_t seed) {
+  namespace inside = torchlap::attention::detail;
+  const ConformanceOptions options{.support = {.dtypes = {dtype}}, .seed = seed};
+  for (const auto& spec : inside::suite_of(kernel.layouts.front(), options, kernel.features)) {
+    if (spec.dtype == dtype && inside::to_line(spec).find(where) != std::string::npos) {
+      if (const auto failure = inside::run_case(kernel, spec, options, false).failure) {
+        return failure->check;
+      }
+    }
+  }
+  return "none";
 }
 
 }  // namespace faulty

@@ -3,14 +3,11 @@
 #include <bit>
 #include <map>
 
-#include "attention/conformance/checks.hpp"
 #include "conformance/faulty.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace faulty {
 namespace {
-
-namespace inside = torchlap::attention::detail;
 
 struct Reported {
   /// The repository, and the number of the issue or pull request.
@@ -278,27 +275,13 @@ std::vector<Reported> wrong_features() {
   };
 }
 
-/// The first check that the kernel fails, or "none".
-std::string failed_check(const Reported& bug, std::uint64_t seed) {
-  const ConformanceOptions options{.support = {.dtypes = {bug.dtype}}, .seed = seed};
-  for (const auto& spec :
-       inside::suite_of(bug.kernel.layouts.front(), options, bug.kernel.features)) {
-    if (spec.dtype == bug.dtype && to_line(spec).find(bug.where) != std::string::npos) {
-      if (const auto failure = inside::run_case(bug.kernel, spec, options, false).failure) {
-        return failure->check;
-      }
-    }
-  }
-  return "none";
-}
-
 void check_bugs_are_caught(std::uint64_t seed) {
   for (const auto list : {narrow_numbers, tiles_and_splits, heads_and_pages, offsets_and_strides,
                           kept_state, wrong_features}) {
     for (const Reported& bug : list()) {
       INFO(bug.source << ": a kernel that " << bug.fault << ", at seed " << seed);
       // One that throws would be a mistake in this file.
-      CHECK_THAT(failed_check(bug, seed),
+      CHECK_THAT(failed_check(bug.kernel, bug.dtype, bug.where, seed),
                  !Catch::Matchers::Equals("none") && !Catch::Matchers::Equals("exception"));
     }
   }

@@ -46,6 +46,8 @@ struct Support {
   bool huge_logits = true;
   /// Scores that rise or fall along the keys, by up to 256.
   bool logit_ramps = true;
+  /// Queries that match the keys at their own position.
+  bool diagonal_logits = true;
   /// Queries, keys or values past fp16's range; in fp16, values near its end.
   bool huge_values = true;
   bool tiny_values = true;

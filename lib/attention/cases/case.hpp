@@ -56,6 +56,7 @@ enum class Logits : std::uint8_t {
   peaked,         ///< A few keys are ten times as long as the others.
   rising,         ///< From far below 0 at the first key up to 0, at a rate for each query.
   falling,
+  diagonal,  ///< Each query matches its own key and the next, where the two have one shape.
 };
 /// What the inputs hold.
 enum class Values : std::uint8_t {
@@ -81,7 +82,7 @@ inline constexpr std::array kViewNames{"contiguous", "sliced", "transposed",    
                                        "stepped",    "cache",  "expanded_heads", "expanded_batch",
                                        "unaligned",  "far"};
 inline constexpr std::array kLogitNames{"normal", "large",  "huge_products", "huge",
-                                        "peaked", "rising", "falling"};
+                                        "peaked", "rising", "falling",       "diagonal"};
 inline constexpr std::array kValueNames{"normal", "huge",     "huge_queries", "huge_keys",
                                         "tiny",   "offset",   "outliers",     "zeros",
                                         "sparse", "constant", "growing"};

@@ -40,6 +40,8 @@ class ValueDraw {
         return make_ramp(key_positions() - 1);
       case Logits::falling:
         return make_ramp(-key_positions());
+      case Logits::diagonal:
+        return make_diagonal();
     }
   }
 
@@ -138,6 +140,15 @@ class ValueDraw {
     const at::Tensor rates = query_.select(-1, -1);
     rates.copy_((2 + 6 * uniform(rates.sizes())).exp2() / (kKeySize * scale_of(problem_)));
     key_.select(-1, -1).copy_(ramp * kKeySize);
+  }
+
+  /// A score near 8 for the last key that a causal query sees, and for the first that it must not.
+  void make_diagonal() const {
+    if (query_.sizes() == key_.sizes() && problem_.layout != Layout::paged) {
+      const at::Tensor next = key_.roll(-1, problem_.layout == Layout::bhsd ? -2 : -3);
+      query_.copy_((key_ + next) *
+                   (8 / (scale_of(problem_) * static_cast<double>(problem_.head_dim))));
+    }
   }
 
   /// Every weight is near its maximum before the division, so sums grow with the keys' count.

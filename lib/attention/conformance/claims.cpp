@@ -49,6 +49,7 @@ std::vector<Claim> claims_for(const CaseSpec& spec) {
       {"huge_logits", &Support::huge_logits, spec.logits == Logits::huge},
       {"logit_ramps", &Support::logit_ramps,
        is_one_of(spec.logits, {Logits::rising, Logits::falling})},
+      {"diagonal_logits", &Support::diagonal_logits, spec.logits == Logits::diagonal},
       {"huge_values", &Support::huge_values,
        is_one_of(spec.values, {Values::huge, Values::huge_queries, Values::huge_keys})},
       {"tiny_values", &Support::tiny_values, spec.values == Values::tiny},

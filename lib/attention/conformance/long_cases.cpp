@@ -16,6 +16,12 @@ CaseSpec& add_narrow(SuiteBuilder& suite, std::int64_t q, std::int64_t kv) {
   return spec;
 }
 
+CaseSpec& add_causal_square(SuiteBuilder& suite, std::int64_t side) {
+  CaseSpec& spec = add_narrow(suite, side, side);
+  spec.causal = suite.support.top_left ? Causal::top_left : Causal::bottom_right;
+  return spec;
+}
+
 void add_square_mask(SuiteBuilder& suite, std::int64_t side) {
   if (suite.dense()) {
     CaseSpec& spec = add_narrow(suite, side, side);
@@ -41,12 +47,9 @@ void add_long_cases(SuiteBuilder& suite) {
     spec.window = window;
     spec.logits = window > 0 ? Logits::falling : Logits::rising;
   }
-  // With normal values, the first queries' large outputs would set the tolerance for the last.
-  for (const std::int64_t length : {600, 2200}) {
-    CaseSpec& spec = add_narrow(suite, length, length);
-    spec.causal = suite.support.top_left ? Causal::top_left : Causal::bottom_right;
-    spec.values = Values::growing;
-  }
+  // With normal inputs, the first queries' large outputs would set the tolerance for the last.
+  add_causal_square(suite, 1100).values = Values::growing;
+  add_causal_square(suite, 2200).logits = Logits::diagonal;
   if (!suite.support.unequal_lengths) {
     add_narrow(suite, 2200, 2200).values = Values::offset;
   }
