@@ -47,7 +47,7 @@ std::vector<Reported> narrow_numbers() {
       {"ROCm/aiter#4289", "divides a channel of zeros by its largest value", at::kBFloat16,
        "values=sparse", misbehaving([](Call& c) {
          const Tensor sizes = c.v.abs().amax(2, true);
-         c.v = c.v * (sizes / sizes);
+         c.v = c.v * (sizes / sizes.clone());
          return c.run();
        })},
   };

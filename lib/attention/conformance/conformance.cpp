@@ -75,9 +75,10 @@ ConformanceOptions options_for(const Kernel& kernel, ConformanceOptions options)
   if (options.params.contains("tolerance")) {
     options.tolerance = options.params.get<double>("tolerance");
   }
-  if (const auto tolerance = options.tolerance; tolerance && !(*tolerance >= 0 && *tolerance < 1)) {
+  if (const double tolerance = options.tolerance.value_or(0);
+      std::isnan(tolerance) || tolerance < 0 || tolerance >= 1) {
     throw InputError(fmt::format(
-        "tolerance is {}, but a relative RMS error must be at least 0 and below 1", *tolerance));
+        "tolerance is {}, but a relative RMS error must be at least 0 and below 1", tolerance));
   }
   if (options.tolerance == 0) {
     options.tolerance.reset();
@@ -134,7 +135,7 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
 }
 
 std::optional<double> tolerance_for(double error) {
-  if (!(error > 0 && error < kMaxSensibleTolerance)) {
+  if (std::isnan(error) || error <= 0 || error >= kMaxSensibleTolerance) {
     return std::nullopt;
   }
   // A quarter more, for other values, rounded up to one digit.
