@@ -46,11 +46,15 @@ struct Support {
   bool huge_logits = true;
   /// Scores that rise or fall along the keys, by up to 256.
   bool logit_ramps = true;
+  /// Queries that match the keys at their own position.
+  bool diagonal_logits = true;
   /// Queries, keys or values past fp16's range; in fp16, values near its end.
   bool huge_values = true;
   bool tiny_values = true;
   /// Keys and values whose mean is far from 0.
   bool offset_values = true;
+  /// Values that grow with the root of their key's position.
+  bool growing_values = true;
   /// Single keys, channels and values that are far larger than the rest.
   bool outliers = true;
   /// Inputs that are constant, or zeros in whole or in part.

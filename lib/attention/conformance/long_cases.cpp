@@ -16,6 +16,12 @@ CaseSpec& add_narrow(SuiteBuilder& suite, std::int64_t q, std::int64_t kv) {
   return spec;
 }
 
+CaseSpec& add_causal_square(SuiteBuilder& suite, std::int64_t side) {
+  CaseSpec& spec = add_narrow(suite, side, side);
+  spec.causal = suite.support.top_left ? Causal::top_left : Causal::bottom_right;
+  return spec;
+}
+
 void add_square_mask(SuiteBuilder& suite, std::int64_t side) {
   if (suite.dense()) {
     CaseSpec& spec = add_narrow(suite, side, side);
@@ -40,6 +46,12 @@ void add_long_cases(SuiteBuilder& suite) {
     spec.causal = Causal::bottom_right;
     spec.window = window;
     spec.logits = window > 0 ? Logits::falling : Logits::rising;
+  }
+  // With normal inputs, the first queries' large outputs would set the tolerance for the last.
+  add_causal_square(suite, 1100).values = Values::growing;
+  add_causal_square(suite, 2200).logits = Logits::diagonal;
+  if (!suite.support.unequal_lengths) {
+    add_narrow(suite, 2200, 2200).values = Values::offset;
   }
   add_narrow(suite, 2, kPast16Bits).causal = Causal::bottom_right;
   add_narrow(suite, 1, kPast16Bits).values = Values::offset;
