@@ -27,12 +27,16 @@ std::optional<std::string> logit_difference(const at::Tensor& output, const at::
         worst->index, worst->actual, worst->expected, allowed);
   }
   // Few logits are far from the mean, so a fault that moves them all a little shows only here.
-  const auto length = [](const at::Tensor& values) {
-    return values.nan_to_num(0, 0, 0).to(at::kDouble).norm().item<double>();
+  const auto lengths = [](const at::Tensor& rows) {
+    return rows.to(at::kDouble).nan_to_num(0, 0, 0).norm(2, -1).flatten();
   };
-  const double limit = std::sqrt(epsilon) + epsilon / 2 * length(expected) / length(theirs);
-  if (detail::accuracy_of(ours, theirs).error > limit) {
-    return fmt::format("differs throughout, where rounding explains an error of {:.2g}", limit);
+  // Rounding two right rows sets them up to 0.41 epsilon of their length apart.
+  const at::Tensor limits =
+      at::hypot(1.5 * std::sqrt(epsilon) * lengths(theirs), 0.7 * epsilon * lengths(expected));
+  const at::Tensor excess = (lengths(ours - theirs) / limits).nan_to_num(0);
+  if (const auto worst = excess.max().item<double>(); worst > 1) {
+    return fmt::format("differs throughout row {}, by {:.2g} times what rounding explains",
+                       excess.argmax().item<std::int64_t>(), worst);
   }
   return std::nullopt;
 }

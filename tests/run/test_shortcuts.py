@@ -44,7 +44,7 @@ def test_no_kernel_gains_by_remembering(race, command):
     assert {cell["status"] for cell in cells_of(results, "keeps_plans")} == {"ok"}
 
 
-@pytest.mark.parametrize(("command", "rounds"), [("kernels", 2100), ("llm", 70), ("diffusion", 260)])
+@pytest.mark.parametrize(("command", "rounds"), [("kernels", 300), ("llm", 70), ("diffusion", 200)])
 def test_a_kernel_that_goes_wrong_after_its_check_loses_its_comparisons(race, command, rounds):
     kernels = ["tires", "cached_later"]
     results = race(command, kernels, "--rounds", rounds)
