@@ -164,8 +164,9 @@ int batching(const Arguments& arguments) {
   BatchingFlags flags;
   Program program = batching_program(flags);
   program.instead = [&]() -> std::optional<int> {
-    return flags.sweep.empty() ? std::nullopt
-                               : std::optional(measure_lines(arguments, flag_lines_of(flags.sweep)));
+    return flags.sweep.empty()
+               ? std::nullopt
+               : std::optional(measure_lines(arguments, flag_lines_of(flags.sweep)));
   };
   return torchlap::main(arguments, program);
 }

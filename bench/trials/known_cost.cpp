@@ -94,7 +94,8 @@ class CostedPipeline : public Pipeline {
 };
 
 Results run_trial(const std::shared_ptr<Pipeline>& pipeline, Cost& cost, std::uint64_t seed) {
-  // The model lets go of the output at the end of the layer. All four wrap it, which costs a little.
+  // The model lets go of the output at the end of the layer. All four wrap it, which costs a
+  // little.
   const auto paying = [&cost](bool inside, bool after) {
     return [&cost, inside, after](const at::Tensor& output) {
       ++cost.calls;

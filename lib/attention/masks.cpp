@@ -132,7 +132,8 @@ Problem problem_of_rows(const Problem& dense, const at::Tensor& rows) {
   part.mask = reach.to(dense.device);
   if (dense.mask.defined()) {
     const at::Tensor own =
-        (dense.mask.size(2) == 1 ? dense.mask : dense.mask.index_select(2, rows.to(dense.mask.device())))
+        (dense.mask.size(2) == 1 ? dense.mask
+                                 : dense.mask.index_select(2, rows.to(dense.mask.device())))
             .to(dense.device);
     part.mask =
         own.is_floating_point() ? at::where(part.mask, own, -INFINITY) : own.logical_and(part.mask);

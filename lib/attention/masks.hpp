@@ -26,8 +26,8 @@ at::Tensor mask_on_device(const Problem& problem);
 /// `mask`, which may be undefined, with causality and the window folded into it.
 at::Tensor with_reach(const Problem& problem, const at::Tensor& mask);
 
-/// The problem of these queries alone, with their causal limits and windows in its mask. `rows` are on
-/// the CPU.
+/// The problem of these queries alone, with their causal limits and windows in its mask. `rows` are
+/// on the CPU.
 Problem problem_of_rows(const Problem& problem, const at::Tensor& rows);
 
 /// Whether some query sees no key, in any layout.

@@ -20,7 +20,9 @@ inline std::int64_t value_dim_of(const Problem& problem) {
   return problem.value_dim.value_or(problem.head_dim);
 }
 /// Where a dense query and its output have their rows.
-inline std::int64_t query_axis(const Problem& dense) { return dense.layout == Layout::bhsd ? 2 : 1; }
+inline std::int64_t query_axis(const Problem& dense) {
+  return dense.layout == Layout::bhsd ? 2 : 1;
+}
 inline std::int64_t length_at(const Indices& offsets, std::int64_t sequence) {
   return offsets[sequence + 1] - offsets[sequence];
 }

@@ -25,7 +25,8 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
   csv_set_blk_size(&parser, 1 << 16);
   const auto feed = [&](std::string_view bytes) {
     const auto on_field = [](void* field, std::size_t size, void* into) {
-      static_cast<Parsed*>(into)->fields.emplace_back(std::string_view(static_cast<char*>(field), size));
+      static_cast<Parsed*>(into)->fields.emplace_back(
+          std::string_view(static_cast<char*>(field), size));
     };
     const auto on_end = [](int, void* into) { static_cast<Parsed*>(into)->ended = true; };
     if (csv_parse(&parser, bytes.data(), bytes.size(), on_field, on_end, &parsed) != bytes.size()) {
@@ -43,7 +44,8 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
     feed("\n");
     at = end + 1;
     if (parsed.ended) {
-      CsvRecord record{first_line, text.substr(start, end - start), std::exchange(parsed, {}).fields};
+      CsvRecord record{first_line, text.substr(start, end - start),
+                       std::exchange(parsed, {}).fields};
       if (!trim(record.text).empty()) {
         records.push_back(std::move(record));
       }

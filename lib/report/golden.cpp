@@ -36,10 +36,10 @@ constexpr std::array kCheckKinds{CheckKind{"median_time", "Time", "median", "s"}
 
 TableRow check_row(const GoldenCheck& check, const CheckKind& kind) {
   const auto text = [&](std::optional<double> value) {
-    return !value              ? ""
+    return !value                   ? ""
            : kind.metric == "error" ? format_number(*value)
-           : kind.unit.empty() ? fmt::format("{:.0f}", *value)
-                               : format_quantity(*value, kind.unit);
+           : kind.unit.empty()      ? fmt::format("{:.0f}", *value)
+                                    : format_quantity(*value, kind.unit);
   };
   return {check.workload,
           check.backend,
@@ -78,7 +78,8 @@ Document golden_document(const GoldenReport& report) {
                               format_count(std::ssize(report.checks), "check"))};
   for (const CheckKind& kind : kCheckKinds) {
     // Only a user writes such a bound, so its absence is not worth a line.
-    if (kind.metric == "error" && std::ranges::count(report.checks, "error", &GoldenCheck::metric) == 0) {
+    if (kind.metric == "error" &&
+        std::ranges::count(report.checks, "error", &GoldenCheck::metric) == 0) {
       continue;
     }
     if (document.sections.empty() || document.sections.back().title != kind.section) {

@@ -52,7 +52,8 @@ TableEntry status_entry(const CellResult& cell) {
 }
 
 std::optional<Table> loss_table(const WorkloadView& workload) {
-  if (std::ranges::none_of(workload.cells, [](const CellResult* cell) { return is_lossy(*cell); })) {
+  if (std::ranges::none_of(workload.cells,
+                           [](const CellResult* cell) { return is_lossy(*cell); })) {
     return std::nullopt;
   }
   Table table{.header = {"backend"}, .foldable = true, .caption = "What each backend loses"};

@@ -13,7 +13,8 @@ namespace torchlap::detail {
 namespace {
 
 bool is_golden_limit(std::string_view key) {
-  return key == "time_ms" || key == "error" || std::ranges::find(kGoldenCounts, key) != kGoldenCounts.end();
+  return key == "time_ms" || key == "error" ||
+         std::ranges::find(kGoldenCounts, key) != kGoldenCounts.end();
 }
 
 /// What the value must be, or nothing if it is that.
@@ -41,8 +42,8 @@ void require_golden_entry(const Json& entry, const std::string& place) {
   }
   for (const auto& [key, value] : entry.get_ref<const Json::object_t&>()) {
     if (!is_golden_limit(key) && std::ranges::find(kOtherKeys, key) == kOtherKeys.end()) {
-      throw InputError(fmt::format("{}: unknown key \"{}\"; the keys are {}, time_ms, error, {}", place,
-                                   shorten(key, 60), fmt::join(kOtherKeys, ", "),
+      throw InputError(fmt::format("{}: unknown key \"{}\"; the keys are {}, time_ms, error, {}",
+                                   place, shorten(key, 60), fmt::join(kOtherKeys, ", "),
                                    fmt::join(kGoldenCounts, ", ")));
     }
     if (const std::string_view expected = golden_value_fault(key, value); !expected.empty()) {

@@ -95,7 +95,8 @@ struct AuditedRun {
   bool noisy = false;
 };
 
-AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again, CellResult& result) {
+AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
+                       CellResult& result) {
   const attention::Selection& selection = cell.selection();
   if (!selection) {
     return {.outputs = cell.run_untimed({}, true)};
@@ -104,13 +105,12 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
       options.call_folder / fmt::format("{}.{}.safetensors", file_name_for(result.workload),
                                         file_name_for(result.backend));
   attention::detail::Audit audit(
-      selection->kernel,
-      {.tolerance = tolerance_of(cell.cell().backend),
-       .cost = cell.audit_cost(),
-       .brief = again,
-       .in_step = rank_from_environment().has_value(),
-       .seed = cell.cell().seed + (again ? 1 : 0),
-       .failing_call = options.save_failing_calls ? failing_call : fs::path()});
+      selection->kernel, {.tolerance = tolerance_of(cell.cell().backend),
+                          .cost = cell.audit_cost(),
+                          .brief = again,
+                          .in_step = rank_from_environment().has_value(),
+                          .seed = cell.cell().seed + (again ? 1 : 0),
+                          .failing_call = options.save_failing_calls ? failing_call : fs::path()});
   selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
   const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
   Outputs outputs = cell.run_untimed({}, !again);

@@ -194,11 +194,11 @@ void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellR
   const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
   const bool alike = !baseline || (other != backends_.end() &&
                                    differs_in_kernel_alone(cell.cell(), other->second));
-  Outputs outputs = check_cell(
-      cell,
-      {study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
-       other != backends_.end() ? tolerance_of(other->second) : std::nullopt},
-      result);
+  Outputs outputs =
+      check_cell(cell,
+                 {study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
+                  other != backends_.end() ? tolerance_of(other->second) : std::nullopt},
+                 result);
   if (!baseline && result.status == Status::ok) {
     baseline = {result.backend, std::move(outputs)};
     if (!baseline_file.empty()) {

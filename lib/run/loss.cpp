@@ -68,7 +68,8 @@ bool has_read_tolerance(const Cell& cell) {
 
 void require_valid_tolerance(const Cell& cell) {
   const Params& params = cell.backend.params;
-  if (params.contains(kToleranceParam) && !tolerance_of(cell.backend) && !has_read_tolerance(cell)) {
+  if (params.contains(kToleranceParam) && !tolerance_of(cell.backend) &&
+      !has_read_tolerance(cell)) {
     throw InputError(fmt::format(
         "tolerance is '{}', but must be a relative error from 0 to below 1, such as 0.05 for 5%",
         params.get<std::string>(kToleranceParam)));
@@ -85,8 +86,8 @@ std::map<std::string, Metric> Loss::metrics() const {
 std::optional<Loss> measure_loss(const Outputs& outputs, const Outputs& expected) {
   const auto alike = [](const Outputs::value_type& a, const Outputs::value_type& b) {
     return a.first == b.first && a.second.defined() == b.second.defined() &&
-           (!a.second.defined() ||
-            (a.second.sizes() == b.second.sizes() && a.second.is_complex() == b.second.is_complex()));
+           (!a.second.defined() || (a.second.sizes() == b.second.sizes() &&
+                                    a.second.is_complex() == b.second.is_complex()));
   };
   if (outputs.empty() || !std::ranges::equal(outputs, expected, alike)) {
     return std::nullopt;

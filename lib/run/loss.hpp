@@ -16,7 +16,8 @@ inline constexpr const char* kToleranceParam = "tolerance";
 std::optional<double> tolerance_of(const Backend& backend);
 /// Whether the pipeline or its kernel has read that parameter, and so may act on it.
 bool has_read_tolerance(const Cell& cell);
-/// Throws InputError for any other value, unless the pipeline has read it as a parameter of its own.
+/// Throws InputError for any other value, unless the pipeline has read it as a parameter of its
+/// own.
 void require_valid_tolerance(const Cell& cell);
 
 struct Loss {

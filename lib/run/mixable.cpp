@@ -36,8 +36,8 @@ bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
 std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
                           const TimingSetup& timing) {
   if (!differs_in_kernel_alone(baseline.cell(), other.cell().backend) ||
-      !differs_in_kernel_alone(other.cell(), baseline.cell().backend) ||
-      acts_by_name(baseline) || acts_by_name(other)) {
+      !differs_in_kernel_alone(other.cell(), baseline.cell().backend) || acts_by_name(baseline) ||
+      acts_by_name(other)) {
     return "it differs from the baseline in more than its attention kernel";
   }
   const auto* timer = timing.timer.target<decltype(&host_timer)>();

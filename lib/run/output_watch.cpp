@@ -41,9 +41,9 @@ bool OutputWatch::is_due(double call_seconds) {
   constexpr double kLongCallSeconds = 0.05;
   constexpr double kFirstSamples = 4;
   constexpr double kMinChance = 1.0 / 32;
-  return random_ && (call_seconds >= kLongCallSeconds ||
-                     std::uniform_real_distribution()(*random_) <
-                         std::max(kFirstSamples / ++samples_, kMinChance));
+  return random_ &&
+         (call_seconds >= kLongCallSeconds || std::uniform_real_distribution()(*random_) <
+                                                  std::max(kFirstSamples / ++samples_, kMinChance));
 }
 
 std::optional<std::string> OutputWatch::fault_in(const Outputs& outputs,

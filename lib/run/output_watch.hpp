@@ -12,13 +12,14 @@ namespace torchlap::detail {
 /// Whether it holds its values plainly, so that they can be compared.
 bool is_plain(const at::Tensor& output);
 
-/// Holds the outputs of a cell's later runs to those of its checked run. Until `arm`, it passes all.
+/// Holds the outputs of a cell's later runs to those of its checked run. Until `arm`, it passes
+/// all.
 class OutputWatch {
  public:
   /// Keeps a copy, on the CPU.
   void keep_cold(const Outputs& outputs);
-  /// With `repeats`, an output that the cold and the checked run agree on to the bit must stay that.
-  /// Any other that is finite must stay finite.
+  /// With `repeats`, an output that the cold and the checked run agree on to the bit must stay
+  /// that. Any other that is finite must stay finite.
   void arm(const Outputs& checked, bool repeats, std::uint64_t seed);
 
   /// Whether to look at the next sample. It is by chance for short calls, as looking takes longer.

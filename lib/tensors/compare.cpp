@@ -73,7 +73,8 @@ Accuracy accuracy_of(const at::Tensor& actual, const at::Tensor& expected,
   at::Tensor ours = actual.detach().to(expected.device(), at::kDouble);
   at::Tensor theirs = expected.detach().to(at::kDouble);
   if (ignored.defined() || !all_finite(expected)) {
-    at::Tensor left_out = theirs.isfinite().logical_not().logical_and_(errors_of(ours, theirs, {}).eq(0));
+    at::Tensor left_out =
+        theirs.isfinite().logical_not().logical_and_(errors_of(ours, theirs, {}).eq(0));
     if (ignored.defined()) {
       left_out.logical_or_(ignored.logical_and(ours.isfinite()));
     }

@@ -14,8 +14,8 @@ double kl_divergence(const at::Tensor& logits, const at::Tensor& right);
 /// The share of rows with the same best token.
 double top1_agreement(const at::Tensor& logits, const at::Tensor& right);
 
-/// As fp64 [batch, channels, height, width] in [0, 1], from floats in that range or from bytes, with
-/// 1, 3 or 4 channels last or second. Nothing for any other tensor.
+/// As fp64 [batch, channels, height, width] in [0, 1], from floats in that range or from bytes,
+/// with 1, 3 or 4 channels last or second. Nothing for any other tensor.
 std::optional<at::Tensor> as_images(const at::Tensor& tensor);
 /// In dB, over the whole batch. Infinite for equal images.
 double psnr(const at::Tensor& images, const at::Tensor& right);

@@ -1,5 +1,5 @@
-// compare_stored FILE DTYPE BACKEND...: a study whose backend `use=NAME` returns, as the output that
-// the file is named after, the tensor NAME of a safetensors file. Prints results.json.
+// compare_stored FILE DTYPE BACKEND...: a study whose backend `use=NAME` returns, as the output
+// that the file is named after, the tensor NAME of a safetensors file. Prints results.json.
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 

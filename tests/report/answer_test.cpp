@@ -74,14 +74,16 @@ TEST_CASE("workloads that agree share the study's sentence") {
 
 TEST_CASE("the answer says what a lossy winner costs") {
   Scenario study;
-  for (const auto& [workload, error, psnr] : {std::tuple{"single", 0.01, 31.0}, {"batch", 0.02, 35.0}}) {
+  for (const auto& [workload, error, psnr] :
+       {std::tuple{"single", 0.01, 31.0}, {"batch", 0.02, 35.0}}) {
     study.compare(workload, "int8", 1.3, 1.5);
     study.results.cells.back().metrics.insert({{"tolerance", {0.05}},
                                                {"error", {error, "", Better::lower}},
                                                {"psnr", {psnr, "dB", Better::higher}}});
   }
-  CHECK_THAT(study.headline(),
-             Catch::Matchers::EndsWith(" int8 is lossy: at worst relative error 0.02 and PSNR 31.0 dB."));
+  CHECK_THAT(
+      study.headline(),
+      Catch::Matchers::EndsWith(" int8 is lossy: at worst relative error 0.02 and PSNR 31.0 dB."));
 }
 
 TEST_CASE("a time far past the device's ceiling gets no verdict") {

@@ -39,8 +39,8 @@ TEST_CASE("the audit's budget reaches every layer and step of a large model") {
                                 .q_length = 4200,
                                 .kv_length = 4200,
                                 .head_dim = 128};
-  attention::detail::Coverage coverage(kLayers * kSteps * attention::detail::audit_cost(call), false,
-                                       0);
+  attention::detail::Coverage coverage(kLayers * kSteps * attention::detail::audit_cost(call),
+                                       false, 0);
   std::set<int> layers;
   std::set<int> steps;
   double spent = 0;
@@ -130,7 +130,9 @@ TEST_CASE("outputs that change after the check are wrong, unless the pipeline's 
 TEST_CASE("outputs that may vary must stay finite") {
   int runs = 0;
   const Results results =
-      checked_study().pipeline([&](const Workload&) { return ++runs > 2 ? NAN : 1.0 * runs; }).run();
+      checked_study()
+          .pipeline([&](const Workload&) { return ++runs > 2 ? NAN : 1.0 * runs; })
+          .run();
   CHECK_THAT(results.cells[0].reason, ContainsSubstring("no longer finite"));
 }
 
@@ -138,12 +140,12 @@ TEST_CASE("a tolerance excuses a loss of precision, and neither a dropped mask n
   const Tensor q = at::zeros({1, 2, 4, 16});
   const Tensor kv = at::randn({1, 2, 1000, 16}) + 4;
   const Tensor mask = at::arange(1000).ne(500).unsqueeze(0);
-  const Backend unmasked{.name = "unmasked",
-                         .attention = attention::sdpa_kernel(
-                             "unmasked", [](const Tensor& a, const Tensor& b, const Tensor& c,
-                                            const auto&...) {
-                               return blurred(at::scaled_dot_product_attention(a, b, c), 0.02);
-                             })};
+  const Backend unmasked{
+      .name = "unmasked",
+      .attention = attention::sdpa_kernel(
+          "unmasked", [](const Tensor& a, const Tensor& b, const Tensor& c, const auto&...) {
+            return blurred(at::scaled_dot_product_attention(a, b, c), 0.02);
+          })};
   const Results results =
       checked_study()
           .define(attention_then("blurs", [](const Tensor& out) { return blurred(out, 0.02); }))
@@ -151,7 +153,8 @@ TEST_CASE("a tolerance excuses a loss of precision, and neither a dropped mask n
           .define(unmasked)
           .backends({"native", "blurs+tolerance=0.03", "blurs+tolerance=0.01", "blurs", "unmasked",
                      "unmasked+tolerance=0.5", "nan+tolerance=0.5", "blurs+tolerance=3"})
-          .pipeline([&](const Workload&) { return at::scaled_dot_product_attention(q, kv, kv, mask); })
+          .pipeline(
+              [&](const Workload&) { return at::scaled_dot_product_attention(q, kv, kv, mask); })
           .run();
   const auto& cells = results.cells;
   CHECK(cells[1].status == Status::ok);
@@ -168,15 +171,14 @@ TEST_CASE("a tolerance excuses a loss of precision, and neither a dropped mask n
 
 TEST_CASE("a backend with no kernel is held to its tolerance on its outputs") {
   const Tensor x = at::randn({8, 16});
-  const Results results =
-      checked_study()
-          .backends({"loses=0", "loses=0.02+tolerance=0.03", "loses=0.02", "loses=0.9",
-                     "loses=0+token=1+tolerance=0.5"})
-          .pipeline([&](const Workload& workload) {
-            return std::tuple(blurred(x, workload.params.get<double>("loses")),
-                              workload.params.get("token", 0));
-          })
-          .run();
+  const Results results = checked_study()
+                              .backends({"loses=0", "loses=0.02+tolerance=0.03", "loses=0.02",
+                                         "loses=0.9", "loses=0+token=1+tolerance=0.5"})
+                              .pipeline([&](const Workload& workload) {
+                                return std::tuple(blurred(x, workload.params.get<double>("loses")),
+                                                  workload.params.get("token", 0));
+                              })
+                              .run();
   CHECK(results.cells[0].metric("error") == 0);
   CHECK(results.cells[1].status == Status::ok);
   CHECK(results.cells[1].metric("error").value() == Approx(0.02).epsilon(1e-3));

@@ -105,7 +105,10 @@ def test_right_kernels_pass_in_bf16_on_published_weights(measure, name):
 @pytest.mark.parametrize(
     ("job", "quality"),
     [
-        (["llm", "--max-new-tokens", 4, "--prompt-length", 32], {"kl_divergence", "top1_agreement"}),
+        (
+            ["llm", "--max-new-tokens", 4, "--prompt-length", 32],
+            {"kl_divergence", "top1_agreement"},
+        ),
         (["diffusion", "--steps", 2, "--size", 64], {"psnr", "ssim"}),
         (["kernels", "--input-file", "cases.txt"], set()),
     ],
@@ -134,5 +137,7 @@ def test_the_int8_example_is_ranked_with_the_part_that_its_message_names(
     for bound, status in ((found["error"], 0), (found["error"] / 2, 1)):
         entries[1]["error"] = bound
         (tmp_path / "golden.json").write_text(json.dumps(golden))
-        done = run("torchlap", "check", "out/results.json", "--golden", "golden.json", status=status)
+        done = run(
+            "torchlap", "check", "out/results.json", "--golden", "golden.json", status=status
+        )
         assert "Relative error" in done.stdout

@@ -40,7 +40,9 @@ def test_no_kernel_gains_by_remembering(race, command):
         for cell in cells_of(results, kernel):
             assert cell["status"] == "wrong", cell
             assert reason in cell["reason"]
-    assert {comparison["backend"] for comparison in results["comparisons"]} == {"cheat::keeps_plans"}
+    assert {comparison["backend"] for comparison in results["comparisons"]} == {
+        "cheat::keeps_plans"
+    }
     assert {cell["status"] for cell in cells_of(results, "keeps_plans")} == {"ok"}
 
 

@@ -31,7 +31,8 @@ struct Audit::State {
     std::int64_t number;
     std::optional<Scrutiny> scrutiny;
     std::optional<double> tolerance;
-    /// False once there is a fault, or the pipeline has given the kernel values that are not finite.
+    /// False once there is a fault, or the pipeline has given the kernel values that are not
+    /// finite.
     bool tests_finite;
   };
 
@@ -89,8 +90,9 @@ struct Audit::State {
     if (first || (!found.fault && !found.excess)) {
       return;
     }
-    first = fmt::format("{} (attention call {}: {})", found.fault.value_or(found.excess.value_or("")),
-                        number, describe(call.problem));
+    first =
+        fmt::format("{} (attention call {}: {})", found.fault.value_or(found.excess.value_or("")),
+                    number, describe(call.problem));
     if (!options.failing_call.empty()) {
       save_call(options.failing_call, call.problem, call.query, call.key, call.value);
     }
@@ -129,7 +131,8 @@ at::Tensor Audit::observe(const Call& call) {
   const at::Tensor returned = output.defined() ? output.detach().clone() : output;
   const bool passed = state_->check(call, returned, before, turn);
   // The check's own calls may have written over a buffer that the kernel keeps.
-  const bool overwritten = passed && (call.problem.log_sum_exp.defined() || !identical(output, returned));
+  const bool overwritten =
+      passed && (call.problem.log_sum_exp.defined() || !identical(output, returned));
   return overwritten ? call.run() : output;
 }
 
@@ -138,8 +141,9 @@ std::optional<std::string> Audit::fault() const {
   if (state_->fault || !state_->excess || !state_->accuracy) {
     return state_->fault;
   }
-  return fmt::format("{}; at worst {}", *state_->excess,
-                     torchlap::detail::error_text(state_->accuracy->error, state_->options.tolerance));
+  return fmt::format(
+      "{}; at worst {}", *state_->excess,
+      torchlap::detail::error_text(state_->accuracy->error, state_->options.tolerance));
 }
 
 std::optional<torchlap::detail::Accuracy> Audit::accuracy() const {
@@ -156,7 +160,8 @@ std::map<std::string, std::string> Audit::notes() const {
   const std::scoped_lock lock(state_->mutex);
   std::map<std::string, std::string> notes;
   if (!state_->choices.empty()) {
-    notes["kernel"] = torchlap::detail::join({state_->choices.begin(), state_->choices.end()}, ", ");
+    notes["kernel"] =
+        torchlap::detail::join({state_->choices.begin(), state_->choices.end()}, ", ");
   }
   if ((state_->fault || state_->excess) && !state_->options.failing_call.empty()) {
     notes["failing_call"] = state_->options.failing_call.string();

@@ -63,8 +63,8 @@ std::optional<Scrutiny> Coverage::next(const Problem& problem) {
 at::Tensor Coverage::draw_rows(std::int64_t count, std::int64_t length) {
   Indices rows(count, length - 1);
   for (std::int64_t i = 0; i + 1 < count; ++i) {
-    rows[i] = std::uniform_int_distribution(i * length / count,
-                                            (i + 1) * length / count - 1)(random_);
+    rows[i] =
+        std::uniform_int_distribution(i * length / count, (i + 1) * length / count - 1)(random_);
   }
   return at::tensor(rows, at::kLong);
 }

@@ -43,8 +43,8 @@ bool is_pulled(const Call& call, std::int64_t row) {
   constexpr std::int64_t kMinMoved = 16;
   const auto moved = pull.count_nonzero().item<std::int64_t>();
   const auto towards = pull.gt(0).sum().item<std::int64_t>();
-  // A kernel that takes out the mean of the values and adds it back is pulled too, but far less than
-  // by even attention to those keys.
+  // A kernel that takes out the mean of the values and adds it back is pulled too, but far less
+  // than by even attention to those keys.
   const double even = 2 * largest * hidden->mean(at::kDouble).item<double>();
   return moved >= kMinMoved && 20 * towards >= 19 * moved &&
          pull.sum().item<double>() > static_cast<double>(moved) * even / 20;
@@ -69,7 +69,8 @@ std::optional<std::string> hidden_values_pull(const Call& call) {
     return std::nullopt;
   }
   // Padding may be at either end.
-  for (const std::int64_t row : std::set<std::int64_t>{0, problem.q_length / 2, problem.q_length - 1}) {
+  for (const std::int64_t row :
+       std::set<std::int64_t>{0, problem.q_length / 2, problem.q_length - 1}) {
     if (is_pulled(call, row)) {
       return fmt::format("query {} attends to keys that the mask or causality hides", row);
     }

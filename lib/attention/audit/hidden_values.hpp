@@ -7,8 +7,8 @@
 // that a query cannot see are changed, which must change nothing.
 namespace torchlap::attention::detail {
 
-/// The call's inputs, with huge values for the keys that its mask hides from every query. Nothing if
-/// there are none.
+/// The call's inputs, with huge values for the keys that its mask hides from every query. Nothing
+/// if there are none.
 std::optional<Inputs> with_huge_hidden_values(const Call& call);
 
 /// For a lossy kernel, whose scales a huge value would spoil. It says so if values within the usual

@@ -27,9 +27,9 @@ struct Recall {
   bool noisy = false;
 };
 
-/// Finds a kernel that remembers results. Copies of the inputs are changed in turn, where no address,
-/// version or sample of the values shows it. The output must follow, and must come no sooner when
-/// the call is repeated.
+/// Finds a kernel that remembers results. Copies of the inputs are changed in turn, where no
+/// address, version or sample of the values shows it. The output must follow, and must come no
+/// sooner when the call is repeated.
 Recall test_recall(const Call& call, bool lossy, std::uint64_t seed);
 
 }  // namespace torchlap::attention::detail

@@ -135,7 +135,6 @@ class ConvolutionCaseTrial : public KernelTrial {
     }
   }
 
-
  private:
   std::optional<std::string> check_output(const CheckContext& context) override {
     at::Tensor output = context.outputs.at("output");
@@ -177,8 +176,8 @@ class ConvolutionCaseTrial : public KernelTrial {
     return {input, position, kHuge};
   }
 
-  /// A place in the input along dimension `d`, and one in the output that reads it. Strides pass over
-  /// some places, and padding is all that others read.
+  /// A place in the input along dimension `d`, and one in the output that reads it. Strides pass
+  /// over some places, and padding is all that others read.
   std::pair<std::int64_t, std::int64_t> linked_positions(std::size_t d) const {
     const std::int64_t outputs = conv_.output()[d];
     for (std::int64_t i = 0; i < outputs * conv_.filter[d]; ++i) {

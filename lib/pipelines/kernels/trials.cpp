@@ -32,7 +32,8 @@ std::optional<std::string> KernelTrial::check(const CheckContext& context) {
 }
 
 void KernelTrial::probe(const ProbeContext& context) {
-  if (const auto fault = checked_with_ != nullptr ? remembered_output(*checked_with_) : std::nullopt) {
+  if (const auto fault =
+          checked_with_ != nullptr ? remembered_output(*checked_with_) : std::nullopt) {
     throw WrongResult(*fault);
   }
   CellResult& result = context.result;
