@@ -154,7 +154,14 @@ void suggest_tolerance(Backend backend, const attention::Conformance& strict,
   backend.params.set("tolerance", kTrialTolerance);
   options.max_failures = 1;
   const attention::Conformance lossy = test_backend(backend, flags, options, begin_step);
-  if (const auto tolerance = attention::tolerance_for(lossy.error); tolerance && lossy.ok()) {
+  const auto tolerance = attention::tolerance_for(lossy.error);
+  if (!tolerance || !lossy.ok()) {
+    return;
+  }
+  // That error is the output's alone.
+  backend.params.set("tolerance", *tolerance);
+  const bool has_more = options.gradients || backend.attention->features.log_sum_exp;
+  if (!has_more || test_backend(backend, flags, options, begin_step).ok()) {
     fmt::print(
         "  if it is meant to be lossy: its largest error is {:.2g}, and with the part "
         "tolerance={} every case passes\n",

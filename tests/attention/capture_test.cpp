@@ -126,6 +126,30 @@ TEST_CASE("a saved call repeats a fault that only its values show") {
   CHECK_THAT("flash_varlen", torchlap::Conforms({.cases = {path}}));
 }
 
+TEST_CASE("a saved call is skipped for strides that are not claimed, and hides no mask") {
+  const Case call = make_case("heads=2 q=8 kv=64 view=transposed");
+  Problem problem = call.problem;
+  problem.mask = at::zeros({1, 1, 1, 64}).index_fill_(3, at::tensor({5}, at::kLong), -1e7);
+  const torchlap::detail::TemporaryFolder folder;
+  const std::string path = folder.path() / "call.safetensors";
+  save_call(path, problem, call.query, call.key, call.value);
+  const Kernel unmasked = sdpa_kernel(
+      "unmasked", [](const Tensor& q, const Tensor& k, const Tensor& v, const auto&...) {
+        return at::scaled_dot_product_attention(q, k, v);
+      });
+  CHECK(check_conformance(unmasked, {.cases = {path}}).failures.size() == 1);
+  CHECK(check_conformance(unmasked, {.support = {.strided = false}, .cases = {path}})
+            .failures.empty());
+
+  torchlap::detail::write_safetensors(path,
+                                      {{"query", call.query},
+                                       {"key", call.key},
+                                       {"value", call.value},
+                                       {"attn_mask", problem.mask}},
+                                      {});
+  CHECK_THROWS_WITH(make_case(path), ContainsSubstring("the tensor 'attn_mask' is not one of"));
+}
+
 TEST_CASE("a bad saved call is refused with its cause") {
   using torchlap::detail::NamedTensors;
   using torchlap::detail::StoredMetadata;

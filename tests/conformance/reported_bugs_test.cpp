@@ -314,4 +314,33 @@ TEST_CASE("a token's offset in 32 bits is caught by the large cases", "[large]")
   CHECK_THAT("flash", torchlap::Conforms({.cases = {result.failures[0].found}, .large = true}));
 }
 
+TEST_CASE("a mask's offset in 32 bits is caught by the large cases", "[large]") {
+  if (torchlap::available_memory(at::kCPU) < std::int64_t{17} << 30U) {
+    SKIP("it needs 17 GiB of free memory");
+  }
+  const Kernel kernel =
+      sdpa_kernel("32 bits", [](const Tensor& q, const Tensor& k, const Tensor& v,
+                                const std::optional<Tensor>& mask, const auto&... rest) {
+        if (!mask || mask->numel() <= std::numeric_limits<std::int32_t>::max()) {
+          return at::scaled_dot_product_attention(q, k, v, mask, rest...);
+        }
+        constexpr std::int64_t kRows = 64;
+        std::vector<Tensor> parts;
+        for (std::int64_t row = 0; row < q.size(2); row += kRows) {
+          const Tensor queries = q.slice(2, row, row + kRows);
+          const std::int64_t offset = row * k.size(2) & std::numeric_limits<std::int32_t>::max();
+          const Tensor rows = mask->flatten().narrow(0, offset, queries.size(2) * k.size(2));
+          parts.push_back(
+              at::scaled_dot_product_attention(queries, k, v, rows.view({-1, k.size(2)}), rest...));
+        }
+        return at::cat(parts, 2);
+      });
+  const Support few{.dtypes = {at::kFloat}, .head_dims = {32}, .strided = false};
+  const Conformance result =
+      check_conformance(kernel, {.support = few, .max_failures = 1, .large = true});
+  REQUIRE(result.failures.size() == 1);
+  CHECK(result.failures[0].check == "values");
+  CHECK_THAT(result.failures[0].found, ContainsSubstring("q=46"));
+}
+
 }  // namespace faulty

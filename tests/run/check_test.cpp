@@ -210,5 +210,27 @@ TEST_CASE("logits are compared without their offset, and may be masked") {
   CHECK_FALSE(passes(right.index_add(1, at::tensor({3}), at::full({6, 1}, 8.0))));
 }
 
+TEST_CASE("a study holds a kernel to the log-sum-exp that it claims") {
+  const Tensor x = at::randn({1, 2, 8, 16});
+  const attention::Problem problem{.heads = 2,
+                                   .kv_heads = 2,
+                                   .q_length = 8,
+                                   .kv_length = 8,
+                                   .head_dim = 16,
+                                   .log_sum_exp = at::zeros({1, 2, 8})};
+  attention::Kernel silent = attention::find_kernel("flash").value();
+  silent.name = "silent";
+  silent.features.log_sum_exp = true;
+  const Results results =
+      checked_study()
+          .define({.name = "silent", .attention = silent})
+          .backends({"math", "silent", "silent+tolerance=0.1"})
+          .pipeline([&](const Workload&) { return attention::plan(problem)(x, x, x); })
+          .run();
+  CHECK(results.cells[0].status == Status::ok);
+  CHECK_THAT(results.cells[1].reason, ContainsSubstring("log-sum-exp"));
+  CHECK_THAT(results.cells[2].reason, ContainsSubstring("log-sum-exp"));
+}
+
 }  // namespace
 }  // namespace torchlap::testing

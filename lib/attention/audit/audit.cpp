@@ -123,6 +123,9 @@ at::Tensor Audit::observe(const Call& call) {
   }
   const State::Turn turn = state_->next_turn(call.problem);
   const auto before = turn.scrutiny ? std::optional(copy_of_inputs(call)) : std::nullopt;
+  if (call.problem.log_sum_exp.defined()) {  // it may still hold another backend's
+    call.problem.log_sum_exp.fill_(std::numeric_limits<double>::quiet_NaN());
+  }
   at::Tensor output = state_->run(call);
   if (!turn.scrutiny &&
       (!turn.tests_finite || (output.defined() && torchlap::detail::all_finite(output)))) {

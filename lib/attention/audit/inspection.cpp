@@ -114,14 +114,6 @@ Inspection inspect_rows(const Call& call, const at::Tensor& output, const Scruti
   return found;
 }
 
-std::optional<std::string> log_sum_exp_fault(const Call& call) {
-  const at::Tensor written = call.problem.log_sum_exp.clone();
-  Expected expected = expect_log_sum_exp(call.problem, {call.query, call.key, call.value});
-  expected.tolerance *= call.problem.dtype == at::kFloat ? kFloatSlack : 1;
-  const auto symptom = mismatch(written, expected);
-  return symptom ? std::optional("in the log-sum-exp, " + *symptom) : std::nullopt;
-}
-
 }  // namespace
 
 Inputs copy_of_inputs(const Call& call) {
@@ -137,9 +129,11 @@ Inputs copy_of_inputs(const Call& call) {
 
 Inspection inspect(const Call& call, const at::Tensor& output, const Scrutiny& scrutiny,
                    std::optional<double> tolerance) {
-  if (call.problem.log_sum_exp.defined() && !tolerance && !scrutiny.rows.defined()) {
-    if (auto fault = log_sum_exp_fault(call)) {
-      return {.fault = std::move(fault)};
+  if (call.problem.log_sum_exp.defined() && !scrutiny.rows.defined()) {
+    if (const auto symptom = log_sum_exp_mismatch(
+            call.problem, {call.query, call.key, call.value}, tolerance.value_or(0),
+            call.problem.dtype == at::kFloat ? kFloatSlack : 1)) {
+      return {.fault = "in the log-sum-exp, " + *symptom};
     }
   }
   if (scrutiny.rows.defined() && has_form_of(call.problem, output) &&

@@ -205,6 +205,11 @@ Capture capture(const Problem& problem) {
     capture_masks(problem, captured);
   }
   captured.spec.drop_implied_lengths();
+  // A sweep packs only a plain case for each kernel.
+  if (problem.layout == Layout::varlen && captured.spec.has_lengths() &&
+      !captured.spec.is_plain()) {
+    captured.spec.layout = Layout::varlen;
+  }
   return captured;
 }
 

@@ -31,11 +31,28 @@ Layout layout_among(const std::vector<Layout>& layouts, const CaseSpec& spec) {
   return std::ranges::count(layouts, wanted) > 0 ? wanted : layouts.front();
 }
 
+/// One that rests on the same claims.
+View nearest_view(const at::Tensor& input) {
+  if (input.is_contiguous()) {
+    return View::contiguous;
+  }
+  if (std::ranges::count(input.strides(), 0) > 0) {
+    return View::expanded_heads;
+  }
+  return input.stride(-1) == 1 ? View::sliced : View::stepped;
+}
+
 CaseSpec describe_saved_call(const std::string& file) {
-  const Problem problem = load_call(file, at::kCPU).problem;
+  const auto [problem, inputs] = load_call(file, at::kCPU);
   CaseSpec spec = capture(problem).spec;
   spec.layout = problem.layout;
   spec.file = file;
+  for (const at::Tensor& input : {inputs.query, inputs.key, inputs.value}) {
+    spec.view = std::max(spec.view, nearest_view(input));
+  }
+  if (problem.mask.defined() && !problem.mask.is_contiguous()) {
+    spec.mask_view = MaskView::sliced;
+  }
   return spec;
 }
 
@@ -155,10 +172,15 @@ void CaseTensors::take_lengths() {
     queries[i] = spec_.queries_of(i);
   }
   if (is_dense(problem.layout)) {
-    // Every query is computed. The keys' padding is on the side away from where the two line up.
-    const at::Tensor valid = at::arange(spec_.kv) < at::tensor(keys).view({-1, 1, 1, 1});
-    problem.mask =
-        (spec_.causal == Causal::bottom_right ? valid.flip(3) : valid).to(problem.device);
+    // The padding is on the side away from where queries and keys line up.
+    const auto valid = [&](const Indices& lengths, std::int64_t longest) {
+      const at::Tensor first = at::arange(longest) < at::tensor(lengths).unsqueeze(1);
+      return spec_.causal == Causal::bottom_right ? first.flip(1) : first;
+    };
+    problem.mask = valid(keys, spec_.kv).view({spec_.batch, 1, 1, spec_.kv}).to(problem.device);
+    if (std::ranges::min(queries) < spec_.q) {
+      problem.query_mask = valid(queries, spec_.q);
+    }
     return;
   }
   problem.q_length = std::ranges::max(queries);

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 
 #include "attention/cases/case.hpp"
@@ -49,6 +50,29 @@ class CallFile {
  public:
   CallFile(const torchlap::detail::SafetensorsFile& file, at::Device device)
       : tensors_(file.read_all()), settings_(file.read_metadata()), device_(device) {}
+
+  /// A mask under another name would otherwise be replayed as no mask.
+  void require_known_names() const {
+    static constexpr std::array kTensors{"query",     "key",        "value",
+                                         "mask",      "query_mask", "sinks",
+                                         "q_offsets", "kv_offsets", "block_table"};
+    static constexpr std::array kSettings{"layout",  "causal",      "window", "scale",
+                                          "softcap", "log_sum_exp", "format"};
+    const auto require_among = [](const std::string& name, const auto& known, const char* kind) {
+      if (std::ranges::count(known, name) == 0) {
+        throw InputError(fmt::format("the {} '{}' is not one of {}", kind, shorten(name, 40),
+                                     fmt::join(known, ", ")));
+      }
+    };
+    for (const auto& [name, values] : tensors_) {
+      require_among(name, kTensors, "tensor");
+    }
+    for (const auto& [name, text] : settings_) {
+      if (!name.ends_with("_strides")) {
+        require_among(name, kSettings, "setting");
+      }
+    }
+  }
 
   /// Undefined if it is not there.
   at::Tensor tensor(const std::string& name) const {
@@ -168,6 +192,7 @@ SavedCall read_call(const CallFile& file, at::Device device) {
   const std::int64_t key_dims = problem.layout == Layout::varlen ? 3 : 4;
   const Inputs inputs{file.required("query", is_dense(problem.layout) ? 4 : 3),
                       file.required("key", key_dims), file.required("value", key_dims)};
+  file.require_known_names();
   read_shape(file, inputs, problem);
   validate(problem);
   validate(problem, inputs.query, inputs.key, inputs.value);

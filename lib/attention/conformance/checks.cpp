@@ -7,6 +7,7 @@
 #include <array>
 #include <cmath>
 
+#include "attention/audit/hidden_values.hpp"
 #include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
@@ -69,16 +70,21 @@ class CaseRun {
     return std::nullopt;
   }
 
+  /// A lossy kernel's error can hide a few keys that it should not see.
+  Fault hidden_keys() {
+    if (!options_.tolerance || !options_.support.hidden_values || !spec_.has_normal_inputs()) {
+      return std::nullopt;
+    }
+    const auto& [query, key, value] = tensors_.inputs;
+    return hidden_values_pull({problem(), attend_, query, key, value});
+  }
+
   Fault log_sum_exp() {
     if (!problem().log_sum_exp.defined()) {
       return std::nullopt;
     }
-    Expected expected = expect_log_sum_exp(problem(), tensors_.inputs);
-    // An error in the scores moves single sums by a few times its RMS.
-    expected.tolerance = slack_ * (expected.tolerance + 4 * options_.tolerance.value_or(0));
-    const at::Tensor& sums = problem().log_sum_exp;
-    return mismatch(expected.ignored.defined() ? sums.masked_fill(expected.ignored, 0) : sums,
-                    expected);
+    return log_sum_exp_mismatch(problem(), tensors_.inputs, slack_ * options_.tolerance.value_or(0),
+                                slack_);
   }
 
   Fault repeats() {
@@ -145,7 +151,9 @@ class CaseRun {
   }
 
   Fault new_mask_or_table() {
-    if (!is_small(spec_) || !options_.support.empty_rows || !tensors_.redraw_mask_or_table()) {
+    // A new mask may hide every key from a query.
+    const bool may_redraw = options_.support.empty_rows || problem().layout == Layout::paged;
+    if (!is_small(spec_) || !may_redraw || !tensors_.redraw_mask_or_table()) {
       return std::nullopt;
     }
     attend_ = planned();
@@ -285,7 +293,9 @@ std::vector<NamedCheck> checks_of(const CaseSpec& spec, const ConformanceOptions
   if (spec.file.empty() && (is_large(spec) || (is_heavy(spec) && options.cases.empty()))) {
     return checks;
   }
-  checks.insert(checks.end(), {{"repeats", &CaseRun::repeats}, {"gradients", &CaseRun::gradients}});
+  checks.insert(checks.end(), {{"hidden keys", &CaseRun::hidden_keys},
+                               {"repeats", &CaseRun::repeats},
+                               {"gradients", &CaseRun::gradients}});
   if (spec.file.empty()) {
     checks.insert(checks.end(),
                   {{"large hidden values", &CaseRun::hidden_values},

@@ -20,6 +20,17 @@ at::Tensor sampled_rows(std::int64_t length) {
       {at::arange(0, tail, tail / kSpread + 1, at::kLong), at::arange(tail, length, at::kLong)});
 }
 
+/// Among the keys that have any weight, which lie near the best of their row.
+double largest_bias(const Problem& problem) {
+  constexpr double kWeightless = 32;
+  const double largest = largest_finite(problem.mask, keys_left_in(problem.mask).logical_not());
+  if (largest <= kWeightless) {
+    return largest;
+  }
+  const at::Tensor best = with_reach(problem, problem.mask.to(problem.device)).amax(3, true);
+  return std::min(largest, largest_finite(best, keys_left_in(best).logical_not()) + kWeightless);
+}
+
 }  // namespace
 
 double longest_head(const at::Tensor& heads) {
@@ -35,7 +46,7 @@ double score_rounding(const Problem& problem, const Inputs& inputs) {
                     longest_head(inputs.query) * longest_head(inputs.key) +
                 4 * problem.softcap;
   if (problem.mask.defined() && problem.mask.is_floating_point()) {
-    size += 4 * largest_finite(problem.mask, keys_left_in(problem.mask).logical_not());
+    size += 4 * largest_bias(problem);
   }
   return epsilon_of(at::kFloat) * size;
 }
@@ -63,7 +74,9 @@ Expected expect_sampled(const Problem& dense, const Inputs& inputs) {
   return {exact.index_copy_(axis, rows, part.exact), ignored, part.tolerance};
 }
 
-Expected expect_log_sum_exp(const Problem& problem, const Inputs& inputs) {
+std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const Inputs& inputs,
+                                                double allowed_error, double slack) {
+  const at::Tensor& sums = problem.log_sum_exp;
   const at::ScalarType dtype = problem.dtype == at::kDouble ? at::kFloat : problem.dtype;
   const at::Tensor ignored = ignored_rows(problem);
   Expected expected = expect(naive_log_sum_exp(problem, inputs, at::kDouble),
@@ -72,7 +85,10 @@ Expected expect_log_sum_exp(const Problem& problem, const Inputs& inputs) {
   // A relative error of the sum is an absolute one of its logarithm.
   expected.tolerance += 2 * epsilon_of(dtype) + score_rounding(problem, inputs) +
                         2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
-  return expected;
+  // An error in the scores moves single sums by a few times its RMS.
+  expected.tolerance = slack * expected.tolerance + 4 * allowed_error;
+  return mismatch(expected.ignored.defined() ? sums.masked_fill(expected.ignored, 0) : sums,
+                  expected);
 }
 
 }  // namespace torchlap::attention::detail

@@ -10,8 +10,10 @@ Expected expect_in_case(const Problem& problem, const Inputs& inputs);
 /// The same for a few hundred queries of a dense problem, the last ones among them. The others need
 /// only be finite.
 Expected expect_sampled(const Problem& dense, const Inputs& inputs);
-/// Shaped as `Problem::log_sum_exp`.
-Expected expect_log_sum_exp(const Problem& problem, const Inputs& inputs);
+/// The worst element of what the last call wrote into `Problem::log_sum_exp`, if that is wrong.
+/// `allowed_error` is a lossy kernel's, and `slack` multiplies what rounding explains.
+std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const Inputs& inputs,
+                                                double allowed_error, double slack);
 
 /// The length of the longest head, with NaN as 0.
 double longest_head(const at::Tensor& heads);

@@ -45,7 +45,7 @@ Features features_in(const c10::FunctionSchema& schema) {
   return {.softcap = takes("softcap", "float") || takes("softcap", "float?"),
           .sinks = takes("sinks", "Tensor?"),
           .log_sum_exp = results.size() > 1 && results[1].type()->str() == "Tensor" &&
-                         (results[1].name() == "log_sum_exp" || results[1].name() == "lse")};
+                         results[1].name() == "log_sum_exp"};
 }
 
 c10::IValue extra_argument(const c10::FunctionSchema& schema, const c10::Argument& argument,
