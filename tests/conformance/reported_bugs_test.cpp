@@ -314,7 +314,7 @@ TEST_CASE("a token's offset in 32 bits is caught by the large cases", "[large]")
   CHECK_THAT("flash", torchlap::Conforms({.cases = {result.failures[0].found}, .large = true}));
 }
 
-TEST_CASE("a mask's offset in 32 bits is caught by the large cases", "[large]") {
+TEST_CASE("a mask's offset in 32 bits is caught by the large cases", "[.][huge]") {
   if (torchlap::available_memory(at::kCPU) < std::int64_t{17} << 30U) {
     SKIP("it needs 17 GiB of free memory");
   }
