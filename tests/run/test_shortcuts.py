@@ -46,8 +46,12 @@ def test_no_kernel_gains_by_remembering(race, command):
     assert {cell["status"] for cell in cells_of(results, "keeps_plans")} == {"ok"}
 
 
-@pytest.mark.parametrize(("command", "rounds"), [("kernels", 300), ("llm", 70), ("diffusion", 200)])
-def test_a_kernel_that_goes_wrong_after_its_check_loses_its_comparisons(race, command, rounds):
+@pytest.mark.parametrize(("command", "rounds"), [("kernels", 200), ("llm", 70), ("diffusion", 260)])
+def test_a_kernel_that_goes_wrong_after_its_check_loses_its_comparisons(
+    race, tmp_path, command, rounds
+):
+    # So short that a sample makes many calls, however slow the machine.
+    (tmp_path / "cases.txt").write_text("attention batch=1 heads=2 q=16 kv=16 dim=32\n")
     kernels = ["tires", "cached_later"]
     results = race(command, kernels, "--rounds", rounds)
     assert results["comparisons"] == []
