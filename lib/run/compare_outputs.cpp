@@ -107,7 +107,7 @@ std::optional<std::string> CheckContext::compare(const Outputs& actual, const Ou
   if (tolerance && loss && (kernel_only || (loss->is_all && loss->accuracy.error <= *tolerance))) {
     return std::nullopt;
   }
-  const auto difference = compare_outputs(actual, expected, precision);
+  auto difference = compare_outputs(actual, expected, precision);
   if (!difference || !loss || !loss->is_all || !std::isfinite(loss->accuracy.error)) {
     return difference;
   }

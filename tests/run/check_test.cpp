@@ -59,9 +59,11 @@ TEST_CASE("the audit's budget reaches every layer and step of a large model") {
 }
 
 TEST_CASE("a fault in the last steps of a run that is far past the audit's budget is found") {
-  static constexpr int kCalls = 3000;
-  const auto [from, to, factor] =
-      GENERATE(table<int, int, double>({{2900, kCalls, 1.01}, {2345, 2346, NAN}}));
+  constexpr int kCalls = 3000;
+  // Many calls that are a little off, or one that is not finite.
+  const double factor = GENERATE(1.01, std::nan(""));
+  const int from = std::isnan(factor) ? 2345 : 2900;
+  const int to = std::isnan(factor) ? from + 1 : kCalls;
   int call = 0;
   const Tensor x = at::randn({1, 1, 4, 8});
   const Results results =
