@@ -12,15 +12,16 @@ constexpr Seconds kMinPreemption{3e-4};
 /// Some sandboxes count CPU time in ticks, and there every call would look like another process's
 /// turn.
 bool counts_cpu_time_finely() {
-  for (int probe = 0; probe < 3; ++probe) {
+  // A fine count also stalls now and then, while a hypervisor has the core.
+  constexpr int kProbes = 15;
+  int advanced = 0;
+  for (int probe = 0; probe < kProbes; ++probe) {
     const Seconds before = process_use().cpu;
     for (const Seconds start = monotonic_now(); monotonic_now() - start < kMinPreemption / 10;) {
     }
-    if (process_use().cpu == before) {
-      return false;
-    }
+    advanced += process_use().cpu == before ? 0 : 1;
   }
-  return true;
+  return 3 * advanced >= kProbes;
 }
 
 }  // namespace
