@@ -10,9 +10,10 @@ limit=50000000
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 bundle=$stage/torchlap-gpu-bundle
-mkdir -p "$bundle/bin" "$bundle/lib"
+mkdir -p "$bundle"/{bin,lib,peers}
 
-cp -r "$root/bench/gpu_bundle/." "$root/LICENSE" "$root/bench/peers/do_bench.py" "$bundle"
+cp -r "$root/bench/gpu_bundle/." "$root/LICENSE" "$bundle"
+cp "$root"/bench/peers/{do_bench,same_shapes,llm_common,diffusion}.py "$bundle/peers"
 cp "$build"/bin/{torchlap,test_gpu,example_warp_cuda_test} "$bundle/bin"
 ldd "$bundle"/bin/* |
   awk '$2 == "=>" && $3 ~ /^\// && $3 !~ /site-packages|^\/(usr\/)?lib/ && $1 !~ /^libgomp/ { print $1, $3 }' |
@@ -37,7 +38,7 @@ if ((unpacked > limit)); then
   exit 1
 fi
 tar -C "$stage" -czf "$archive" torchlap-gpu-bundle
-OUT=$stage/results "$bundle/run.sh" backends >/dev/null
+DEVICE=cpu "$bundle/run.sh" --part backends >/dev/null
 printf 'a\0\n\0b\0\n\0' >"$stage/utf16.txt"
 site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 LD_LIBRARY_PATH=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib "$bundle/bin/torchlap" llm --device cpu \

@@ -53,6 +53,24 @@ if(TORCHLAP_CUDA)
     timing/cuda/nvml_test.cpp PROPERTIES COMPILE_DEFINITIONS
                                          NVML_STAND_IN="$<TARGET_FILE:nvml_stand_in>")
   add_dependencies(test_timing nvml_stand_in)
+
+  # Preloaded, so its unversioned symbols come before those of CUDA's libraries. Under the driver's
+  # soname it is also what a dlopen of the driver finds.
+  torchlap_sources(sources cuda/stand_in)
+  add_library(cuda_stand_in MODULE ${sources})
+  torchlap_defaults(cuda_stand_in)
+  find_path(TORCHLAP_CUDNN_INCLUDE cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+                                                       ${CUDAToolkit_BIN_DIR}/../../cudnn/include REQUIRED)
+  target_include_directories(cuda_stand_in PRIVATE ${torchlap_SOURCE_DIR}/lib)
+  target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
+                                                          ${TORCHLAP_CUDNN_INCLUDE} ${TORCH_INCLUDE_DIRS})
+  target_link_libraries(cuda_stand_in PRIVATE c10_cuda)
+  target_compile_options(cuda_stand_in PRIVATE -O1)
+  target_link_options(cuda_stand_in PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete)
+
+  torchlap_add_tests(cuda aten_test ${library} torchlap_models_objects)
+  add_dependencies(test_cuda cuda_stand_in)
+  set_tests_properties(test_cuda PROPERTIES ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:cuda_stand_in>)
 endif()
 
 # What the Python tests drive: a shared library for each file in plugins/, and a program for each

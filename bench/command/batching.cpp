@@ -15,7 +15,7 @@ struct BatchingFlags {
   models::BatchingOptions serving;
   std::string prompt_file;
   std::optional<std::int64_t> num_blocks;
-  std::int64_t block_size = 32;
+  std::optional<std::int64_t> block_size;
   std::int64_t max_batch_tokens = 512;
   bool no_prefix_sharing = false;
   bool do_sample = false;
@@ -44,8 +44,16 @@ Params serving_facts(const BatchingFlags& flags, const models::BatchingOptions& 
   return facts.set("prompt_file", flags.prompt_file);
 }
 
-Params engine_params(const BatchingFlags& flags) {
-  Params params{{"block_size", flags.block_size},
+/// libtorch's FlashAttention reads only large blocks in place. No built-in prefix fills one.
+std::int64_t default_block_size(const BatchingFlags& flags, const Options& options) {
+  const auto layouts = attention::find_kernel("flash_varlen")->layouts;
+  const bool in_place =
+      options.device.is_cuda() && std::ranges::count(layouts, attention::Layout::paged) > 0;
+  return in_place && !flags.serving.traffic.add_prefix && !flags.num_blocks ? 256 : 32;
+}
+
+Params engine_params(const BatchingFlags& flags, const Options& options) {
+  Params params{{"block_size", flags.block_size.value_or(default_block_size(flags, options))},
                 {"max_batch_tokens", flags.max_batch_tokens},
                 {"prefix_sharing", !flags.no_prefix_sharing},
                 {"compile", flags.compile}};
@@ -78,7 +86,7 @@ Study batching_study(const BatchingFlags& flags, const Options& options) {
       .define({.name = "paged", .attention = models::paged_kernel()})
       .define({.name = "padded", .params = {{"padded_batch", std::int64_t{16}}}})
       .backends({default_kernel(options)})
-      .workload("requests", {}, engine_params(flags))
+      .workload("requests", {}, engine_params(flags, options))
       .columns({{"tokens_per_second", "tokens/s"},
                 {"tokens", "tokens"},
                 {"ttft_p50", "TTFT"},
@@ -128,7 +136,9 @@ Program batching_program(BatchingFlags& flags) {
            {"--num-blocks", &flags.num_blocks,
             "Blocks in the cache (default: enough for all, within 4096 and half the free memory)",
             1, kMaxCount},
-           {"--block-size", &flags.block_size, "Tokens in a block", 1, kMaxCount},
+           {"--block-size", &flags.block_size,
+            "Tokens in a block (default: 32, or 256 where FlashAttention then needs no gather)", 1,
+            kMaxCount},
            {"--max-batch-tokens", &flags.max_batch_tokens, "The most tokens in one step", 1,
             kMaxCount},
            {"--no-prefix-sharing", &flags.no_prefix_sharing,

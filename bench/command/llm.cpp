@@ -20,6 +20,7 @@ struct LlmFlags {
   std::string prompt_file;
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> prompt_length;
+  bool compile = false;
   double delay = 0;
   std::string benchmark_dir;
 };
@@ -43,26 +44,27 @@ std::vector<std::string> given_prompts(const LlmFlags& flags) {
   return prompts;
 }
 
-void add_prompt_set(const std::vector<std::string>& prompts, Study& study) {
+void add_prompt_set(const std::vector<std::string>& prompts, const Params& common, Study& study) {
   for (std::size_t index = 0; index < prompts.size(); ++index) {
     const std::string start = shorten(printable(prompts[index].substr(0, 200)), 32);
-    study.workload(fmt::format("{}: {}", index + 1, start), {prompts[index]});
+    study.workload(fmt::format("{}: {}", index + 1, start), {prompts[index]}, common);
   }
   study.backends({"unoptimized", "optimized"});
   study.fact("prompts", models::prompts_digest(prompts));
 }
 
-void add_single_and_batch(const LlmFlags& flags, Study& study) {
-  Params single;
+void add_built_in_prompts(const LlmFlags& flags, const Params& common, Study& study) {
+  Params single = Params().update(common);
   set_given(single, "prompt_length", flags.prompt_length);
-  Params batch{{"batch", flags.batch_size.value_or(4)}};
-  set_given(batch, "prompt_length", flags.prompt_length);
+  Params batch = Params{{"batch", flags.batch_size.value_or(4)}}.update(single);
   study.workload("single", {}, single)
       .workload("batch", {}, batch)
       .fact("batch_size", flags.batch_size.value_or(4));
   std::vector<std::string> backends{"native", "math", "flash", "flash_varlen"};
   if (study.options().device.is_cuda()) {
     backends.insert(backends.end(), {"efficient", "cudnn"});
+    // In the others, attention is a few percent of a GPU's time.
+    study.workload("long", {}, Params{{"long_context", true}}.update(common));
   }
   study.backends(backends);
 }
@@ -91,10 +93,11 @@ Study llm_study(const LlmFlags& flags, const Options& options) {
   for (const auto& [name, value] : facts.items()) {
     study.fact(name, value);
   }
+  const Params common = flags.compile ? Params{{"compile", true}} : Params();
   if (const std::vector<std::string> prompts = given_prompts(flags); prompts.empty()) {
-    add_single_and_batch(flags, study);
+    add_built_in_prompts(flags, common, study);
   } else {
-    add_prompt_set(prompts, study);
+    add_prompt_set(prompts, common, study);
   }
   return study;
 }
@@ -121,6 +124,7 @@ int llm(const Arguments& arguments) {
            {"--prompts,--prompt TEXT...", &flags.prompts, "Your own prompts, each a workload"},
            {"--prompt-file FILE", &flags.prompt_file,
             "The same from a file: a prompt a line, or JSON Lines"},
+           {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
            {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
            {"--benchmark-dir DIR", &flags.benchmark_dir,
             "Add the results to this folder's history and charts"}})};

@@ -3,14 +3,25 @@
 #
 #   ./run.sh [PART...]
 #
-# With no part: tests and llm. "all" is every part. Each part ends within 10 minutes, and a part that
-# fails does not stop the next. Results go to $OUT (default: ./bundle-results). PYTHON names the
-# interpreter that has the wheel.
+# With no part: the most telling ones, within 9 minutes in all. "all" is every part. A part that is
+# named has over 9 minutes of its own, and one that fails does not stop the next.
+#
+#   OUT     Where logs, reports and summary.md go (default: ./bundle-results)
+#   PYTHON  The interpreter that has the wheel
+#   DEVICE  cuda (the default), cuda:N or cpu
+#   FLAGS   More flags for the parts that measure a model
 set -uo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 out=${OUT:-$PWD/bundle-results}
 python=${PYTHON:-python3}
-all_parts=(backends tests llm conform selftest do_bench diffusion batching)
+device=${DEVICE:-cuda}
+read -ra flags <<<"--device $device ${FLAGS:-}"
+
+default_parts=(selftest tests conform do_bench llm diffusion transformers diffusers)
+all_parts=("${default_parts[@]}" llm_compiled batching)
+# The second of a default run by which each must end. What one leaves, the next has.
+declare -A ends_by=([selftest]=50 [tests]=110 [conform]=210 [do_bench]=250 [llm]=350
+  [diffusion]=460 [transformers]=490 [diffusers]=530)
 
 site=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").origin.rsplit("/", 2)[0])') || {
   echo "run.sh: $python has no torch; set PYTHON" >&2
@@ -29,27 +40,29 @@ export HF_HUB_OFFLINE=1
 
 # Catch2 exits with 4 when every test was skipped, as they are with no GPU.
 catch2() {
-  "$@" || (($? == 4))
+  "$@" || { (($? == 4)) && [[ $device == cpu ]]; }
 }
 
 run_part() {
   case $1 in
-    backends) "$torchlap" backends ;;
-    tests)
-      local status=0 program
-      for program in "$here"/bin/{test_gpu,example_*}; do
-        catch2 "$program" '~[conformance]' || status=1
-      done
+    backends) "$torchlap" backends --device "$device" ;;
+    selftest) "$torchlap" selftest --device "$device" ;;
+    tests) catch2 "$here/bin/test_gpu" '~[conformance]' ;;
+    conform)
+      local status=0
+      catch2 "$here/bin/test_gpu" '[conformance]' || status=1
+      catch2 "$here/bin/example_warp_cuda_test" || status=1
       return $status
       ;;
-    llm) "$torchlap" llm "${gpt2[@]}" --backends native,math,flash,flash_varlen,efficient,cudnn --out "$out/llm" ;;
-    conform) catch2 "$here/bin/test_gpu" '[conformance]' ;;
-    selftest) "$torchlap" selftest ;;
-    do_bench) "$python" "$here/do_bench.py" --torchlap "$torchlap" ;;
-    diffusion) "$torchlap" diffusion --model full --out "$out/diffusion" ;;
-    batching) "$torchlap" batching "${gpt2[@]}" --samples 50 --out "$out/batching" ;;
+    do_bench) "$python" "$here/peers/do_bench.py" --torchlap "$torchlap" ;;
+    llm) "$torchlap" llm "${gpt2[@]}" "${flags[@]}" --out "$out/$1" ;;
+    llm_compiled) "$torchlap" llm "${gpt2[@]}" --compile "${flags[@]}" --out "$out/$1" ;;
+    diffusion) "$torchlap" diffusion --model full "${flags[@]}" --out "$out/$1" ;;
+    batching) "$torchlap" batching "${gpt2[@]}" --samples 50 "${flags[@]}" --out "$out/$1" ;;
+    transformers) "$python" "$here/peers/same_shapes.py" "$out/llm" --config "$here/gpt2" ;;
+    diffusers) "$python" "$here/peers/same_shapes.py" "$out/diffusion" ;;
     *)
-      echo "run.sh: no part '$1'; there are: ${all_parts[*]}" >&2
+      echo "run.sh: no part '$1'; there are: backends ${all_parts[*]}" >&2
       return 2
       ;;
   esac
@@ -60,19 +73,61 @@ if [[ ${1:-} == --part ]]; then
   exit
 fi
 
+# What a part has to show, in Markdown.
+section() {
+  printf '\n## %s\n\n' "$1"
+  if [[ -f $out/$1/results.md ]]; then
+    sed -e '/^!\[/d' -e 's/^#/###/' "$out/$1/results.md"
+  elif grep -q '^|' "$out/$1.log"; then
+    cat "$out/$1.log"
+  else
+    printf '```text\n%s\n```\n' "$(tail -n 40 "$out/$1.log")"
+  fi
+}
+
+# Written again after each part, so that a run which is cut short still has one.
+write_summary() {
+  {
+    sed -n '1s/^Attention backends on/# torchlap on/p' "$out/backends.log"
+    printf '\n| Part | Outcome | Seconds |\n|---|---|--:|\n%s' "$rows"
+    local name
+    for name in "$@" backends; do
+      section "$name"
+    done
+  } >"$out/summary.md"
+}
+
+mkdir -p "$out"
+rows=
+if ! run_part backends 2>&1 | tee "$out/backends.log"; then
+  write_summary
+  echo "run.sh: nothing can run on $device; DEVICE=cpu asks for the CPU" >&2
+  exit 2
+fi
+
 parts=("$@")
-limit=570
 if (($# == 0)); then
-  parts=(tests llm)
-  limit=285
+  parts=("${default_parts[@]}")
 elif [[ $1 == all ]]; then
   parts=("${all_parts[@]}")
 fi
-mkdir -p "$out"
+ended=()
 failed=()
 for part in "${parts[@]}"; do
   echo "== $part"
-  timeout --kill-after=10 "$limit" "$BASH" "${BASH_SOURCE[0]}" --part "$part" 2>&1 | tee "$out/$part.log" || failed+=("$part")
+  start=$SECONDS
+  limit=$(($# > 0 ? 570 : ${ends_by[$part]:-0} - start))
+  rm -f "$out/$part/results.md" "$out/$part/results.json"
+  timeout --kill-after=5 "$((limit > 0 ? limit : 1))" "$BASH" "${BASH_SOURCE[0]}" --part "$part" 2>&1 | tee "$out/$part.log"
+  case $? in
+    0) outcome=passed ;;
+    77) outcome="not installed" ;;
+    124 | 137) outcome="out of time" failed+=("$part") ;;
+    *) outcome=failed failed+=("$part") ;;
+  esac
+  rows+="| \`$part\` | $outcome | $((SECONDS - start)) |"$'\n'
+  ended+=("$part")
+  write_summary "${ended[@]}"
 done
-echo "== $((${#parts[@]} - ${#failed[@]})) of ${#parts[@]} parts ended well after $SECONDS s${failed[*]:+; failed: ${failed[*]}}"
+echo "== after $SECONDS s, ${#failed[@]} of ${#parts[@]} parts failed${failed[*]:+: ${failed[*]}}; see $out/summary.md"
 ((${#failed[@]} == 0))

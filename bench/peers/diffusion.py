@@ -90,19 +90,23 @@ def make_text_encoder(sizes: Sizes) -> Any:
     return transformers.Qwen2_5_VLForConditionalGeneration(config).eval()
 
 
+def make_transformer(sizes: Sizes) -> Any:
+    return diffusers.QwenImageTransformer2DModel(
+        num_layers=sizes.layers,
+        num_attention_heads=sizes.heads,
+        attention_head_dim=sum(sizes.rotary_axes),
+        axes_dims_rope=sizes.rotary_axes,
+        joint_attention_dim=sizes.text_width,
+    ).eval()
+
+
 def make_pipeline(sizes: Sizes) -> Any:
     """A QwenImagePipeline with seeded weights, and the published model's scheduler."""
     torch.manual_seed(0)
     pipeline = diffusers.QwenImagePipeline(
         tokenizer=make_tokenizer(sizes.vocabulary),
         text_encoder=make_text_encoder(sizes),
-        transformer=diffusers.QwenImageTransformer2DModel(
-            num_layers=sizes.layers,
-            num_attention_heads=sizes.heads,
-            attention_head_dim=sum(sizes.rotary_axes),
-            axes_dims_rope=sizes.rotary_axes,
-            joint_attention_dim=sizes.text_width,
-        ).eval(),
+        transformer=make_transformer(sizes),
         vae=diffusers.AutoencoderKLQwenImage(
             base_dim=sizes.vae_width,
             dim_mult=list(sizes.vae_multipliers),

@@ -37,8 +37,8 @@ def main() -> int:
     parser.add_argument("--torchlap", type=Path, default=Path("build/cuda/bin/torchlap"))
     torchlap = parser.parse_args().torchlap
     if not torch.cuda.is_available():
-        print("skipped: do_bench needs a GPU")
-        return 0
+        print("do_bench needs a GPU")
+        return 1
     print(f"{torch.cuda.get_device_name()}, bf16, batch {BATCH}, {HEADS} heads of {DIM}\n")
     print("| Length | torchlap (us) | do_bench (us) | Ratio |\n|--:|--:|--:|--:|")
     for length, ours in zip(LENGTHS, torchlap_seconds(torchlap), strict=True):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,39 @@ def load_model(checkpoint: str, threads: int, **settings: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained(
         checkpoint, dtype=torch.float32, **settings
     ).eval()
+
+
+class Clock:
+    """A streamer. `generate` hands it the prompt and then each step's tokens."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, _tokens: object) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass
+
+
+def transformers_rate(model: Any, batch: int, longest: int, new_tokens: int) -> float:
+    import torch
+
+    padding = torch.tensor([longest * row // batch for row in range(batch)])
+    clock = Clock()
+    with torch.inference_mode():
+        output = model.generate(
+            torch.randint(100, (batch, longest)).to(model.device),
+            attention_mask=(torch.arange(longest) >= padding[:, None]).long().to(model.device),
+            max_new_tokens=new_tokens,
+            do_sample=False,
+            eos_token_id=None,
+            pad_token_id=0,
+            streamer=clock,
+        )
+    if output.shape[1] != longest + new_tokens:
+        raise SystemExit("transformers stopped early")
+    return batch * (new_tokens - 1) / (clock.times[-1] - clock.times[1])
 
 
 def torchlap(options: argparse.Namespace, *arguments: object) -> list[dict[str, float]]:

@@ -10,42 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import llama_cpp
 import torch
-from llm_common import GPT2, load_model, parser_for, print_table, torchlap
-
-
-class Clock:
-    """A streamer. `generate` hands it the prompt and then each step's tokens."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, _tokens: object) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
-
-
-def transformers_rate(model: Any, batch: int, longest: int, new_tokens: int) -> float:
-    padding = torch.tensor([longest * row // batch for row in range(batch)])
-    clock = Clock()
-    with torch.inference_mode():
-        output = model.generate(
-            torch.randint(100, (batch, longest)),
-            attention_mask=(torch.arange(longest) >= padding[:, None]).long(),
-            max_new_tokens=new_tokens,
-            do_sample=False,
-            eos_token_id=None,
-            pad_token_id=0,
-            streamer=clock,
-        )
-    if output.shape[1] != longest + new_tokens:
-        raise SystemExit("transformers stopped early")
-    return batch * (new_tokens - 1) / (clock.times[-1] - clock.times[1])
+from llm_common import GPT2, load_model, parser_for, print_table, torchlap, transformers_rate
 
 
 def read_bandwidth() -> float:

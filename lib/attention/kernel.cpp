@@ -23,12 +23,14 @@ const std::vector<Kernel>& builtin_kernels() {
        {.large_heads = true}},
       {"flash_varlen",
        detail::by_device(detail::plan_cpu_flash_varlen, detail::plan_cuda_flash),
-       {Layout::varlen},
+       detail::flash_takes_block_table() && at::hasCUDA()
+           ? std::vector{Layout::varlen, Layout::paged}
+           : std::vector{Layout::varlen},
        {.large_heads = true}},
       {"efficient", detail::by_device(nullptr, detail::plan_efficient), {Layout::bshd}},
       {"cudnn", detail::by_device(nullptr, detail::plan_cudnn)},
       {"flash_hub", detail::plan_hub_flash},
-      {"flash_varlen_hub", detail::plan_hub_flash, {Layout::varlen}},
+      {"flash_varlen_hub", detail::plan_hub_flash, {Layout::varlen, Layout::paged}},
   };
   return kernels;
 }

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "timing/device_ops.hpp"
+
 namespace torchlap::attention {
 namespace detail {
 namespace {
@@ -103,8 +105,27 @@ at::Tensor mask_on_device(const Problem& problem) {
   if (!mask.defined() || (mask.is_cpu() && !has_effect(mask))) {
     return {};
   }
-  return mask.to(problem.device, mask.scalar_type(),
-                 /*non_blocking=*/mask.is_cpu() && !mask.is_pinned());
+  return mask.is_cpu() ? torchlap::detail::ops_for(problem.device).upload(mask, problem.device)
+                       : mask.to(problem.device);
+}
+
+at::Tensor decoding_bias(const Problem& problem) {
+  const at::Tensor& mask = problem.mask;
+  if (problem.q_length != 1 || !mask.defined() || !mask.is_cpu() ||
+      mask.scalar_type() != at::kBool || !has_effect(mask)) {
+    return {};
+  }
+  Problem on_host = problem;
+  on_host.device = at::kCPU;
+  if (has_empty_rows(on_host)) {
+    return {};
+  }
+  const at::Tensor seen = with_reach(on_host, mask).expand({-1, -1, -1, problem.kv_length});
+  const at::Tensor rows = at::constant_pad_nd(
+      additive(seen, problem.dtype), {0, aligned_row(problem.kv_length) - problem.kv_length});
+  return torchlap::detail::ops_for(problem.device)
+      .upload(rows.contiguous(), problem.device)
+      .narrow(3, 0, problem.kv_length);
 }
 
 at::Tensor with_reach(const Problem& problem, const at::Tensor& mask) {

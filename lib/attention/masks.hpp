@@ -23,6 +23,12 @@ at::Tensor reach_mask(const Problem& problem, at::Device device);
 /// The problem's own mask on its device. Undefined if there is none, or if one on the CPU has no
 /// effect.
 at::Tensor mask_on_device(const Problem& problem);
+/// The row of a bias as CUDA's kernels want it stored, in elements.
+inline std::int64_t aligned_row(std::int64_t keys) { return (keys + 15) / 16 * 16; }
+/// A decoding step's bool mask on the CPU, with causality and the window, as a bias with aligned
+/// rows on the device. It costs one copy and no launch. Undefined for any other problem, and if
+/// some query sees no key.
+at::Tensor decoding_bias(const Problem& problem);
 /// `mask`, which may be undefined, with causality and the window folded into it.
 at::Tensor with_reach(const Problem& problem, const at::Tensor& mask);
 

@@ -10,7 +10,7 @@
 #include <limits>
 #include <numeric>
 
-#include "torchlap/timing/device.hpp"
+#include "timing/device_ops.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -271,7 +271,7 @@ Indices key_slots(const Problem& problem) {
 }
 
 at::Tensor upload(const Indices& values, at::Device device, at::ScalarType dtype) {
-  return at::tensor(values, at::kLong).to(dtype).to(device, dtype, /*non_blocking=*/true);
+  return torchlap::detail::ops_for(device).upload(at::tensor(values, at::kLong).to(dtype), device);
 }
 
 }  // namespace torchlap::attention::detail

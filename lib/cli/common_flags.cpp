@@ -57,6 +57,9 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
   if (flags.cache) {
     options.cache = *flags.cache == "cold" ? Cache::cold : Cache::warm;
   }
+  if (flags.launch_gaps) {
+    options.remove_launch_gaps = *flags.launch_gaps == "remove";
+  }
   if (flags.no_verify) {
     options.check = false;
   }
@@ -136,6 +139,10 @@ Usage CommonFlags::usage_for(const Program& program) {
        .target = &cache,
        .help = "cold flushes the last-level cache before each call",
        .choices = {"cold", "warm"}},
+      {.names = "--launch-gaps",
+       .target = &launch_gaps,
+       .help = "Of calls under 2 ms on a GPU (default: remove for kernels, else keep)",
+       .choices = {"keep", "remove"}},
       {.names = "--no-verify",
        .target = &no_verify,
        .help = "Time backends without checking what they compute"},

@@ -18,6 +18,7 @@ struct CommonFlags {
   std::optional<std::string> pairing;
   std::optional<std::string> timer;
   std::optional<std::string> cache;
+  std::optional<std::string> launch_gaps;
   bool no_verify = false;
   std::vector<std::string> load;
   std::vector<std::string> require;

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "core/downloads.hpp"
 #include "core/files.hpp"
 #include "core/process.hpp"
+#include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
@@ -24,6 +26,22 @@ std::string download_failure(const std::string& output) {
   return shorten((error == lines.end() ? lines.back() : *error).text, 300);
 }
 
+fs::path repository_folder(const std::string& repository, const std::string& kind) {
+  return hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
+}
+
+/// With the files that are still arriving, which may be renamed at any moment.
+std::uintmax_t cached_bytes(const std::string& repository) {
+  std::uintmax_t total = 0;
+  std::error_code gone;
+  for (const auto& blob :
+       fs::directory_iterator(repository_folder(repository, "models") / "blobs", gone)) {
+    const std::uintmax_t size = blob.file_size(gone);
+    total += gone ? 0 : size;
+  }
+  return total;
+}
+
 }  // namespace
 
 fs::path hub_cache() {
@@ -39,7 +57,7 @@ fs::path hub_cache() {
 }
 
 std::vector<fs::path> cached_snapshots(const std::string& repository, const std::string& kind) {
-  const fs::path root = hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
+  const fs::path root = repository_folder(repository, kind);
   std::vector<fs::path> snapshots;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(root / "snapshots", absent)) {
@@ -89,7 +107,13 @@ fs::path download_snapshot(const std::string& repository, const std::vector<std:
   for (const std::string& pattern : exclude) {
     command.arguments.insert(command.arguments.end(), {"--exclude", pattern});
   }
-  const Finished download = run_to_end(command);
+  std::uintmax_t had = cached_bytes(repository);
+  const Finished download = run_to_end(command, [&] {
+    if (const std::uintmax_t has = cached_bytes(repository); std::exchange(had, has) != has) {
+      DownloadListener::notify(fmt::format("Downloading {}: {} so far", repository,
+                                           format_bytes(static_cast<double>(has))));
+    }
+  });
   const std::vector<fs::path> snapshots = cached_snapshots(repository);
   if (!download.succeeded || snapshots.empty()) {
     throw InputError(fmt::format("{}, and hf could not download it: {}", absent,

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -141,15 +142,20 @@ std::optional<std::filesystem::path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-Finished run_to_end(const Command& command) {
+Finished run_to_end(const Command& command, const std::function<void()>& while_quiet) {
   Pipe output;
   Process process(command,
                   {{STDOUT_FILENO, output.writer.get()}, {STDERR_FILENO, output.writer.get()}});
   output.writer = Descriptor();
   std::string text;
   std::array<char, 4096> buffer{};
-  for (ssize_t count = 0;
-       (count = ::read(output.reader.get(), buffer.data(), buffer.size())) != 0;) {
+  const auto read_some = [&] {
+    for (pollfd source{output.reader.get(), POLLIN, 0}; ::poll(&source, 1, 250) == 0;) {
+      while_quiet();
+    }
+    return ::read(output.reader.get(), buffer.data(), buffer.size());
+  };
+  for (ssize_t count = 0; (count = read_some()) != 0;) {
     if (count > 0) {
       text.append(buffer.data(), count);
     } else if (errno != EINTR) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -59,6 +60,7 @@ struct Finished {
   /// Standard output and standard error together.
   std::string output;
 };
-Finished run_to_end(const Command& command);
+/// `while_quiet` is called a few times a second while the program prints nothing.
+Finished run_to_end(const Command& command, const std::function<void()>& while_quiet = [] {});
 
 }  // namespace torchlap::detail

@@ -6,6 +6,7 @@
 
 #include "attention/audit/coverage.hpp"
 #include "run/kernel_mixer.hpp"
+#include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
 
 namespace torchlap::detail {
@@ -33,6 +34,9 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
     stream_.reset_stream(cell.timing_.stream);
   }
   try {
+    if (cell.cell_.device.is_cuda()) {
+      overrides_.push_back(apply_math_mode(cell.cell_.workload.params));
+    }
     for (const Override& apply : cell.backend_.overrides) {
       overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
     }
@@ -75,7 +79,7 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
       } else {
         audit_cost_ += attention::detail::audit_cost(call.problem);
       }
-      return call.run();
+      return cudnn_shapes_.run(call, selection_->kernel);
     };
   }
 }
@@ -86,10 +90,28 @@ BoundCell::~BoundCell() {
   }
 }
 
+void BoundCell::make_timer(bool holds) {
+  timer_.reset();  // it may hold a graph's memory
+  timer_ = timing_.timer({timing_.stream, holds, {log_.generator()}});
+  timer_holds_ = holds;
+}
+
+bool BoundCell::escaped_hold(double seconds) {
+  // A launch costs the host a few times what the least kernel costs the device.
+  constexpr double kMaxGapRatio = 10;
+  constexpr double kSlackSeconds = 5e-6;
+  if (!timer_holds_) {
+    unheld_seconds_ = std::min(seconds, unheld_seconds_.value_or(seconds));
+    return false;
+  }
+  // Work on a stream of the call's own, which the call waits for, ends before the start event.
+  return std::exchange(unheld_seconds_, std::nullopt) > kMaxGapRatio * seconds + kSlackSeconds;
+}
+
 void BoundCell::bind(Pipeline& pipeline) {
   timing_.heartbeat();
   const BackendScope backend_scope(*this);
-  timers_[0] = timing_.timer({timing_.stream});
+  make_timer(false);
   cell_.shared_state.asked_for.clear();
   held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
   for (const auto& [key, bytes] : cell_.shared_state.asked_for) {
@@ -176,12 +198,11 @@ Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& mar
 
 Sample BoundCell::sample(const Slot& slot) {
   const BackendScope backend_scope(*this);
-  std::unique_ptr<Timer>& timer = timers_.at(slot.short_calls && !cell_.device.is_cpu() ? 1 : 0);
-  if (!timer) {
-    timer = timing_.timer({timing_.stream, true});
+  if (const bool holds = slot.short_calls && !cell_.device.is_cpu(); holds != timer_holds_) {
+    make_timer(holds);
   }
   // A replay does not run the trial, so its counters are those of the capture.
-  if (!std::exchange(replaying_, timer->replays())) {
+  if (!std::exchange(replaying_, timer_->replays())) {
     log_.clear(replaying_ ? LapLog::Stages::untimed : LapLog::Stages::timed);
   }
   const Body body = [this]() -> const Outputs& {
@@ -198,10 +219,10 @@ Sample BoundCell::sample(const Slot& slot) {
     if (timing_.flush) {
       timing_.flush();
     }
-    const Timing timing = timer->measure(body, batch);
+    const Timing timing = timer_->measure(body, batch);
     const Outputs outputs = std::exchange(outputs_, {});
     // A graph's timer tests its own replays, and nothing on the host can change them.
-    if (slot.kept && done + batch >= slot.calls && !timer->replays() && !outputs.empty() &&
+    if (slot.kept && done + batch >= slot.calls && !timer_->replays() && !outputs.empty() &&
         watch_.is_due(timing.elapsed.count() / static_cast<double>(batch))) {
       if (const auto fault = fault_in(outputs)) {
         throw WrongResult("it passed its check, but in a timed run " + *fault);
@@ -212,7 +233,9 @@ Sample BoundCell::sample(const Slot& slot) {
       host = host.value_or(Seconds(0)) + *timing.host / static_cast<double>(slot.calls);
     }
     sample.flags = timing.flags;
+    sample.hold_failed = sample.hold_failed || timing.hold_failed;
   }
+  sample.hold_failed = escaped_hold(sample.seconds) || sample.hold_failed;
   if (slot.kept) {
     log_.fill(sample);
     if (host) {

@@ -2,12 +2,12 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include <array>
 #include <map>
 #include <memory>
 #include <typeindex>
 
 #include "attention/choice.hpp"
+#include "run/cudnn_shapes.hpp"
 #include "run/output_watch.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
@@ -103,11 +103,17 @@ class BoundCell {
   bool recorded_attention() const { return recorded_attention_; }
   /// What it would take to audit every attention call of the cold run.
   double audit_cost() const { return audit_cost_; }
+  /// Of the cold run.
+  const CudnnShapes& cudnn_shapes() const { return cudnn_shapes_; }
   bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
 
  private:
+  void make_timer(bool holds);
+  /// Whether a held time is too far below the unheld one for launch gaps to be all that it lacks.
+  bool escaped_hold(double seconds);
+
   const TimingSetup& timing_;
   Backend backend_;
   Cell cell_;
@@ -115,8 +121,11 @@ class BoundCell {
   LapLog log_;
   Lap lap_;
   std::unique_ptr<Trial> trial_;
-  /// For ordinary calls and for short ones.
-  std::array<std::unique_ptr<Timer>, 2> timers_;
+  std::unique_ptr<Timer> timer_;
+  bool timer_holds_ = false;
+  /// The least time of a call so far with its launch gaps, until one without has been held to it.
+  std::optional<double> unheld_seconds_;
+  CudnnShapes cudnn_shapes_;
   Outputs outputs_;
   OutputWatch watch_;
   std::atomic<double> audit_cost_ = 0;

@@ -10,6 +10,7 @@
 #include "run/loss.hpp"
 #include "run/mixable.hpp"
 #include "run/probes.hpp"
+#include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -107,8 +108,10 @@ Loaded LocalRunner::load() {
   } catch (const c10::Error& error) {
     throw Error("cannot load the pipeline: " + message_of(error));
   }
+  // The profiler stays attached and slows all later work, which matters unless this is a worker.
+  const bool counts_launches = device().is_cuda() && (heartbeat_ || options.count_launches);
   Loaded loaded{.seconds = (ops.now() - start).count(),
-                .profiles = device().is_cuda() || !options.trace_folder.empty()};
+                .profiles = counts_launches || !options.trace_folder.empty()};
 
   if (options.cache == Cache::cold) {
     timing_.flush = ops.cache_flusher(device());
@@ -119,6 +122,9 @@ Loaded LocalRunner::load() {
       {"device_name", ops.name(device())},  {"dtype", dtype_name(timing_.dtype)},
       {"threads", at::get_num_threads()},   {"seed", static_cast<std::int64_t>(timing_.seed)},
       {"timer", timer_name(timing_.timer)}, {"cache", timing_.flush ? "cold" : "warm"}};
+  if (device().is_cuda()) {
+    loaded.environment.update(math_mode());
+  }
   loaded.environment.update(ops.versions()).update(study_.facts);
   return loaded;
 }
@@ -213,6 +219,14 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   result.metrics["cold_time"] = {cell.run_cold(checked).count(), "s", Better::lower};
   require_valid_tolerance(cell.cell());
   prepared.batchable = cell.batchable();
+  if (!device().is_cpu()) {
+    prepared.wants_hold =
+        study_.options.remove_launch_gaps.value_or(false) && timer_name(timing_.timer) != "host";
+    result.notes[kLaunchGapsNote] = kGapsKept;
+  }
+  if (const auto warning = cell.cudnn_shapes().warning()) {
+    result.warnings.push_back(*warning);
+  }
   result.kernel = cell.selection() ? cell.kernel().name : "";
   if (checked) {
     check(cell, request.baseline_file, result);
@@ -312,7 +326,7 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
     sample.status = outcome.status;
     sample.reason = outcome.reason;
     if (monitor_ && slots[i].kept) {
-      sample.throttled = monitor_->throttled();
+      note_clock(monitor_->clock(), sample);
     }
   }
   return samples;

@@ -16,7 +16,8 @@ namespace torchlap::detail {
 /// Runs cells in this process.
 class TORCHLAP_API LocalRunner : public Runner {
  public:
-  /// `heartbeat` is given the request's current slot before every call. Throws InputError.
+  /// `heartbeat` is given the request's current slot before every call. Only a worker has one.
+  /// Throws InputError.
   explicit LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat = {});
   LocalRunner(const LocalRunner&) = delete;
   LocalRunner& operator=(const LocalRunner&) = delete;

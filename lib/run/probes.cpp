@@ -47,6 +47,23 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   return outputs;
 }
 
+void note_clock(const DeviceClock& clock, Sample& sample) {
+  // As nvbench has it. A GPU that works hard sits at its power cap, a little below its default.
+  constexpr double kThrottledShare = 0.75;
+  if (clock.mhz) {
+    sample.metrics["gpu_clock"] = {*clock.mhz, "MHz"};
+  }
+  if (clock.limited_by.empty()) {
+    return;
+  }
+  if (clock.mhz && clock.default_mhz && *clock.mhz >= kThrottledShare * *clock.default_mhz) {
+    sample.flags.push_back(
+        fmt::format("the clock was limited ({}), but to no less than 75%", clock.limited_by));
+  } else {
+    sample.throttled = clock.limited_by;
+  }
+}
+
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
   // The sensors update about ten times a second, so only sustained work gives a true reading.
   constexpr Seconds kSustained{1};
@@ -65,8 +82,8 @@ void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
     }
   }
   const DeviceState state = monitor.state();
-  if (state.clock_mhz) {
-    result.metrics["gpu_clock"] = {*state.clock_mhz, "MHz"};
+  if (state.power_limit_w) {
+    result.metrics["gpu_power_limit"] = {*state.power_limit_w, "W"};
   }
   if (state.temperature_c) {
     result.metrics["gpu_temperature"] = {*state.temperature_c, "C"};

@@ -18,6 +18,9 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
 void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
                          CellResult& result);
 
+/// Records the clock after a sample, and whether it was low enough to drop the sample for.
+void note_clock(const DeviceClock& clock, Sample& sample);
+
 /// Clocks, temperature, utilisation, other processes, and energy per image or token.
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result);
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "results/statistics.hpp"
 #include "timing/device_ops.hpp"
 #include "torchlap/run/study.hpp"
 
@@ -57,6 +58,7 @@ class SelfTest {
     options.device = device_;
     options.rounds = 9;
     options.console = false;
+    options.remove_launch_gaps = true;
     return Study("selftest", std::move(options))
         .pipeline([&](const Workload&, Lap& lap) { return work(lap); })
         .run()
@@ -91,9 +93,19 @@ class SelfTest {
   }
 
   void known_durations(const char* name, const TimerFactory& timer) {
-    for (const double microseconds : {1e1, 1e2, 1e3, 1e4, 1e5}) {
+    const auto timed_spin = [&](Seconds known) { return timed_work([&] { spin(known); }, timer); };
+    // A GPU leaves about 2 us between two kernels. The shortest spin shows that floor, and the
+    // others the slope.
+    const Seconds shortest = Microseconds(10);
+    const Seconds most_floor = Microseconds(device_.is_cpu() ? 0 : 5);
+    const CellResult first = timed_spin(shortest);
+    expect_time(fmt::format("{} timer: floor", name), first, shortest + most_floor / 2,
+                Microseconds(1) + most_floor / 2);
+    const Seconds floor = std::clamp(Seconds(first.metric("median_time").value_or(0)) - shortest,
+                                     Seconds(0), most_floor);
+    for (const double microseconds : {1e2, 1e3, 1e4, 1e5}) {
       const Seconds known = Microseconds(microseconds);
-      expect_time(fmt::format("{} timer", name), timed_work([&] { spin(known); }, timer), known,
+      expect_time(fmt::format("{} timer", name), timed_spin(known), known + floor,
                   std::max<Seconds>(known / 100, Microseconds(1)));
     }
   }
@@ -126,9 +138,24 @@ class SelfTest {
   void cold_cache() {
     const at::Tensor data =
         at::ones({ops_.cache_bytes(device_) / 4 / 4}, at::TensorOptions(device_));
-    const auto read = [&](Lap&) { return Outputs{{"sum", data.sum()}}; };
-    const double warm = timed(read).metric("median_time").value_or(0);
-    const double cold = timed(read, {.cache = Cache::cold}).metric("median_time").value_or(0);
+    const Outputs none;
+    const Body read = [&]() -> const Outputs& {
+      data.sum();
+      return none;
+    };
+    // Both are timed alike, one call at a time, so that only the flush can tell them apart.
+    const std::unique_ptr<Timer> timer = event_timer({detail::current_stream(device_), true});
+    const std::function<void()> flush = ops_.cache_flusher(device_);
+    std::vector<double> colds(15);
+    std::vector<double> warms(colds.size());
+    read();
+    for (std::size_t i = 0; i < colds.size(); ++i) {
+      flush();
+      colds[i] = timer->measure(read, 1).elapsed.count();
+      warms[i] = timer->measure(read, 1).elapsed.count();
+    }
+    const double cold = detail::median(std::move(colds));
+    const double warm = detail::median(std::move(warms));
     checks_.push_back({"a cold cache is slower", "above " + in_microseconds(1.05 * warm),
                        in_microseconds(cold), warm > 0 && cold > 1.05 * warm});
   }

@@ -24,7 +24,8 @@ std::int64_t calls_to_fill(double seconds, double call_seconds) {
 RoundLayout::RoundLayout(std::vector<WarmedCell> warmed_cells)
     : warmed_cells_(std::move(warmed_cells)) {
   const auto [fastest, slowest] = std::ranges::minmax(warmed_cells_, {}, &WarmedCell::call_seconds);
-  short_calls_ = fastest.call_seconds < kMinSampleSeconds;
+  holds_ = fastest.call_seconds < kMinSampleSeconds &&
+           std::ranges::all_of(warmed_cells_, &WarmedCell::wants_hold);
   if (std::ranges::all_of(warmed_cells_, &WarmedCell::batchable)) {
     // One count serves all, but must not make a far slower backend's sample take minutes.
     calls_ = std::min(calls_to_fill(kMinSampleSeconds, fastest.call_seconds),
@@ -48,12 +49,12 @@ std::vector<Slot> RoundLayout::next(std::mt19937_64& random) const {
     // A lead-in opens with a batch just like the sample, which shows what it would have cost there.
     const std::int64_t lead_in = lead_in_calls(warmed);
     if (lead_in > 0) {
-      slots.push_back({warmed.backend, calls_, false, short_calls_});
+      slots.push_back({warmed.backend, calls_, false, holds_});
     }
     if (lead_in > calls_) {
-      slots.push_back({warmed.backend, lead_in - calls_, false, short_calls_});
+      slots.push_back({warmed.backend, lead_in - calls_, false, holds_});
     }
-    slots.push_back({warmed.backend, calls_, true, short_calls_});
+    slots.push_back({warmed.backend, calls_, true, holds_});
   }
   return slots;
 }

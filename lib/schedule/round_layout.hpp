@@ -21,16 +21,21 @@ class RoundLayout {
     double cost_seconds = 0;
     bool batchable = true;
     bool wants_lead_in = true;
+    bool wants_hold = false;
   };
 
   explicit RoundLayout(std::vector<WarmedCell> warmed_cells);
 
   std::vector<Slot> next(std::mt19937_64& random) const;
   /// One call, timed as those of a round are.
-  Slot single_run(const std::string& backend) const { return {backend, 1, false, short_calls_}; }
+  Slot single_run(const std::string& backend) const { return {backend, 1, false, holds_}; }
   /// Learns from a finished round whether lead-ins are still needed.
   void observe(std::span<const Slot> slots, std::span<const Sample> samples);
   void remove(const std::string& backend);
+
+  /// Whether every backend is timed without its launch gaps. Either all are, or none is.
+  bool holds() const { return holds_; }
+  void stop_holding() { holds_ = false; }
 
   std::int64_t calls() const { return calls_; }
   /// From the warm-up's times.
@@ -41,7 +46,7 @@ class RoundLayout {
 
   std::vector<WarmedCell> warmed_cells_;
   std::int64_t calls_ = 1;
-  bool short_calls_ = false;
+  bool holds_ = false;
   bool lead_ins_ = false;
   std::int64_t rounds_ = 0;
   /// ln(time straight after another backend / time after itself).

@@ -57,7 +57,8 @@ class Attempt {
                       .cell = std::move(prepared.cell),
                       .warmed = {.backend = cell.backend,
                                  .batchable = prepared.batchable,
-                                 .wants_lead_in = prepared.wants_lead_in},
+                                 .wants_lead_in = prepared.wants_lead_in,
+                                 .wants_hold = prepared.wants_hold && context_.may_hold},
                       .unmixable = std::move(prepared.unmixable)});
     drop_ended(cells_, context_);
   }

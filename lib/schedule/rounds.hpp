@@ -33,6 +33,8 @@ struct RoundsContext {
   std::optional<std::int64_t> max_rounds;
   std::string baseline_file;
   bool probe = true;
+  /// False once another process could not be timed without launch gaps.
+  bool may_hold = true;
 };
 
 /// Takes the `pending` cells of one workload through tuning, check, warm-up, paired rounds and

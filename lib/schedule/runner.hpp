@@ -83,7 +83,14 @@ struct Prepared {
   /// If the backend has any and none was asked for. Nothing was bound then, and the cell is
   /// `pending`.
   std::vector<Params> configurations;
+  /// Whether short calls are to be timed without their launch gaps.
+  bool wants_hold = false;
 };
+
+/// On a GPU, the note that says how a cell was timed, and its two values.
+inline constexpr const char* kLaunchGapsNote = "launch_gaps";
+inline constexpr const char* kGapsKept = "kept";
+inline constexpr const char* kGapsRemoved = "removed";
 
 /// One batch of calls in a round.
 struct Slot {
@@ -91,7 +98,7 @@ struct Slot {
   std::int64_t calls = 1;
   /// False for warm-up and lead-ins, of which only the time is wanted.
   bool kept = false;
-  /// The workload's calls are short enough for launch gaps to matter.
+  /// The stream is to be held while the calls are queued, which removes their launch gaps.
   bool short_calls = false;
   /// Makes it one mixed run, whose sample is a timeline or else a reason.
   std::optional<Mix> mix;
@@ -111,6 +118,8 @@ struct Sample {
   Status status = Status::ok;
   std::string reason;
   std::optional<Timeline> timeline;
+  /// The slot asked for a hold, and this time cannot be compared with those that had one.
+  bool hold_failed = false;
 };
 
 /// The process that held the pipeline is gone. The runner starts another on the next call.

@@ -137,6 +137,24 @@ void Sampler::take_round() {
   ++rounds_;
   in_rounds_ += context_.now() - start;
   drop_ended(cells_, context_);
+  const auto unheld = std::ranges::find_if(samples, &Sample::hold_failed);
+  if (layout_.holds() && unheld != samples.end()) {
+    start_over_unheld(slots.at(unheld - samples.begin()).backend);
+  }
+}
+
+void Sampler::start_over_unheld(const std::string& culprit) {
+  layout_.stop_holding();
+  for (ScheduledCell& scheduled : cells_) {
+    scheduled.every_round = scheduled.unthrottled_rounds = SampleLog();
+    scheduled.cell.warnings.push_back(fmt::format(
+        "timed with launch gaps, like every backend here: the stream could not be held for '{}', "
+        "whose call waits for the device, fills its queue or uses another stream",
+        culprit));
+  }
+  rounds_ = throttled_rounds_ = 0;
+  in_rounds_ = {};
+  start_ = context_.now();
 }
 
 std::int64_t Sampler::rounds_owed() {
@@ -285,6 +303,9 @@ void Sampler::summarise(ScheduledCell& scheduled) {
   log_of(scheduled).summarise(cell);
   cell.metrics["calls_per_sample"] = {static_cast<double>(layout_.calls())};
   cell.metrics["sampling_time"] = {spent().count(), "s"};
+  if (layout_.holds()) {
+    cell.notes[kLaunchGapsNote] = kGapsRemoved;
+  }
   if (throttled_rounds_ > 0) {
     cell.metrics["throttled_rounds"] = {static_cast<double>(throttled_rounds_), "", Better::lower};
     cell.warnings.push_back(

@@ -30,6 +30,8 @@ class Sampler {
   /// Until `stop` says so between two rounds, or no more are wanted.
   void take_rounds(const std::function<bool()>& stop);
   void take_round();
+  /// Times with and without launch gaps must never meet, so the samples so far are dropped.
+  void start_over_unheld(const std::string& culprit);
   /// The rounds that must still be taken, whatever the time.
   std::int64_t rounds_owed();
   bool is_resolved();

@@ -57,7 +57,11 @@ void synchronize(c10::Device device) {
 bool supports_graphs(c10::Device device) { return detail::ops_for(device).supports_graphs(); }
 
 std::unique_ptr<Graph> capture_graph(c10::Device device, const std::function<void()>& work) {
-  return detail::ops_for(device).capture(detail::resolve_device(device), work);
+  return graph_capturer(device)(work);
+}
+
+GraphCapturer graph_capturer(c10::Device device, const std::vector<at::Generator>& generators) {
+  return detail::ops_for(device).capturer(detail::resolve_device(device), generators);
 }
 
 }  // namespace torchlap

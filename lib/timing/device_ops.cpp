@@ -57,8 +57,10 @@ void DeviceOps::spin_host(Seconds duration) {
   }
 }
 
-std::unique_ptr<Graph> DeviceOps::capture(c10::Device device,
-                                          const std::function<void()>& /*work*/) {
+at::Tensor DeviceOps::upload(const at::Tensor& host, c10::Device device) { return host.to(device); }
+
+GraphCapturer DeviceOps::capturer(c10::Device device,
+                                  const std::vector<at::Generator>& /*generators*/) {
   throw Unsupported(fmt::format("the device {} has no graphs", device.str()));
 }
 

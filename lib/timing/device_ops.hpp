@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
 #include <c10/core/Stream.h>
 
 #include <cstdint>
@@ -25,18 +26,26 @@ class StreamHold {
 };
 
 struct DeviceState {
-  std::optional<double> clock_mhz;
   std::optional<double> temperature_c;
   std::optional<double> utilization_percent;
   std::optional<std::int64_t> other_processes;
+  std::optional<double> power_limit_w;
+};
+
+struct DeviceClock {
+  std::optional<double> mhz;
+  /// What it runs at when nothing holds it down.
+  std::optional<double> default_mhz;
+  /// What holds it down now, or "".
+  std::string limited_by;
 };
 
 /// Reads a device's sensors, and never sets anything.
 class DeviceMonitor {
  public:
   virtual ~DeviceMonitor() = default;
-  /// Why the clocks are held down now, or "". Cheap enough to call after every sample.
-  virtual std::string throttled() = 0;
+  /// Cheap enough to call after every sample.
+  virtual DeviceClock clock() = 0;
   /// A running total, which the device updates about ten times a second.
   virtual std::optional<double> energy_joules() = 0;
   virtual DeviceState state() = 0;
@@ -59,6 +68,9 @@ class DeviceOps {
   /// Returns a call that evicts that cache.
   virtual std::function<void()> cache_flusher(c10::Device device);
   virtual at::Generator make_generator(c10::Device device);
+  /// Copies a CPU tensor to the device, without waiting for the work that is queued there. While a
+  /// graph is recorded the copy is made once, outside it, so the result must only be read.
+  virtual at::Tensor upload(const at::Tensor& host, c10::Device device);
 
   /// Keeps the host busy this long.
   virtual void spin_host(Seconds duration);
@@ -69,7 +81,7 @@ class DeviceOps {
     return nullptr;
   }
   virtual bool supports_graphs() { return false; }
-  virtual std::unique_ptr<Graph> capture(c10::Device device, const std::function<void()>& work);
+  virtual GraphCapturer capturer(c10::Device device, const std::vector<at::Generator>& generators);
   /// Whether this thread's current stream is being recorded, and so runs nothing.
   virtual bool is_capturing() { return false; }
   /// Null if there are no sensors to read.

@@ -17,9 +17,6 @@ constexpr Seconds kHoldLimit{0.25};
 constexpr std::int64_t kCallsPerHold = 64;
 constexpr Seconds kSideStreamSlack{20e-6};
 
-constexpr const char* kNotHeld =
-    "timed with launch gaps: the call waits for the device, loads a module, fills the queue or "
-    "uses another stream, so the stream could not be held";
 constexpr const char* kSideStream =
     "work on another stream outlasted the stop event, and was timed to its end";
 
@@ -28,35 +25,38 @@ class EventTimer : public Timer {
   explicit EventTimer(const TimerContext& context)
       : stream_(context.stream),
         ops_(detail::ops_for(stream_.device())),
-        start_(detail::timing_event(stream_.device_type())),
-        stop_(detail::timing_event(stream_.device_type())),
-        end_(detail::timing_event(stream_.device_type())),
         wants_hold_(context.short_calls),
         calls_per_hold_(wants_hold_ ? kCallsPerHold : 0) {
-    std::vector<double> tails(9);
-    for (double& tail : tails) {
+    std::vector<double> waits(9);
+    for (double& wait : waits) {
       stop_.record(stream_);
-      tail = tail_after_stop().count();
+      wait = wait_for_other_streams().count();
     }
-    idle_tail_ = Seconds(detail::median(std::move(tails)));
+    idle_wait_ = Seconds(detail::median(std::move(waits)));
   }
 
   Timing measure(const Body& body, std::int64_t calls) override {
     Timing timing{.host = Seconds(0)};
-    bool gaps = false;
     bool side_stream = false;
     while (calls > 0) {
       const Span span =
           time_span(body, calls_per_hold_ > 0 ? std::min(calls, calls_per_hold_) : calls);
+      if (span.timed_out && span.calls > 1) {
+        calls_per_hold_ = (span.calls + 7) / 8;  // fewer calls may fit in the queue
+        continue;
+      }
+      // A side stream is not held, so its work would start before the start event. A host that lost
+      // its core for a moment looks the same, hence the count.
+      side_streams_in_a_row_ = span.side_stream ? side_streams_in_a_row_ + 1 : 0;
+      if (!span.held || side_streams_in_a_row_ >= 3) {
+        calls_per_hold_ = 0;
+      }
       timing.elapsed += span.elapsed;
       *timing.host += span.host;
-      gaps = gaps || (wants_hold_ && !span.held);
       side_stream = side_stream || span.side_stream;
       calls -= span.calls;
     }
-    if (gaps) {
-      timing.flags.emplace_back(kNotHeld);
-    }
+    timing.hold_failed = wants_hold_ && calls_per_hold_ == 0;
     if (side_stream) {
       timing.flags.emplace_back(kSideStream);
     }
@@ -68,16 +68,20 @@ class EventTimer : public Timer {
     std::int64_t calls;
     Seconds elapsed{};
     Seconds host{};
+    bool timed_out = false;
     bool held = false;
     bool side_stream = false;
   };
 
-  /// From the stop event to the moment when the whole device is idle.
-  Seconds tail_after_stop() {
+  /// From when the host has seen the stop event until the whole device is idle. So a host that
+  /// wakes late from the first wait adds nothing.
+  Seconds wait_for_other_streams() {
+    stop_.synchronize();
+    awake_.record(stream_);
     synchronize(stream_.device());
     end_.record(stream_);
     end_.synchronize();
-    return time_between(stop_, end_);
+    return time_between(awake_, end_);
   }
 
   Span time_span(const Body& body, std::int64_t calls) {
@@ -96,35 +100,25 @@ class EventTimer : public Timer {
       hold->release();
     }
 
-    const Seconds tail = tail_after_stop();
-    span.elapsed = time_between(start_, stop_);
-    span.held = hold && !hold->timed_out();
-    span.side_stream = tail > 2 * idle_tail_ + kSideStreamSlack;
-    if (span.side_stream) {
-      span.elapsed += tail - idle_tail_;
-    }
-
-    // A side stream is not held, so its work would start before the start event. One late wake-up
-    // of the host looks the same, hence the count.
-    side_streams_in_a_row_ = span.side_stream ? side_streams_in_a_row_ + 1 : 0;
-    if (!hold || side_streams_in_a_row_ >= 3) {
-      calls_per_hold_ = 0;
-    } else if (!span.held) {
-      calls_per_hold_ = calls > 1 ? 1 : 0;
-    }
+    span.side_stream = wait_for_other_streams() > 2 * idle_wait_ + kSideStreamSlack;
+    span.elapsed =
+        span.side_stream ? time_between(start_, end_) - idle_wait_ : time_between(start_, stop_);
+    span.timed_out = hold && hold->timed_out();
+    span.held = hold && !span.timed_out;
     return span;
   }
 
   c10::Stream stream_;
   detail::DeviceOps& ops_;
-  c10::Event start_;
-  c10::Event stop_;
-  c10::Event end_;
+  c10::Event start_ = detail::timing_event(stream_.device_type());
+  c10::Event stop_ = detail::timing_event(stream_.device_type());
+  c10::Event awake_ = detail::timing_event(stream_.device_type());
+  c10::Event end_ = detail::timing_event(stream_.device_type());
   bool wants_hold_;
   /// 0 once holding has been given up.
   std::int64_t calls_per_hold_;
   int side_streams_in_a_row_ = 0;
-  Seconds idle_tail_{};
+  Seconds idle_wait_{};
 };
 
 }  // namespace

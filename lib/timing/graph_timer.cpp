@@ -32,12 +32,14 @@ bool still_poisoned(const at::Tensor& output) {
 class GraphTimer : public Timer {
  public:
   explicit GraphTimer(const TimerContext& context)
-      : device_(context.stream.device()), events_(event_timer(context)) {}
+      : device_(context.stream.device()),
+        generators_(context.generators),
+        events_(event_timer(context)) {}
 
   Timing measure(const Body& body, std::int64_t calls) override {
     const bool first = graph_ == nullptr;
     if (first) {
-      graph_ = capture_graph(device_, [&] { outputs_ = body(); });
+      graph_ = graph_capturer(device_, generators_)([&] { outputs_ = body(); });
       // Work that escaped the capture has just run, and its result would pass for the replay's.
       synchronize(device_);
       std::erase_if(outputs_, [](const auto& output) { return !can_poison(output.second); });
@@ -47,6 +49,9 @@ class GraphTimer : public Timer {
     }
     Timing timing = events_->measure(
         [&]() -> const Outputs& {
+          for (at::Generator& generator : generators_) {
+            generator.set_current_seed(generator.current_seed());  // each run draws the same
+          }
           graph_->replay();
           return outputs_;
         },
@@ -66,6 +71,7 @@ class GraphTimer : public Timer {
 
  private:
   c10::Device device_;
+  std::vector<at::Generator> generators_;
   std::unique_ptr<Timer> events_;
   Outputs outputs_;
   std::unique_ptr<Graph> graph_;

@@ -26,6 +26,14 @@ void LapLog::clear(Stages stages) {
   }
 }
 
+at::Generator& LapLog::generator() {
+  if (!generator_) {
+    generator_ = ops_.make_generator(stream_.device());
+    generator_->set_current_seed(seed_);
+  }
+  return *generator_;
+}
+
 std::size_t LapLog::child(std::string_view name) {
   const std::size_t parent = open_node();
   for (const std::size_t node : nodes_[parent].children) {
@@ -144,13 +152,12 @@ Lap::Stage::~Stage() { log_.leave(span_); }
 at::Device Lap::device() const { return log_.stream_.device(); }
 
 at::Generator& Lap::generator() {
-  if (!log_.generator_) {
-    log_.generator_ = log_.ops_.make_generator(device());
+  at::Generator& generator = log_.generator();
+  // What replays a graph seeds it, since seeding cannot be recorded.
+  if (!std::exchange(log_.seeded_, true) && !log_.ops_.is_capturing()) {
+    generator.set_current_seed(log_.seed_);
   }
-  if (!std::exchange(log_.seeded_, true)) {
-    log_.generator_->set_current_seed(log_.seed_);
-  }
-  return *log_.generator_;
+  return generator;
 }
 
 bool Lap::checking() const { return log_.checking_; }

@@ -42,6 +42,8 @@ class LapLog {
     seeded_ = false;
   }
   c10::Stream stream() const { return stream_; }
+  /// The one that the Lap gives out.
+  at::Generator& generator();
   /// Whether the device has passed every stage's end. It never waits.
   bool ready() const;
   /// Adds the stages, counters and records, per run. `sample.seconds` is set, and the log is ready.

@@ -8,6 +8,7 @@
 
 #include "results/analysis.hpp"
 #include "timing/device_ops.hpp"
+#include "timing/math_mode.hpp"
 #include "torchlap/timing/timer.hpp"
 
 namespace torchlap::detail {
@@ -76,13 +77,15 @@ double Ceilings::bandwidth() {
 }
 
 double Ceilings::matrix_rate(c10::ScalarType dtype) {
-  if (!matrix_rates_.contains(dtype)) {
+  // TF32 makes fp32 several times faster, and a backend may turn it on or off.
+  const std::pair key{dtype, dtype == at::kFloat ? math_mode().to_string() : ""};
+  if (!matrix_rates_.contains(key)) {
     // A CPU kernel may widen half precision, and so beat the half-precision product.
     const bool widens = stream_.device().is_cpu() && c10::elementSize(dtype) < 4;
-    matrix_rates_[dtype] =
+    matrix_rates_[key] =
         std::max(product_rate(stream_, dtype), widens ? matrix_rate(at::kFloat) : 0);
   }
-  return matrix_rates_[dtype];
+  return matrix_rates_[key];
 }
 
 void Ceilings::forget() {

@@ -26,7 +26,7 @@ class Ceilings {
  private:
   c10::Stream stream_;
   std::optional<double> bandwidth_;
-  std::map<c10::ScalarType, double> matrix_rates_;
+  std::map<std::pair<c10::ScalarType, std::string>, double> matrix_rates_;
 };
 
 /// For a cell that counts "flops" or "bytes", or records "decode_bytes_per_second": adds its share

@@ -125,6 +125,7 @@ Json reply_to_prepare(Runner& runner, const Json& request) {
   Json reply = {{"cell", to_json(prepared.cell)},
                 {"batchable", prepared.batchable},
                 {"wants_lead_in", prepared.wants_lead_in},
+                {"wants_hold", prepared.wants_hold},
                 {"unmixable", prepared.unmixable}};
   for (const Params& configuration : prepared.configurations) {
     reply["configurations"].push_back(to_json(configuration));
@@ -200,6 +201,9 @@ Json to_json(const Sample& sample) {
   if (!sample.throttled.empty()) {
     object["throttled"] = sample.throttled;
   }
+  if (sample.hold_failed) {
+    object["hold_failed"] = true;
+  }
   if (sample.status != Status::ok) {
     object["status"] = to_string(sample.status);
     object["reason"] = sample.reason;
@@ -220,7 +224,8 @@ Sample sample_from_json(const Json& object) {
           .reason = object.value("reason", ""),
           .timeline = object.contains("timeline")
                           ? std::optional(timeline_from_json(object["timeline"]))
-                          : std::nullopt};
+                          : std::nullopt,
+          .hold_failed = object.value("hold_failed", false)};
 }
 
 Json reply_to(const std::function<Runner&()>& runner, const Json& request) {
@@ -270,7 +275,7 @@ auto RemoteRunner::ask(const Json& request, const Read& read) {
 Plan RemoteRunner::describe() { return ask({{"op", "describe"}}, plan_from_json); }
 
 Loaded RemoteRunner::load() {
-  return ask({{"op", "load"}}, [](const Json& reply) {
+  return ask({{"op", "load"}, {"downloads", true}}, [](const Json& reply) {
     return Loaded{reply.at("seconds"), params_at(reply, "environment"),
                   reply.value("profiles", false)};
   });
@@ -290,6 +295,7 @@ Prepared RemoteRunner::prepare(const CellRequest& request) {
     Prepared prepared{cell_of_reply(reply), reply.value("batchable", true),
                       reply.value("wants_lead_in", true),
                       reply.value("unmixable", Prepared().unmixable)};
+    prepared.wants_hold = reply.value("wants_hold", false);
     for (const Json& configuration : reply.value("configurations", Json::array())) {
       prepared.configurations.push_back(params_from_json(configuration));
     }

@@ -19,6 +19,7 @@ Sample slowest_of(const std::vector<Sample>& by_rank) {
   for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
     const Sample& own = by_rank[rank];
     sample.metrics[rank_metric(rank)] = {own.seconds, "s", Better::lower};
+    sample.hold_failed = sample.hold_failed || own.hold_failed;
     if (!own.throttled.empty()) {
       sample.throttled = on_rank(rank, own.throttled);
     }

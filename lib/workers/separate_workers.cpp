@@ -88,6 +88,15 @@ void add_launch(CellResult& total, CellResult taken, std::int64_t launch,
   std::ranges::copy(taken.launches, std::back_inserter(total.launches));
 }
 
+bool was_timed_held(const CellResult& cell) {
+  const auto note = cell.notes.find(kLaunchGapsNote);
+  return cell.status == Status::ok && note != cell.notes.end() && note->second == kGapsRemoved;
+}
+
+bool was_timed_unheld(const CellResult& cell) {
+  return cell.status == Status::ok && !was_timed_held(cell);
+}
+
 }  // namespace
 
 Loaded SeparateWorkers::load() {
@@ -167,6 +176,11 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
     }
     std::vector<CellResult> taken = blank;
     this->launch(taken, each, launch == 0);
+    // One process that keeps its launch gaps decides it for all, and for earlier launches too.
+    const bool stops_holding = each.may_hold && std::ranges::any_of(taken, was_timed_unheld);
+    const bool starts_over =
+        stops_holding && (launch > 0 || std::ranges::any_of(taken, was_timed_held));
+    each.may_hold = each.may_hold && !stops_holding;
     std::int64_t rounds = 0;
     for (CellResult& cell : taken) {
       rounds = std::max(rounds, cell.rounds.empty() ? 0 : cell.rounds.back() + 1);
@@ -178,7 +192,10 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
       add_launch(total, std::move(cell), launch, first_round);
     }
     first_round += rounds;
-    if (is_decided(cells, context.planned_comparisons)) {
+    if (starts_over) {
+      launch = -1;
+      first_round = 0;
+    } else if (is_decided(cells, context.planned_comparisons)) {
       break;
     }
   }

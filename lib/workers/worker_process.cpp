@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "core/downloads.hpp"
 #include "core/machine.hpp"
 #include "core/strings.hpp"
 #include "workers/protocol.hpp"
@@ -164,6 +165,9 @@ Json WorkerProcess::exchange(const Json& request,
   heartbeat_memory_.heartbeat(0);
   channel_->send(request);  // a dead worker shows in the wait
   Json reply = await_message();
+  for (; reply.contains("download"); reply = await_message()) {
+    DownloadListener::notify(reply["download"]);
+  }
   for (; on_step && reply.contains("step"); reply = await_message()) {
     on_step(reply["step"]);
   }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "core/downloads.hpp"
 #include "core/strings.hpp"
 #include "workers/protocol.hpp"
 
@@ -34,6 +35,13 @@ void WorkerSide::serve(const std::function<Json(const Json&)>& reply) {
   channel_.send({{"protocol", kProtocolVersion}});
   do {
     while (const std::optional<Json> request = channel_.next_message()) {
+      // A download that advances is no hang, however long it takes.
+      const DownloadListener downloads([&](const std::string& progress) {
+        heartbeat(0);
+        if (request->contains("downloads")) {
+          send({{"download", progress}});
+        }
+      });
       send(reply(*request));
     }
   } while (channel_.receive_some());

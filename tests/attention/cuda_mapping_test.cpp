@@ -62,9 +62,7 @@ void cudnn_forward(const c10::OperatorHandle& handle, torch::jit::Stack* stack) 
   call.finish(output.masked_fill(bias.isneginf().all(-1, true), NAN));
 }
 
-}  // namespace
-
-TEST_CASE("each CUDA backend gives its operator the right arguments") {
+torch::Library operators_on_the_cpu() {
   torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
   library.impl("_flash_attention_forward",
                torch::CppFunction::makeFromBoxedFunction<&flash_forward>());
@@ -72,7 +70,13 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
                torch::CppFunction::makeFromBoxedFunction<&efficient_forward>());
   library.impl("_scaled_dot_product_cudnn_attention",
                torch::CppFunction::makeFromBoxedFunction<&cudnn_forward>());
+  return library;
+}
 
+}  // namespace
+
+TEST_CASE("each CUDA backend gives its operator the right arguments") {
+  const torch::Library operators = operators_on_the_cpu();
   const Kernel kernel = GENERATE(Kernel{"flash", kernels::plan_cuda_flash},
                                  Kernel{"flash_varlen", kernels::plan_cuda_flash, {Layout::varlen}},
                                  Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}},
@@ -84,6 +88,36 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
   CHECK(result.passed > 100);
 }
 
+TEST_CASE("every way of giving grouped heads to the efficient kernel is right") {
+  const torch::Library operators = operators_on_the_cpu();
+  const std::string shape = GENERATE("batch=1 q=1", "batch=3 q=1", "batch=2 q=5", "batch=5 q=5");
+  const std::string hidden =
+      GENERATE("", "mask=left", "causal=top_left", "causal=bottom_right window=3");
+  CHECK_THAT((Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}}),
+             torchlap::Conforms({.cases = {"layout=bshd dtype=fp16 heads=6 group=3 kv=9 " + shape +
+                                           " " + hidden}}));
+}
+
+TEST_CASE("flash is given the block table where libtorch takes one, and else gathered keys") {
+  const torch::Library operators = operators_on_the_cpu();
+  const int page = GENERATE(16, 256);
+  const torchlap::attention::ConformanceOptions options{
+      .cases = {fmt::format("layout=paged dtype=fp16 batch=3 heads=4 group=2 q=3 kv=300 "
+                            "causal=bottom_right page={}",
+                            page)}};
+  stand_in::BlockTable::uses = 0;
+  CHECK_THAT((Kernel{"flash", kernels::plan_cuda_flash, {Layout::paged}}),
+             torchlap::Conforms(options));
+  const bool in_schema = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("aten::_flash_attention_forward", "")
+                             .schema()
+                             .argumentIndexWithName("block_table")
+                             .has_value();
+  CHECK((stand_in::BlockTable::uses > 0) == (in_schema && page == 256));
+  CHECK_THAT((Kernel{"flash", kernels::plan_cpu_flash_varlen, {Layout::paged}}),
+             torchlap::Conforms(options));
+}
+
 TEST_CASE("CUDA flash declines what it cannot compute, and says why") {
   const auto plan = [](const char* line) {
     kernels::plan_cuda_flash(torchlap::attention::make_case(line).problem);
@@ -91,6 +125,16 @@ TEST_CASE("CUDA flash declines what it cannot compute, and says why") {
   CHECK_THROWS_WITH(plan("dtype=bf16 q=8 kv=8 mask=middle"), ContainsSubstring("takes no mask"));
   CHECK_THROWS_WITH(plan("dtype=fp32 q=8 kv=8"), ContainsSubstring("fp16 or bf16"));
   CHECK_THROWS_WITH(plan("dtype=bf16 q=8 kv=8 dim=264"), ContainsSubstring("up to 256"));
+}
+
+TEST_CASE("of a Hub repository's cached versions, the highest comes first") {
+  const torchlap::detail::TemporaryFolder folder;
+  std::vector<std::filesystem::path> snapshots;
+  for (const auto& [branch, commit] : {std::pair{"main", "aa"}, {"v3", "bb"}, {"v10", "cc"}}) {
+    torchlap::detail::write_file(folder.path() / "refs" / branch, commit);
+    snapshots.push_back(folder.path() / "snapshots" / commit);
+  }
+  CHECK(kernels::newest_first(snapshots) == std::vector(snapshots.rbegin(), snapshots.rend()));
 }
 
 TEST_CASE("the Hub build that fits best is chosen") {

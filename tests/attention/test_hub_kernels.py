@@ -54,7 +54,8 @@ def conform(run, env, suffix=""):
 
 
 def test_without_a_build_the_reason_is_the_command_that_fetches_one(listing):
-    assert "hf download kernels-community/flash-attn2 --repo-type kernel --include" in listing()
+    fetch = "hf download kernels-community/flash-attn2 --repo-type kernel --revision v3 --include"
+    assert fetch in listing()
 
 
 def test_flash_attention_2_loads_from_the_cache(run, env, install, tmp_path):
@@ -67,6 +68,18 @@ def test_flash_attention_2_loads_from_the_cache(run, env, install, tmp_path):
 def test_flash_attention_3_loads_from_a_folder_in_the_older_layout(run, env, install, tmp_path):
     install(tmp_path / "fa3", "flash_attn3/_flash_attn3_0a1b2c3.abi3.so")
     conform(run, env, "+hub_folder=fa3")
+
+
+@pytest.mark.parametrize(
+    ("version", "block_size", "gathers"), [(2, 256, False), (2, 16, True), (3, 16, False)]
+)
+def test_batching_passes_its_block_table(run, env, install, tmp_path, version, block_size, gathers):
+    install(tmp_path / "fa", f"_flash_attn{version}_0a1b2c3.abi3.so")
+    serving = "batching --device cpu --dtype bf16 --samples 2 --prompt-length 8 --max-new-tokens 2"
+    flags = f"--rounds 1 --backends flash_varlen_hub+hub_folder=fa --block-size {block_size}"
+    env["HUB_FLASH_NEEDS_TABLE"] = "1"
+    done = run("torchlap", *serving.split(), *flags.split(), env=env, status=int(gathers))
+    assert ("there is no block table" in done.stdout) == gathers
 
 
 def test_a_cut_off_download_is_named(env, install, listing, tmp_path):

@@ -1,3 +1,6 @@
+#include "attention/cases/case_tensors.hpp"
+#include "attention/conformance/checks.hpp"
+#include "attention/conformance/expectation.hpp"
 #include "conformance/faulty.hpp"
 
 namespace faulty {
@@ -10,6 +13,28 @@ Kernel lossy(const Kernel& inner) {
                 [attend = inner.plan(problem)](const Tensor& q, const Tensor& k, const Tensor& v) {
                   return attend(q, k, v) * 1.02;
                 };
+          }};
+}
+
+Tensor cut_to_tf32(const Tensor& values) {
+  return values.contiguous().view(at::kInt).bitwise_and(~0x1FFF).view(at::kFloat);
+}
+
+/// Unmasked attention whose fp32 products are made of one or of three in TF32.
+Kernel in_tf32(bool three) {
+  const auto product = [three](const Tensor& a, const Tensor& b) {
+    const Tensor high_a = cut_to_tf32(a);
+    const Tensor high_b = cut_to_tf32(b);
+    const Tensor high = high_a.matmul(high_b);
+    return three ? cut_to_tf32(a - high_a).matmul(high_b) + high_a.matmul(cut_to_tf32(b - high_b)) +
+                       high
+                 : high;
+  };
+  return {"tf32", [product](const Problem& problem) -> Attend {
+            return [product, scale = torchlap::attention::detail::scale_of(problem)](
+                       const Tensor& q, const Tensor& k, const Tensor& v) {
+              return product((product(q, k.mT()) * scale).softmax(3), v);
+            };
           }};
 }
 
@@ -48,6 +73,21 @@ TEST_CASE("a tolerance covers no NaN") {
   const Conformance result = check_conformance(kernel, {.cases = kLossyCases, .tolerance = 0.9});
   CHECK(result.failures.size() == 2);
   CHECK_THAT(result.to_string(), ContainsSubstring("is nan") && !ContainsSubstring("tolerance="));
+}
+
+TEST_CASE("on CUDA, fp32 may be three products in TF32, and not one") {
+  namespace inner = torchlap::attention::detail;
+  const double slack = inner::product_slack(at::kCUDA, at::kFloat);
+  for (const std::int64_t dim : {1, 8, 64, 256}) {
+    for (const std::int64_t keys : {1, 2, 37, 300}) {
+      const inner::CaseSpec spec = inner::completed({.heads = 2, .q = 9, .kv = keys, .dim = dim},
+                                                    {Layout::bhsd}, at::kFloat);
+      CAPTURE(dim, keys);
+      CHECK_FALSE(inner::run_case(in_tf32(true), spec, {}, false, slack).failure);
+      CHECK(inner::run_case(in_tf32(false), spec, {}, false, slack).failure);
+    }
+  }
+  CHECK(inner::product_slack(at::kCPU, at::kFloat) == 1);
 }
 
 TEST_CASE("a tolerance that would accept anything is refused") {

@@ -1,22 +1,13 @@
-#include "support/catch.hpp"
+#include <torch/version.h>
+
+#include "gpu/gpu.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
-namespace {
-
 namespace attention = torchlap::attention;
 
-at::Device attention_gpu() {
-  if (!at::hasCUDA()) {
-    SKIP("needs a GPU");
-  }
-  return {at::kCUDA, 0};
-}
-
-}  // namespace
-
 TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
-  const at::Device device = attention_gpu();
+  const at::Device device = torchlap::testing::real_gpu();
   const std::string name =
       GENERATE("native", "math", "flash", "flash_varlen", "efficient", "cudnn");
   // cuDNN builds a plan for each new shape, and libtorch may choose it.
@@ -27,11 +18,13 @@ TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
   // libtorch's own choice may be a kernel that faults on such an address, and ends the test
   // program.
   support.unaligned = name != "native";
+  // A known fault of libtorch's bool mask for cuDNN.
+  support.empty_rows = support.huge_logits = name != "native" || TORCH_VERSION_MINOR >= 12;
   CHECK_THAT(name, torchlap::Conforms({.device = device, .support = support}));
 }
 
 TEST_CASE("packing, padding and paging work on CUDA", "[gpu]") {
-  const at::Device device = attention_gpu();
+  const at::Device device = torchlap::testing::real_gpu();
   const attention::Kernel inner = *attention::find_kernel(GENERATE("flash_varlen", "efficient"));
   const attention::Kernel adapted{
       inner.name,
@@ -43,7 +36,7 @@ TEST_CASE("packing, padding and paging work on CUDA", "[gpu]") {
 }
 
 TEST_CASE("the hook takes over attention on CUDA", "[gpu]") {
-  const at::Device device = attention_gpu();
+  const at::Device device = torchlap::testing::real_gpu();
   const attention::Case sample =
       attention::make_case("dtype=bf16 batch=2 heads=4 q=70 kv=70 mask=middle", device);
   const attention::Scope scope(

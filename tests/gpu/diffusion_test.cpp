@@ -1,18 +1,15 @@
 #include "torchlap/models/diffusion.hpp"
 
-#include <ATen/Context.h>
-
-#include "support/catch.hpp"
+#include "gpu/gpu.hpp"
 #include "torchlap/run/study.hpp"
 
 TEST_CASE("Qwen-Image runs on CUDA, where flash declines only the padded batch", "[gpu]") {
-  if (!at::hasCUDA()) {
-    SKIP("there is no GPU");
-  }
   torchlap::Params params{{"width", std::int64_t{256}}, {"height", std::int64_t{256}}};
   params.set("steps", std::int64_t{2}).set("negative_prompt", std::string("mist"));
-  torchlap::Study study("diffusion",
-                        {.device = at::Device(at::kCUDA, 0), .rounds = 1, .console = false});
+  torchlap::Study study("diffusion", {.device = torchlap::testing::last_gpu(),
+                                      .check = torchlap::testing::kernels_compute(),
+                                      .rounds = 1,
+                                      .console = false});
   study.pipeline(torchlap::models::diffusion_pipeline())
       .backends({"native", "flash", "flash_varlen", "xformers"})
       .workload("single", {"a fox"}, params)

@@ -1,6 +1,6 @@
 #include <ATen/ATen.h>
 
-#include "support/catch.hpp"
+#include "gpu/gpu.hpp"
 #include "torchlap/models/batching.hpp"
 #include "torchlap/torchlap.hpp"
 
@@ -16,23 +16,24 @@ void require_cells_ok(const torchlap::Results& results) {
 }  // namespace
 
 TEST_CASE("the fused kernels generate what math does, from uneven prompts", "[gpu]") {
-  if (!at::hasCUDA()) {
-    SKIP("no GPU");
-  }
   require_cells_ok(
-      torchlap::Study("llm", {.device = at::kCUDA, .rounds = 1, .console = false})
+      torchlap::Study("llm", {.device = torchlap::testing::last_gpu(),
+                              .check = torchlap::testing::kernels_compute(),
+                              .rounds = 1,
+                              .console = false})
           .pipeline(torchlap::models::llm_pipeline({.max_new_tokens = 8}))
-          .backends({"math", "native", "flash_varlen", "efficient", "math+kv_cache=off"})
+          .backends({"math", "native", "flash_varlen", "efficient", "math+kv_cache=off",
+                     "native+compile=on", "flash_varlen+compile=on"})
           .workload("batch", {"a", "a much longer prompt"})
           .run());
 }
 
 TEST_CASE("the engine computes what padded batches do, also from CUDA graphs", "[gpu]") {
-  if (!at::hasCUDA()) {
-    SKIP("no GPU");
-  }
   const torchlap::Results results =
-      torchlap::Study("batching", {.device = at::kCUDA, .rounds = 1, .console = false})
+      torchlap::Study("batching", {.device = torchlap::testing::last_gpu(),
+                                   .check = torchlap::testing::kernels_compute(),
+                                   .rounds = 1,
+                                   .console = false})
           .pipeline(torchlap::models::batching_pipeline(
               {.sampling = {.temperature = 1},
                .traffic = {.samples = 12, .add_prefix = true, .return_sequences = 2}}))

@@ -1,22 +1,12 @@
 #include <ATen/ATen.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
-#include "support/catch.hpp"
-#include "timing/device_ops.hpp"
+#include "gpu/gpu.hpp"
 #include "torchlap/timing/recorder.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::testing {
 namespace {
-
-/// The last one, so that with several nothing passes by assuming device 0.
-at::Device last_gpu() {
-  if (const std::string absence = detail::cuda_absence(); !absence.empty()) {
-    SKIP(absence);
-  }
-  return {at::kCUDA,
-          static_cast<c10::DeviceIndex>(c10::impl::VirtualGuardImpl(at::kCUDA).deviceCount() - 1)};
-}
 
 TEST_CASE("every timer waits for the GPU, on the study's stream", "[gpu]") {
   const at::Device device = last_gpu();
@@ -46,7 +36,11 @@ TEST_CASE("a held stream lets go by itself when the host waits", "[gpu]") {
 TEST_CASE("a GPU cell has stages, launches, memory and a cold cache", "[gpu]") {
   const at::Device device = last_gpu();
   const at::Tensor input = at::ones({1 << 20}, at::TensorOptions(device));
-  Study study("gpu", {.device = device, .cache = Cache::cold, .rounds = 3, .console = false});
+  Study study("gpu", {.device = device,
+                      .cache = Cache::cold,
+                      .rounds = 3,
+                      .console = false,
+                      .count_launches = true});
   study.pipeline([&](const Workload&, Lap& lap) {
     const auto stage = lap.stage("twice");
     return input.sin().cos_();
@@ -54,7 +48,9 @@ TEST_CASE("a GPU cell has stages, launches, memory and a cold cache", "[gpu]") {
   const CellResult cell = study.run().cells.at(0);
   CAPTURE(cell.reason, cell.warnings);
   CHECK(cell.stages.at(0).seconds > 0);
-  CHECK(cell.metric("dispatch_count") == 2);
+  if (kernels_compute()) {  // the profiler sees only a real driver
+    CHECK(cell.metric("dispatch_count") == 2);
+  }
   CHECK(cell.metric("peak_memory_bytes").value() >= 4 << 20);
 }
 
@@ -62,7 +58,18 @@ TEST_CASE("a call that waits cannot be captured, and the device works on", "[gpu
   const at::Device device = last_gpu();
   const at::Tensor input = at::ones({4}, at::TensorOptions(device));
   CHECK_THROWS_AS(capture_graph(device, [&] { input.sum().item<float>(); }), Unsupported);
-  CHECK(input.sum().item<float>() == 4);
+  CHECK(input.sum().item<float>() == (kernels_compute() ? 4 : 0));
+  CHECK_NOTHROW(at::randn({4}, input.options()));
+}
+
+TEST_CASE("a graph keeps what was uploaded while it was recorded", "[gpu]") {
+  const at::Device device = last_gpu();
+  const at::Tensor output = at::zeros({3}, at::TensorOptions(device).dtype(at::kLong));
+  const auto graph = capture_graph(
+      device, [&] { output.copy_(detail::ops_for(device).upload(at::arange(1, 4), device)); });
+  const at::Tensor same_size = at::arange(7, 10).to(device);
+  graph->replay();
+  CHECK(output.cpu().equal(at::arange(1, 4)));
 }
 
 TEST_CASE("the recorder collects a request once the GPU has finished it", "[gpu]") {

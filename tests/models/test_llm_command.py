@@ -1,6 +1,7 @@
 """`llm`, `generate` and `batching` on the built-in model."""
 
 import json
+import os
 
 import pytest
 
@@ -163,3 +164,25 @@ def test_a_sweep_goes_on_after_a_row_that_fails(run, tmp_path):
     assert "compile does not apply on cpu" in good[0]
     assert good[2] == "4"
     assert (tmp_path / "out/sweep.md").read_text() == table
+
+
+def test_a_download_shows_its_progress_and_may_outlast_the_timeout(run, tmp_path):
+    hf = tmp_path / "bin/hf"
+    hf.parent.mkdir()
+    hf.write_text(
+        """#!/bin/sh
+        blobs=$HF_HUB_CACHE/models--me--large/blobs
+        mkdir -p "$blobs"
+        for _ in $(seq 30); do head -c 4096 /dev/zero >> "$blobs/a.incomplete"; sleep 0.2; done
+        echo "Error: the disk is full"; exit 1
+        """
+    )
+    hf.chmod(0o755)
+    env = {
+        "PATH": f"{hf.parent}:{os.environ['PATH']}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_HUB_OFFLINE": "0",
+    }
+    done = run("torchlap", "llm", "--checkpoint", "me/large", "--timeout", 4, env=env, status=2)
+    assert "Downloading me/large: " in done.stderr
+    assert "the disk is full" in done.stderr

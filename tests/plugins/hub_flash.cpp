@@ -8,6 +8,9 @@ namespace {
 
 void forward(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   const stand_in::Arguments call(handle, stack);
+  TORCH_CHECK(
+      std::getenv("HUB_FLASH_NEEDS_TABLE") == nullptr || stand_in::BlockTable(call).is_given(),
+      "there is no block table");
   call.finish(stand_in::flash(call, {"softmax_scale", "cu_seqlens_", "max_seqlen_"}));
 }
 

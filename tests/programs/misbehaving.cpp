@@ -55,6 +55,9 @@ torchlap::Study make_study(const torchlap::Options& options) {
   }
   study.pipeline([](const torchlap::Workload& workload, torchlap::Lap& lap) {
     misbehave(workload.params.get("do", ""), workload.name);
+    if (named("waits") || workload.params.get("waits", false)) {
+      torchlap::synchronize(lap.device());
+    }
     lap.note("pid", std::to_string(::getpid()));
     lap.note("word", environment_variable("WORD"));
     const bool slow = named("slow") || environment_variable("RANK") == "1";

@@ -106,6 +106,44 @@ struct FlashNames {
   std::string longest;
 };
 
+/// A call's block table, under any of its names, with the lengths that go with it.
+class BlockTable {
+ public:
+  explicit BlockTable(const Arguments& call) {
+    for (const auto& [table, lengths] : {std::pair{"block_table", "seqused_k"},
+                                         {"block_table_", "seqused_k_"},
+                                         {"page_table", "seqused_k"}}) {
+      if (!call[table].isNone()) {
+        table_ = call[table].toTensor();
+        lengths_ = call[lengths].toTensor();
+        TORCH_CHECK(table_.scalar_type() == at::kInt && lengths_.scalar_type() == at::kInt &&
+                        table_.stride(1) == 1,
+                    "the table and the lengths must be contiguous int32");
+        ++uses;
+      }
+    }
+    if (!call["page_table"].isNone()) {
+      TORCH_CHECK(call["cu_seqlens_k"].isNone(), "a page table goes with no offsets of keys");
+    } else if (is_given()) {
+      TORCH_CHECK(call.tensor(1).size(1) % 256 == 0, "blocks must be multiples of 256");
+    }
+  }
+
+  bool is_given() const { return table_.defined(); }
+  at::Tensor tokens_of(const at::Tensor& blocks, std::int64_t sequence) const {
+    return blocks.index_select(0, table_[sequence])
+        .flatten(0, 1)
+        .narrow(0, 0, lengths_[sequence].item<int>());
+  }
+
+  /// The calls so far that had one.
+  static inline std::int64_t uses = 0;
+
+ private:
+  at::Tensor table_;
+  at::Tensor lengths_;
+};
+
 inline at::Tensor flash(const Arguments& call, const FlashNames& names) {
   require_heads(call, true);
   const at::Tensor q = call.tensor(0);
@@ -118,10 +156,15 @@ inline at::Tensor flash(const Arguments& call, const FlashNames& names) {
   if (!packed) {
     return flash_dense(call, q, k, v, scale);
   }
+  const BlockTable table(call);
+  TORCH_CHECK(k.dim() == (table.is_given() ? 4 : 3), "wrong number of dimensions");
   const auto sequence = [&](const at::Tensor& tokens, const std::string& side, std::int64_t i) {
+    if (side == "k" && table.is_given()) {
+      return table.tokens_of(tokens, i);
+    }
     const at::Tensor offsets = call[names.offsets + side].toTensor();
     TORCH_CHECK(offsets.scalar_type() == at::kInt, "offsets must be int32");
-    const at::Tensor own = tokens.slice(0, offsets[i].item<int>(), offsets[i + 1].item<int>());
+    at::Tensor own = tokens.slice(0, offsets[i].item<int>(), offsets[i + 1].item<int>());
     TORCH_CHECK(own.size(0) <= call[names.longest + side].toInt(),
                 "a sequence is longer than the longest");
     return own;

@@ -42,6 +42,7 @@ class SimulatedDevice final : public detail::DeviceOps {
 
   void launch_on(c10::Stream on, double seconds, std::function<void()> effect = {}) {
     host_ += kLaunchCost;
+    seconds += kernel_gap;
     if (capturing_ != nullptr && on == current_stream(current_device_)) {
       capturing_->push_back({.seconds = seconds, .effect = std::move(effect)});
     } else {
@@ -72,13 +73,15 @@ class SimulatedDevice final : public detail::DeviceOps {
   }
 
   bool supports_graphs() override { return true; }
-  std::unique_ptr<Graph> capture(c10::Device /*device*/,
-                                 const std::function<void()>& work) override {
-    auto graph = std::make_unique<Recording>(*this);
-    capturing_ = &graph->ops;
-    work();
-    capturing_ = nullptr;
-    return graph;
+  GraphCapturer capturer(c10::Device /*device*/,
+                         const std::vector<at::Generator>& /*generators*/) override {
+    return [this](const std::function<void()>& work) {
+      auto graph = std::make_unique<Recording>(*this);
+      capturing_ = &graph->ops;
+      work();
+      capturing_ = nullptr;
+      return graph;
+    };
   }
 
   bool is_capturing() override { return capturing_ != nullptr; }
@@ -90,7 +93,12 @@ class SimulatedDevice final : public detail::DeviceOps {
   bool cache_is_warm = false;
   /// Like a CUDA context after an illegal access.
   bool poisoned = false;
-  std::string throttled;
+  /// Asked after each sample.
+  std::function<detail::DeviceClock()> clock = [] { return detail::DeviceClock{1980, 1980}; };
+  /// How late the host wakes from a wait that blocked it.
+  std::function<double()> late_wake = [] { return 0.0; };
+  /// Lost by a stream before each kernel.
+  double kernel_gap = 0;
   std::int64_t other_processes = 0;
   int waits = 0;
   int hold_timeouts = 0;
@@ -151,9 +159,9 @@ class SimulatedDevice final : public detail::DeviceOps {
 
   struct Sensors final : detail::DeviceMonitor {
     explicit Sensors(SimulatedDevice& on) : device(on) {}
-    std::string throttled() override { return device.throttled; }
+    detail::DeviceClock clock() override { return device.clock(); }
     std::optional<double> energy_joules() override { return device.joules_; }
-    detail::DeviceState state() override { return {1500, 60, 97, device.other_processes}; }
+    detail::DeviceState state() override { return {60, 97, device.other_processes, 700}; }
 
     SimulatedDevice& device;
   };
@@ -199,6 +207,9 @@ class SimulatedDevice final : public detail::DeviceOps {
       s_.advance(s_.queue_of(mark(event)->stream));
       s_.wait_until(mark(event)->reached_at.value());
     }
+    void synchronizeStream(const c10::Stream& on) const override {
+      s_.wait_until(s_.advance(s_.queue_of(on)));
+    }
     void synchronizeDevice(c10::DeviceIndex index) const override {
       double idle_at = 0;
       for (auto& [key, queue] : s_.queues_) {
@@ -236,7 +247,7 @@ class SimulatedDevice final : public detail::DeviceOps {
   void wait_until(double time) {
     TORCH_CHECK(!poisoned, "an illegal memory access was encountered");
     ++waits;
-    host_ = std::max(host_, time) + kWaitCost;
+    host_ = (time > host_ ? time + late_wake() : host_) + kWaitCost;
   }
 
   /// Runs a queue to its end, as when the host waits: a hold not yet released runs to its limit.

@@ -1,37 +1,15 @@
 #include <ATen/ATen.h>
 
 #include "support/catch.hpp"
-#include "support/simulated_device.hpp"
 #include "support/warnings.hpp"
 #include "timing/roofline.hpp"
+#include "timing/simulate.hpp"
 #include "torchlap/run/self_test.hpp"
 #include "torchlap/timing/recorder.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::testing {
 namespace {
-
-Timing time_calls(Timer& timer, std::int64_t calls, const std::function<void()>& work) {
-  const Outputs none;
-  return timer.measure(
-      [&]() -> const Outputs& {
-        work();
-        return none;
-      },
-      calls);
-}
-
-template <class Work>
-CellResult simulate(const Work& work, StudyOptions options = {}) {
-  if (options.device.is_cpu()) {
-    options.device = SimulatedDevice::device();
-  }
-  options.console = false;
-  return Study("simulated", options)
-      .pipeline([&](const Workload&, Lap& lap) { return work(lap); })
-      .run()
-      .cells.front();
-}
 
 TEST_CASE("a timer measures the work and not its launch") {
   SimulatedDevice& device = SimulatedDevice::fresh();
@@ -97,83 +75,28 @@ TEST_CASE("stages are device times and named ranges, and never wait") {
   CHECK(device.open_ranges == 0);
 }
 
-TEST_CASE("launch gaps: a short kernel is timed without its launch") {
-  SimulatedDevice& device = SimulatedDevice::fresh();
-  const CellResult cell = simulate([&](Lap&) { device.launch(1e-6); });
-  CHECK(cell.metric("median_time").value() == Approx(1e-6));
-  CHECK(cell.metric("host_time").value() == Approx(SimulatedDevice::kLaunchCost));
-  CHECK(mentions(cell.warnings, "launch-bound"));
-  CHECK(device.hold_timeouts == 0);
-}
-
-TEST_CASE("launch gaps: a long pipeline keeps the gaps that its users would see") {
-  SimulatedDevice& device = SimulatedDevice::fresh();
-  const CellResult cell = simulate(
-      [&](Lap&) {
-        for (int i = 0; i < 800; ++i) {
-          device.launch(1e-6);
-        }
-      },
-      {.rounds = 3});
-  CHECK(cell.metric("median_time").value() ==
-        Approx(800 * SimulatedDevice::kLaunchCost).epsilon(0.01));
-  CHECK(mentions(cell.warnings, "launch-bound"));
-}
-
-TEST_CASE("launch gaps: the timer falls back, once, when the stream cannot be held") {
-  SimulatedDevice& device = SimulatedDevice::fresh();
-  const auto timer = event_timer({SimulatedDevice::stream(), true});
-  std::function<void()> work;
-  SECTION("the call waits") {
-    work = [&] {
-      device.launch(1e-4);
-      synchronize(SimulatedDevice::device());
-    };
-  }
-  SECTION("the call fills the queue") {
-    work = [&] {
-      for (std::size_t i = 0; i <= SimulatedDevice::kQueueDepth; ++i) {
-        device.launch(1e-7);
-      }
-    };
-  }
-  for (int sample = 0; sample < 5; ++sample) {
-    const Timing timing = time_calls(*timer, 4, work);
-    CHECK(timing.elapsed.count() < 0.03);
-    CHECK(mentions(timing.flags, "could not be held"));
-  }
-  CHECK(device.hold_timeouts == 2);
-}
-
-TEST_CASE("launch gaps: a batch that fills the queue is held call by call") {
-  SimulatedDevice& device = SimulatedDevice::fresh();
-  const auto timer = event_timer({SimulatedDevice::stream(), true});
-  const auto work = [&] {
-    for (int i = 0; i < 100; ++i) {
-      device.launch(1e-6);
-    }
-  };
-  time_calls(*timer, 20, work);
-  const Timing timing = time_calls(*timer, 20, work);
-  CHECK(timing.elapsed.count() == Approx(20 * 100e-6));
-  CHECK(timing.flags.empty());
-}
-
-TEST_CASE("launch gaps: an exception releases the stream") {
-  SimulatedDevice& device = SimulatedDevice::fresh();
-  CHECK_THROWS(
-      time_calls(*event_timer({SimulatedDevice::stream(), true}), 1, [] { throw Error("no"); }));
-  synchronize(SimulatedDevice::device());
-  CHECK(device.hold_timeouts == 0);
-}
-
 TEST_CASE("side streams: work past the stop event is timed to its end, and flagged") {
   SimulatedDevice& device = SimulatedDevice::fresh();
   const double seconds = GENERATE(1e-4, 0.05);
   const CellResult cell =
-      simulate([&](Lap&) { device.launch_on(SimulatedDevice::stream(3), seconds); });
+      simulate([&](Lap&) { device.launch_on(SimulatedDevice::stream(3), seconds); },
+               {.remove_launch_gaps = GENERATE(false, true)});
   CHECK(cell.metric("median_time").value() == Approx(seconds).epsilon(0.01));
   CHECK(mentions(cell.warnings, "outlasted the stop event"));
+}
+
+TEST_CASE("side streams: a host that wakes late is not taken for one") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  device.late_wake = [] { return 60e-6; };
+  const CellResult cell = simulate([&](Lap&) { device.launch(2e-5); },
+                                   {.cache = Cache::cold, .remove_launch_gaps = true});
+  CHECK(cell.metric("median_time").value() == Approx(2e-5));
+  CHECK_FALSE(mentions(cell.warnings, "another stream"));
+  CHECK(cell.notes.at("launch_gaps") == "removed");
+
+  const CellResult beside =
+      simulate([&](Lap&) { device.launch_on(SimulatedDevice::stream(3), 0.01); });
+  CHECK(beside.metric("median_time").value() == Approx(0.01).epsilon(0.01));
 }
 
 TEST_CASE("caches: a cold cache is flushed before every call, outside its time") {
@@ -181,8 +104,8 @@ TEST_CASE("caches: a cold cache is flushed before every call, outside its time")
   const auto work = [&](Lap&) {
     device.launch(std::exchange(device.cache_is_warm, true) ? 1e-5 : 3e-5);
   };
-  CHECK(simulate(work).metric("median_time").value() == Approx(1e-5));
-  const CellResult cold = simulate(work, {.cache = Cache::cold});
+  CHECK(simulate(work, {.remove_launch_gaps = true}).metric("median_time").value() == Approx(1e-5));
+  const CellResult cold = simulate(work, {.cache = Cache::cold, .remove_launch_gaps = true});
   CHECK(cold.metric("median_time").value() == Approx(3e-5));
   CHECK(cold.metric("calls_per_sample") == 1);
 }
@@ -214,12 +137,43 @@ TEST_CASE("graphs: a replay leaves launches out, and work that escaped capture i
 
 TEST_CASE("device state: throttling and other processes reach the report") {
   SimulatedDevice& device = SimulatedDevice::fresh();
-  device.throttled = "power cap";
+  device.clock = [] { return detail::DeviceClock{900, 1980, "temperature"}; };
   device.other_processes = 2;
   const CellResult cell = simulate([&](Lap&) { device.launch(0.01); });
   CHECK(cell.status == Status::ok);
   CHECK(mentions(cell.warnings, "so all were kept"));
   CHECK(mentions(cell.warnings, "other processes"));
+}
+
+TEST_CASE(
+    "throttling: a device at its power cap loses no sample, and one far below its clock does") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  int sample = 0;
+  double mhz = 1980;
+  const auto run_with = [&](const std::function<double()>& next_mhz) {
+    sample = 0;
+    device.clock = [&] {
+      const double now = std::exchange(mhz, next_mhz());
+      return detail::DeviceClock{now, 1980, now < 1980 ? "power cap" : ""};
+    };
+    return simulate([&](Lap&) { device.launch(0.2 * 1980 / mhz); }, {.rounds = 12});
+  };
+  SECTION("the cap flickers") {
+    const CellResult cell = run_with([&] { return ++sample % 3 == 0 ? 1700 : 1980; });
+    CHECK(cell.samples_s.size() == 12);
+    CHECK(mentions(cell.warnings, "limited (power cap), but to no less than 75% (3 of 12"));
+    CHECK(cell.metric("gpu_power_limit") == 700);
+  }
+  SECTION("only the first round is clean") {
+    const CellResult cell = run_with([] { return 1700; });
+    CHECK(cell.samples_s.size() == 12);
+    CHECK(cell.metric("gpu_clock") == 1700);
+  }
+  SECTION("the clock halves now and then") {
+    const CellResult cell = run_with([&] { return ++sample % 3 == 0 ? 990 : 1980; });
+    CHECK(cell.samples_s.size() == 9);
+    CHECK(std::ranges::max(cell.samples_s) == Approx(0.2).epsilon(1e-3));
+  }
 }
 
 TEST_CASE("a kernel that poisons the device is crashed, not merely failed") {
@@ -234,8 +188,8 @@ TEST_CASE("the CPU has neither events nor graphs") {
   CHECK_THROWS_AS(study.pipeline([](const Workload&) {}).run(), InputError);
 }
 
-TEST_CASE("the self-test passes on an exact device") {
-  SimulatedDevice::fresh();
+TEST_CASE("the self-test passes on an exact device, with or without a gap between kernels") {
+  SimulatedDevice::fresh().kernel_gap = GENERATE(0.0, 2e-6);
   const std::vector<SelfTestCheck> checks =
       self_test({.device = SimulatedDevice::device(), .trials = 2});
   CHECK(checks.size() == 21);
@@ -243,6 +197,13 @@ TEST_CASE("the self-test passes on an exact device") {
     CAPTURE(check.name, check.expected, check.measured);
     CHECK(check.passed);
   }
+}
+
+TEST_CASE("the self-test fails a device whose floor is too high") {
+  SimulatedDevice::fresh().kernel_gap = 2e-5;
+  const std::vector<SelfTestCheck> checks =
+      self_test({.device = SimulatedDevice::device(), .trials = 1});
+  CHECK_FALSE(std::ranges::find(checks, "event timer: floor", &SelfTestCheck::name)->passed);
 }
 
 TEST_CASE("roofline: a cell is a share of the nearer ceiling, and is flagged above it") {

@@ -41,8 +41,9 @@ struct LlmOptions {
 
 /// Generates from each workload's prompts as one left-padded batch, past any end token, so that
 /// every backend does the same work. A workload with no prompts gets `batch` (1) built-in ones of
-/// uneven length, the longest of `prompt_length` (128) tokens. The parameter `kv_cache=off`
-/// recomputes all tokens at every step.
+/// uneven length, the longest of `prompt_length` tokens: by default 128, or 8192 with
+/// `long_context=on`, as far as the context has room. The parameter `kv_cache=off` recomputes all
+/// tokens at every step, and `compile=on` decodes from graphs where the device has them.
 ///
 /// Its `load` throws InputError for a bad checkpoint, or if no workload leaves room to generate.
 TORCHLAP_API std::shared_ptr<Pipeline> llm_pipeline(LlmOptions options);

@@ -65,6 +65,12 @@ struct StudyOptions {
   std::int64_t save_call = 0;
   /// Saves the first attention call that each cell fails on.
   bool save_failing_calls = false;
+  /// On a GPU, times calls under 2 ms without the gaps between their launches. By default only a
+  /// kernel study does, since a pipeline's users have those gaps too.
+  std::optional<bool> remove_launch_gaps{};
+  /// On a GPU, counts launches under the profiler, which slows this process from then on. A worker
+  /// process always does, and so does a study with traces.
+  bool count_launches = false;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

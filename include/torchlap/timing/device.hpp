@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
@@ -7,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "torchlap/export.hpp"
 
@@ -42,5 +44,12 @@ TORCHLAP_API bool supports_graphs(c10::Device device);
 /// before, and must not wait for the device. Throws Unsupported if it cannot be recorded.
 TORCHLAP_API std::unique_ptr<Graph> capture_graph(c10::Device device,
                                                   const std::function<void()>& work);
+
+/// As `capture_graph`.
+using GraphCapturer = std::function<std::unique_ptr<Graph>(const std::function<void()>& work)>;
+/// For graphs that share one pool of memory. They must not run at once, and what one allocates is
+/// valid only until another runs. Their work may draw from `generators`, as from the default one.
+TORCHLAP_API GraphCapturer graph_capturer(c10::Device device,
+                                          const std::vector<at::Generator>& generators = {});
 
 }  // namespace torchlap

@@ -25,6 +25,9 @@ struct Timing {
   std::optional<Seconds> host{};
   /// What was unusual about this measurement. Reports count the samples that carry each flag.
   std::vector<std::string> flags{};
+  /// The timer was asked to leave launch gaps out, and could not. A study then keeps them for every
+  /// backend of the workload.
+  bool hold_failed = false;
 };
 
 /// One call of the work. It returns the tensors that it wrote, which live until the next call.
@@ -44,9 +47,11 @@ class TORCHLAP_API Timer {
 struct TimerContext {
   /// Where the work is queued, and on which device.
   c10::Stream stream;
-  /// The calls are so short that gaps between launches would hide the device's time. It is the same
+  /// The calls are short, and the gaps between their launches are to be left out. It is the same
   /// for every backend of a workload.
   bool short_calls = false;
+  /// What the calls draw from, besides the default generator.
+  std::vector<at::Generator> generators{};
 };
 
 /// A timer found that the work it timed does not compute the result. The cell is `wrong`.
@@ -60,8 +65,9 @@ using TimerFactory = std::function<std::unique_ptr<Timer>(const TimerContext&)>;
 
 /// The host's clock, around a wait for the whole device before and after.
 TORCHLAP_API std::unique_ptr<Timer> host_timer(const TimerContext& context);
-/// Device events on the stream. The default everywhere but on the CPU, which has none. It holds the
-/// stream while short calls are queued, and follows work on other streams to its end.
+/// Device events on the stream. The default everywhere but on the CPU, which has none. With
+/// `short_calls` it holds the stream while they are queued, and follows work on other streams to
+/// its end.
 TORCHLAP_API std::unique_ptr<Timer> event_timer(const TimerContext& context);
 /// Captures the call into a graph and times its replays, which leaves launch costs out.
 TORCHLAP_API std::unique_ptr<Timer> graph_timer(const TimerContext& context);

@@ -12,6 +12,7 @@
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
 #include "attention/conformance/gradients.hpp"
+#include "attention/conformance/libtorch_faults.hpp"
 #include "attention/conformance/poisoned_allocations.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
@@ -181,6 +182,9 @@ class CaseRun {
 
   /// Why the values are wrong, if that can be told.
   std::string cause() {
+    if (const auto fault = libtorch_fault(kernel_, problem(), tensors_.inputs)) {
+      return *fault;
+    }
     if (const auto mistake = likely_cause(as_given(), tensors_.inputs, output_)) {
       return *mistake;
     }

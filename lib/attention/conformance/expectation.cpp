@@ -33,6 +33,12 @@ double largest_bias(const Problem& problem) {
 
 }  // namespace
 
+double product_slack(at::Device device, at::ScalarType dtype) {
+  // Each factor is cut into a high TF32 part and a low one below 2^-10 of it. Dropping the product
+  // of the low parts loses up to 2^-20, which is 8 times fp32's epsilon.
+  return device.is_cuda() && dtype == at::kFloat ? 8 : 1;
+}
+
 double longest_head(const at::Tensor& heads) {
   if (heads.numel() == 0) {
     return 0;
@@ -56,6 +62,7 @@ Expected expect_in_case(const Problem& problem, const Inputs& inputs) {
   const double sum_rounding = 2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
   expected.tolerance += (score_rounding(problem, inputs) + sum_rounding) *
                         largest_finite(expected.exact, expected.ignored);
+  expected.tolerance *= product_slack(problem.device, problem.dtype);
   return expected;
 }
 
@@ -86,7 +93,8 @@ std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const In
   expected.tolerance += 2 * epsilon_of(dtype) + score_rounding(problem, inputs) +
                         2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
   // An error in the scores moves single sums by a few times its RMS.
-  expected.tolerance = slack * expected.tolerance + 4 * allowed_error;
+  expected.tolerance =
+      slack * product_slack(problem.device, problem.dtype) * expected.tolerance + 4 * allowed_error;
   return mismatch(expected.ignored.defined() ? sums.masked_fill(expected.ignored, 0) : sums,
                   expected);
 }

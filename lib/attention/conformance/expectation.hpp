@@ -15,6 +15,8 @@ Expected expect_sampled(const Problem& dense, const Inputs& inputs);
 std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const Inputs& inputs,
                                                 double allowed_error, double slack);
 
+/// What multiplies a tolerance where right kernels make one fp32 product of three in TF32.
+double product_slack(at::Device device, at::ScalarType dtype);
 /// The length of the longest head, with NaN as 0.
 double longest_head(const at::Tensor& heads);
 /// How far fp32's rounding may move a score.

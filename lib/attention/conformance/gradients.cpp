@@ -61,6 +61,7 @@ std::optional<std::string> gradient_fault(const Problem& problem, const Attend& 
   // exactly only in the naive order. So the floor also has two fp32 roundings of such a product.
   tolerance += 2 * epsilon_of(at::kFloat) * scale_of(problem) * longest_head(upstream) *
                longest_head(inputs.value);
+  tolerance *= product_slack(problem.device, problem.dtype);
   const Gradients actual = gradients_of(attend, inputs, upstream);
   constexpr std::array names{"query", "key", "value"};
   for (std::size_t i = 0; i < exact.size(); ++i) {

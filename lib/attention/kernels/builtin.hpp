@@ -27,14 +27,17 @@ Attend plan_math(const Problem& bhsd);
 /// `math` with a softcap, sinks or a log-sum-exp, which libtorch's operator lacks.
 Attend plan_math_with_features(const Problem& bhsd);
 Attend plan_cpu_flash(const Problem& bhsd);
-Attend plan_cpu_flash_varlen(const Problem& varlen);
+Attend plan_cpu_flash_varlen(const Problem& varlen);  ///< Or paged, which it gathers
 
 // These only map arguments onto operators, whatever the device, so stand-ins can test them.
-Attend plan_cuda_flash(const Problem& problem);  ///< BHSD or varlen
+Attend plan_cuda_flash(const Problem& problem);  ///< BHSD, varlen or paged
 Attend plan_efficient(const Problem& bshd);
 Attend plan_cudnn(const Problem& bhsd);
 
-Attend plan_hub_flash(const Problem& problem);  ///< BHSD or varlen
+/// Whether this libtorch's FlashAttention has the argument.
+bool flash_takes_block_table();
+
+Attend plan_hub_flash(const Problem& problem);  ///< BHSD, varlen or paged
 
 std::optional<Kernel> find_loaded_kernel(const std::string& name);
 /// Whether the kernel has the signature of scaled_dot_product_attention, and so is given windows
@@ -48,6 +51,11 @@ at::Tensor call_boxed(const c10::OperatorHandle& handle, std::vector<c10::IValue
 bool needs_gradient(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v);
 /// Turns an operator's "not on this device" and "not on this GPU" errors into Unsupported.
 Attend declining(Attend attend);
+/// CUDA's kernels load 16 bytes at a time.
+inline constexpr std::int64_t kCudaAlignment = 8;
+/// Throws Unsupported unless the problem is fp16 or bf16, with heads of at most this size.
+void require_half_heads(const Problem& problem, std::string_view kernel,
+                        std::int64_t largest = 256);
 /// For operators that need one head size for all three tensors, a multiple of `multiple` and
 /// contiguous. Pads with zeros, which changes no score if `attend` is given the problem's scale.
 /// Strides and addresses are multiples too.

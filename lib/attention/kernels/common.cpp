@@ -1,5 +1,6 @@
 #include <ATen/ATen.h>
 #include <c10/core/GradMode.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -52,7 +53,9 @@ Attend declining(Attend attend) {
         // The dispatcher goes on for a page after its first sentence.
         throw Unsupported(std::string(line.substr(0, line.find(". This could be"))));
       }
-      if (says("only supports Ampere") || says("was not enabled for build") ||
+      const bool cudnn_refuses = says("NOT_SUPPORTED") || (says("cuDNN Frontend error") &&
+                                                           (says("support") || says("should be")));
+      if (cudnn_refuses || says("only supports Ampere") || says("was not enabled for build") ||
           says("No execution plans") || says("No valid execution plans") ||
           says("no kernel found to launch")) {
         throw Unsupported(std::string(line));
@@ -60,6 +63,15 @@ Attend declining(Attend attend) {
       throw;
     }
   };
+}
+
+void require_half_heads(const Problem& problem, std::string_view kernel, std::int64_t largest) {
+  if (problem.dtype != at::kHalf && problem.dtype != at::kBFloat16) {
+    throw Unsupported(fmt::format("{} needs fp16 or bf16", kernel));
+  }
+  if (std::max(problem.head_dim, value_dim_of(problem)) > largest) {
+    throw Unsupported(fmt::format("{} takes head sizes up to {}", kernel, largest));
+  }
 }
 
 Attend with_padded_heads(const Problem& problem, std::int64_t multiple, Attend attend) {

@@ -51,7 +51,8 @@ fs::path locate_hub_library(const std::string& folder, const std::string& reposi
   }
   // Kernels were model repositories before they had a type of their own.
   for (const char* kind : {"kernels", "models"}) {
-    for (const fs::path& snapshot : torchlap::detail::cached_snapshots(repository, kind)) {
+    for (const fs::path& snapshot :
+         newest_first(torchlap::detail::cached_snapshots(repository, kind))) {
       if (const auto library = find_hub_library(snapshot, target)) {
         return *library;
       }
@@ -115,7 +116,7 @@ HubOperators load_hub_operators(const fs::path& library) {
 HubOperators hub_operators(const Problem& problem) {
   const std::string folder = problem.params.get(
       "hub_folder", torchlap::detail::environment_variable("TORCHLAP_HUB_FOLDER"));
-  const std::string repository = problem.params.get("hub_repo", "kernels-community/flash-attn2");
+  const std::string repository = problem.params.get("hub_repo", kDefaultHubRepository);
   if (!torchlap::detail::is_hub_name(repository)) {
     throw InputError(fmt::format("hub_repo is '{}', but must be OWNER/NAME", repository));
   }
@@ -129,6 +130,18 @@ HubOperators hub_operators(const Problem& problem) {
   return loaded.at(key);
 }
 
+bool has_page_table(const c10::FunctionSchema& schema) {
+  return schema.argumentIndexWithName("page_table").has_value();
+}
+
+std::optional<std::int64_t> block_multiple_of(const c10::FunctionSchema& schema) {
+  if (has_page_table(schema)) {
+    return 1;
+  }
+  return schema.argumentIndexWithName("block_table_") ? std::optional(kFlash2BlockSize)
+                                                      : std::nullopt;
+}
+
 /// Arguments go by name, since each release adds some.
 torch::jit::Stack hub_arguments(const c10::FunctionSchema& schema, const FlashCall& call) {
   const std::initializer_list<std::pair<std::string_view, c10::IValue>> known{
@@ -136,7 +149,12 @@ torch::jit::Stack hub_arguments(const c10::FunctionSchema& schema, const FlashCa
       {"k", {}},
       {"v", {}},
       {"cu_seqlens_q", call.q_offsets},
-      {"cu_seqlens_k", call.kv_offsets},
+      // FlashAttention 3 takes a table or offsets of keys, and 2 needs the offsets either way.
+      {"cu_seqlens_k", call.block_table && has_page_table(schema) ? std::nullopt : call.kv_offsets},
+      {"page_table", call.block_table},
+      {"seqused_k", call.kv_lengths},
+      {"block_table_", call.block_table},
+      {"seqused_k_", call.kv_lengths},
       {"max_seqlen_q", call.q_length},
       {"max_seqlen_k", call.kv_length},
       {"softmax_scale", call.scale},
@@ -170,7 +188,7 @@ torch::jit::Stack hub_arguments(const c10::FunctionSchema& schema, const FlashCa
 
 Attend plan_hub_flash(const Problem& problem) {
   const HubOperators operators = hub_operators(problem);
-  return plan_flash_call(problem, [&](const FlashCall& call) {
+  const auto bind = [&](const FlashCall& call) {
     const c10::OperatorHandle handle = call.q_offsets ? operators.varlen : operators.dense;
     return declining([handle, arguments = hub_arguments(handle.schema(), call)](
                          const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
@@ -179,7 +197,8 @@ Attend plan_hub_flash(const Problem& problem) {
       }
       return call_boxed(handle, arguments, q, k, v);
     });
-  });
+  };
+  return plan_flash_call(problem, {bind, block_multiple_of(operators.varlen.schema())});
 }
 
 }  // namespace torchlap::attention::detail

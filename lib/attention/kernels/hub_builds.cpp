@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 #include <vector>
 
+#include "core/files.hpp"
 #include "core/strings.hpp"
 
 namespace torchlap::attention::detail {
@@ -57,6 +59,22 @@ std::optional<fs::path> library_in(const fs::path& build) {
   return found;
 }
 
+/// The highest N among the cache's branches vN that lead to the snapshot, or 0.
+std::int64_t version_of(const fs::path& snapshot) {
+  namespace core = torchlap::detail;
+  std::int64_t highest = 0;
+  std::error_code absent;
+  for (const auto& branch :
+       fs::directory_iterator(snapshot.parent_path().parent_path() / "refs", absent)) {
+    const auto version = number_after("v", branch.path().filename().string());
+    if (version && branch.is_regular_file(absent) &&
+        core::trim(core::read_bytes(branch.path())) == snapshot.filename().string()) {
+      highest = std::max(highest, *version);
+    }
+  }
+  return highest;
+}
+
 }  // namespace
 
 std::string hub_build_name(const HubTarget& target) {
@@ -83,14 +101,22 @@ std::optional<fs::path> find_hub_library(const fs::path& folder, const HubTarget
   return libraries.empty() ? std::nullopt : std::optional(libraries.rbegin()->second);
 }
 
+std::vector<fs::path> newest_first(std::vector<fs::path> snapshots) {
+  std::ranges::stable_sort(snapshots, std::greater(), version_of);
+  return snapshots;
+}
+
 std::string hub_fetch_command(const std::string& repository, const HubTarget& target) {
+  // The branch main has only a repository's first version. This one's third is its first that is
+  // built for the stable ABI, and so for libtorch versions that came after it.
+  const int version = repository == kDefaultHubRepository ? 3 : 1;
   const std::string rest = fmt::format(
       "*-{}-{}-linux/*", target.cuda == 0 ? "cpu" : fmt::format("cu{}?", target.cuda / 10),
       target.machine);
   return fmt::format(
-      "hf download {0} --repo-type kernel --include 'build/torch{1}{2}{3}' --include "
-      "'build/torch-stable-abi{3}'",
-      repository, target.torch_major, target.torch_minor, rest);
+      "hf download {0} --repo-type kernel --revision v{4} --include 'build/torch{1}{2}{3}' "
+      "--include 'build/torch-stable-abi{3}'",
+      repository, target.torch_major, target.torch_minor, rest, version);
 }
 
 }  // namespace torchlap::attention::detail

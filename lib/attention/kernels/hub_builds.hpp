@@ -3,9 +3,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 // A kernel repository of the Hugging Face Hub holds one folder for each build, under build/.
 namespace torchlap::attention::detail {
+
+inline constexpr const char* kDefaultHubRepository = "kernels-community/flash-attn2";
 
 /// What a build must be made for.
 struct HubTarget {
@@ -23,6 +26,9 @@ std::string hub_build_name(const HubTarget& target);
 /// build.
 std::optional<std::filesystem::path> find_hub_library(const std::filesystem::path& folder,
                                                       const HubTarget& target);
+
+/// A repository's cached snapshots by their version, which is a branch vN.
+std::vector<std::filesystem::path> newest_first(std::vector<std::filesystem::path> snapshots);
 
 /// The command that puts the builds that may fit into the cache.
 std::string hub_fetch_command(const std::string& repository, const HubTarget& target);

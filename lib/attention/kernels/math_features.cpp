@@ -10,10 +10,15 @@ Attend plan_math_with_features(const Problem& bhsd) {
   const at::Tensor mask = with_reach(bhsd, mask_on_device(bhsd));
   return [bhsd, wide, bias = mask.defined() ? additive(mask, wide).to(wide) : mask](
              const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-    const auto every_head = [&](const at::Tensor& cache) {
-      return cache.to(wide).repeat_interleave(bhsd.heads / bhsd.kv_heads, 1);
+    // A group's heads are further rows of one head, so that nothing is repeated for them.
+    const auto grouped_product = [&](const at::Tensor& rows, const at::Tensor& cache) {
+      return rows.unflatten(1, {bhsd.kv_heads, -1})
+          .flatten(2, 3)
+          .matmul(cache.to(wide))
+          .unflatten(2, {-1, bhsd.q_length})
+          .flatten(1, 2);
     };
-    at::Tensor scores = q.to(wide).matmul(every_head(k).mT()) * scale_of(bhsd);
+    at::Tensor scores = grouped_product(q.to(wide), k.mT()) * scale_of(bhsd);
     if (bhsd.softcap > 0) {
       scores = (scores / bhsd.softcap).tanh() * bhsd.softcap;
     }
@@ -28,7 +33,7 @@ Attend plan_math_with_features(const Problem& bhsd) {
       bhsd.log_sum_exp.copy_(scores.detach().logsumexp(3));
     }
     const at::Tensor weights = at::_safe_softmax(scores, 3).narrow(3, 0, bhsd.kv_length);
-    return weights.matmul(every_head(v)).to(bhsd.dtype);
+    return grouped_product(weights, v).to(bhsd.dtype);
   };
 }
 

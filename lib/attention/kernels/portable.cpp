@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "attention/adapters.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "torchlap/timing/device.hpp"
@@ -18,17 +19,52 @@ std::string chosen_kernel_name(std::int64_t choice) {
   return choice >= 0 && choice < std::ssize(names) ? names[choice] : "other";
 }
 
-/// Unfused attention holds several fp32 copies of its scores. On the CPU, running out of memory
-/// would end the process.
+/// Unfused attention holds several fp32 copies of its scores. Running out of memory would fail
+/// the cell, and on the CPU end the process.
 void require_room_for_scores(const Problem& bhsd) {
   constexpr double kBytesOfAScore = 16;
   constexpr double kAlwaysTried = 1 << 30;
   const double scores = static_cast<double>(bhsd.batch * bhsd.heads) *
                         static_cast<double>(bhsd.q_length * bhsd.kv_length);
-  if (bhsd.device.is_cpu() && scores > kAlwaysTried &&
+  if (scores > kAlwaysTried &&
       scores * kBytesOfAScore > static_cast<double>(available_memory(bhsd.device))) {
     throw Unsupported("math stores its scores, and these do not fit in memory");
   }
+}
+
+SdpaMask native_mask(const Problem& bhsd) {
+  // A mask that is where it belongs goes through unread, as it would without torchlap.
+  if (bhsd.mask.defined() && bhsd.mask.device() == bhsd.device) {
+    return sdpa_mask(bhsd, bhsd.mask);
+  }
+  // libtorch would convert a bool mask again in every layer.
+  if (const at::Tensor bias = decoding_bias(bhsd); bias.defined()) {
+    return {.mask = bias};
+  }
+  return sdpa_mask(bhsd, mask_on_device(bhsd));
+}
+
+/// The operator would copy the keys and values for each head of a group. As further queries of one
+/// head, the group needs no copy.
+Attend plan_grouped_math(const Problem& bhsd) {
+  const std::int64_t group = bhsd.heads / bhsd.kv_heads;
+  std::optional<at::Tensor> bias;
+  if (const at::Tensor mask = with_reach(bhsd, mask_on_device(bhsd)); mask.defined()) {
+    bias = additive(mask, bhsd.dtype);
+    if (mask.size(1) > 1 || mask.size(2) > 1) {
+      bias = bias->expand({-1, std::max(mask.size(1), group), bhsd.q_length, -1})
+                 .unflatten(1, {-1, group})
+                 .flatten(2, 3);
+    }
+  }
+  return [bias, group, scale = bhsd.scale](const at::Tensor& q, const at::Tensor& k,
+                                           const at::Tensor& v) {
+    return std::get<0>(
+               at::_scaled_dot_product_attention_math(q.unflatten(1, {-1, group}).flatten(2, 3), k,
+                                                      v, bias, 0, false, std::nullopt, scale))
+        .unflatten(2, {group, -1})
+        .flatten(1, 2);
+  };
 }
 
 struct SequenceCall {
@@ -65,11 +101,8 @@ std::set<std::string>*& native_choices() {
 }
 
 Attend plan_native(const Problem& bhsd) {
-  // A mask that is where it belongs goes through unread, as it would without torchlap.
-  const bool in_place = bhsd.mask.defined() && bhsd.mask.device() == bhsd.device;
-  return [given = sdpa_mask(bhsd, in_place ? bhsd.mask : mask_on_device(bhsd)), scale = bhsd.scale,
-          grouped = bhsd.heads != bhsd.kv_heads](const at::Tensor& q, const at::Tensor& k,
-                                                 const at::Tensor& v) {
+  return [given = native_mask(bhsd), scale = bhsd.scale, grouped = bhsd.heads != bhsd.kv_heads](
+             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
     if (std::set<std::string>* choices = native_choices();
         choices != nullptr && (q.is_cpu() || q.is_cuda())) {
       choices->insert(chosen_kernel_name(
@@ -90,16 +123,19 @@ Attend plan_math(const Problem& bhsd) {
   if (bhsd.softcap > 0 || bhsd.sinks.defined() || bhsd.log_sum_exp.defined()) {
     return plan_math_with_features(bhsd);
   }
+  if (bhsd.heads != bhsd.kv_heads) {
+    return plan_grouped_math(bhsd);
+  }
   SdpaMask given = sdpa_mask(bhsd, mask_on_device(bhsd));
   // The operator would add a bool mask as 0 and 1.
   if (given.mask) {
     given.mask = additive(*given.mask, bhsd.dtype);
   }
-  return [given, scale = bhsd.scale, grouped = bhsd.heads != bhsd.kv_heads](
-             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-    return std::get<0>(at::_scaled_dot_product_attention_math(
-        q, k, v, given.mask, 0, given.is_causal, std::nullopt, scale, grouped));
-  };
+  return
+      [given, scale = bhsd.scale](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+        return std::get<0>(at::_scaled_dot_product_attention_math(
+            q, k, v, given.mask, 0, given.is_causal, std::nullopt, scale));
+      };
 }
 
 Attend plan_cpu_flash(const Problem& bhsd) {
@@ -123,6 +159,9 @@ Attend plan_cpu_flash(const Problem& bhsd) {
 }
 
 Attend plan_cpu_flash_varlen(const Problem& varlen) {
+  if (varlen.layout == Layout::paged) {
+    return gathered({.plan = plan_cpu_flash_varlen}, varlen);
+  }
   std::vector<SequenceCall> calls;
   for (std::int64_t i = 0; i < varlen.batch; ++i) {
     Problem one = sequence_of(varlen, i);

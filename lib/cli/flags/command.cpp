@@ -3,6 +3,8 @@
 #include <iostream>
 
 #include "cli/flags/parse.hpp"
+#include "core/downloads.hpp"
+#include "core/machine.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
@@ -20,6 +22,14 @@ int run_command(const std::vector<std::string>& arguments, const Usage& usage,
       std::cerr << printable(line) << '\n';
     }
   };
+  std::optional<Seconds> last_shown;
+  const detail::DownloadListener downloads([&](const std::string& progress) {
+    if (const Seconds now = detail::monotonic_now();
+        !last_shown || now - *last_shown >= Seconds(5)) {
+      std::cerr << printable(progress) << '\n';
+      last_shown = now;
+    }
+  });
   try {
     if (const std::optional<std::string> help = detail::parse_flags(arguments, usage)) {
       std::cout << *help;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "models/batching/decode_graphs.hpp"
 #include "models/batching/paged_cache.hpp"
 #include "models/batching/service.hpp"
+#include "models/decoder/decode_graphs.hpp"
 #include "models/decoder/dense.hpp"
 
 namespace torchlap::models {

@@ -130,8 +130,10 @@ class ServingTrial : public Trial {
         fmt::format("{}x{}", options.blocks, options.block_size));
     if (with_graphs) {
       graphs_ = std::make_unique<DecodeGraphs>(
-          decoder, std::min({server_.requests.sequences(), options.batch_tokens, kMaxGraphTokens}),
-          capture_graph);
+          decoder,
+          powers_of_two(
+              std::min({server_.requests.sequences(), options.batch_tokens, kMaxGraphTokens})),
+          graph_capturer(cell.device));
     }
     sizes_["num_blocks"] = {static_cast<double>(options.blocks)};
     engine_ = [this, options, cache](Service& service) {

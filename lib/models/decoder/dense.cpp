@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "models/decoder/layer_plans.hpp"
+#include "timing/device_ops.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -27,8 +28,7 @@ LayerPlans::LayerPlans(const Decoder& decoder, attention::Problem problem)
 }
 
 at::Tensor upload(const at::Tensor& tensor, at::Device device) {
-  return device.is_cuda() ? tensor.pin_memory().to(device, /*non_blocking=*/true)
-                          : tensor.to(device);
+  return detail::ops_for(device).upload(tensor, device);
 }
 
 void require_in_vocabulary(const Tokens& tokens, const DecoderConfig& config) {
@@ -96,7 +96,9 @@ LayerAttention dense_attention(const Decoder& decoder, const DenseSpan& span,
     const at::Tensor all = qkv.view({span.batch, span.length, -1, config.head_dim}).transpose(1, 2);
     at::Tensor kv = all.narrow(1, heads, 2 * kv_heads);
     if (!cache.empty()) {
-      cache[layer].narrow(2, span.start, span.length).copy_(kv);
+      if (!span.is_stored) {
+        cache[layer].narrow(2, span.start, span.length).copy_(kv);
+      }
       kv = cache[layer].narrow(2, 0, total);
     }
     return plans[layer](all.narrow(1, 0, heads), kv.narrow(1, 0, kv_heads),
@@ -104,6 +106,20 @@ LayerAttention dense_attention(const Decoder& decoder, const DenseSpan& span,
         .transpose(1, 2)
         .reshape({qkv.size(0), -1});
   };
+}
+
+DenseGraphs::DenseGraphs(const Decoder& decoder, const DenseCache& cache,
+                         const GraphCapturer& capture)
+    : column_(at::zeros({1}, decoder.options().dtype(at::kLong))),
+      graphs_(decoder, {cache.front().size(0)}, capture,
+              [cache, column = column_, heads = decoder.config().heads](std::int64_t layer,
+                                                                        const at::Tensor& qkv) {
+                cache[layer].index_copy_(2, column, qkv.slice(1, heads).unsqueeze(2));
+              }) {}
+
+at::Tensor DenseGraphs::forward(const Step& step, std::int64_t column) const {
+  column_.fill_(column);
+  return graphs_.forward(step);
 }
 
 at::Tensor last_hidden_state(const Decoder& decoder, const PaddedBatch& batch) {

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "models/decoder/decode_graphs.hpp"
 #include "models/decoder/decoder.hpp"
 #include "models/tokenizer/tokenizer.hpp"
 
@@ -40,11 +41,28 @@ struct DenseSpan {
   std::int64_t length = 1;
   /// On the CPU: bool [batch, start + length], or undefined when nothing is padding.
   at::Tensor valid{};
+  /// Whether the span's keys and values are in the cache by the time of each attention call.
+  bool is_stored = false;
 };
 
 /// Plans a step's attention on this thread's kernel. With an empty cache nothing is stored.
 LayerAttention dense_attention(const Decoder& decoder, const DenseSpan& span,
                                const DenseCache& cache);
+
+/// Decodes one column of a padded batch from graphs, which also store its keys and values.
+class DenseGraphs {
+ public:
+  /// It writes over the cache's first column. Throws what `capture` throws.
+  DenseGraphs(const Decoder& decoder, const DenseCache& cache, const GraphCapturer& capture);
+
+  /// As `Decoder::forward`. The result is valid until the next call.
+  at::Tensor forward(const Step& step, std::int64_t column) const;
+
+ private:
+  /// int64 [1] on the device, since a graph's arguments cannot change.
+  at::Tensor column_;
+  DecodeGraphs graphs_;
+};
 
 /// The last hidden state, [batch, length, width], with no cache. Padding gets finite values.
 at::Tensor last_hidden_state(const Decoder& decoder, const PaddedBatch& batch);

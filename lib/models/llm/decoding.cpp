@@ -67,11 +67,13 @@ Decoding::Decoding(const Decoder& decoder, const std::vector<Tokens>& prompts,
   }
 }
 
-at::Tensor Decoding::logits(std::int64_t step, const DenseCache& cache) const {
+at::Tensor Decoding::logits(std::int64_t step, const DenseCache& cache,
+                            const DenseGraphs* graphs) const {
   const std::int64_t end = prompt_length_ + step;
   const std::int64_t start = step == 0 || cache.empty() ? 0 : end - 1;
+  const bool replays = graphs != nullptr && step > 0;
   const DenseSpan span{batch(), start, end - start,
-                       valid_.defined() ? valid_.narrow(1, 0, end) : valid_};
+                       valid_.defined() ? valid_.narrow(1, 0, end) : valid_, replays};
   Step pass{.tokens = tokens_.slice(1, start, end).flatten(),
             .positions = positions_.slice(1, start, end).flatten(),
             .attend = dense_attention(*decoder_, span, cache)};
@@ -79,7 +81,7 @@ at::Tensor Decoding::logits(std::int64_t step, const DenseCache& cache) const {
     pass.wanted =
         at::arange(span.length - 1, batch() * span.length, span.length, tokens_.options());
   }
-  return decoder_->logits(decoder_->forward(pass));
+  return decoder_->logits(replays ? graphs->forward(pass, start) : decoder_->forward(pass));
 }
 
 void Decoding::set(std::int64_t step, const at::Tensor& tokens) const {
@@ -92,7 +94,6 @@ at::Tensor Decoding::output() const {
 
 std::int64_t tokens_to_generate(const std::vector<Tokens>& prompts, const LlmOptions& options,
                                 const DecoderConfig& config) {
-  constexpr std::int64_t kDefaultNewTokens = 32;
   if (options.max_new_tokens.value_or(1) < 1) {
     throw InputError(fmt::format("cannot generate {} new tokens", *options.max_new_tokens));
   }

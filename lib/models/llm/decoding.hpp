@@ -12,6 +12,8 @@
 
 namespace torchlap::models {
 
+inline constexpr std::int64_t kDefaultNewTokens = 32;
+
 /// Throws InputError for a value out of range.
 void require_valid(const Sampling& sampling);
 /// A token for each row of the logits, on their device and without waiting for it.
@@ -31,8 +33,10 @@ class Decoding {
   std::int64_t cache_length() const { return tokens_.size(1) - 1; }
 
   /// The logits for new token number `step`, [batch, vocabulary]. Steps go in order from 0, each
-  /// after `set` of the one before. With an empty cache every step computes all tokens.
-  at::Tensor logits(std::int64_t step, const DenseCache& cache) const;
+  /// after `set` of the one before. With an empty cache every step computes all tokens. Steps
+  /// after the first use `graphs`, which must be of this cache.
+  at::Tensor logits(std::int64_t step, const DenseCache& cache,
+                    const DenseGraphs* graphs = nullptr) const;
   void set(std::int64_t step, const at::Tensor& tokens) const;
   /// A copy of the new tokens, [batch, new_tokens].
   at::Tensor output() const;

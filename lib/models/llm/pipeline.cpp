@@ -6,12 +6,15 @@
 #include "core/unicode.hpp"
 #include "models/llm/decoding.hpp"
 #include "models/llm/language_model.hpp"
+#include "timing/device_ops.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::models {
 namespace {
 
 constexpr std::int64_t kMaxBuiltInBatch = 4096;
+constexpr std::int64_t kShortPrompt = 128;
+constexpr std::int64_t kLongPrompt = 8192;
 /// The logits of every step could take more memory than the model.
 constexpr std::int64_t kCheckedSteps = 32;
 
@@ -33,6 +36,9 @@ class LlmTrial : public Trial {
     }
     optimized_ =
         !cache_.empty() && (!cell.backend.attention || cell.backend.attention->name != "math");
+    if (cell.workload.params.get("compile", false)) {
+      compile(cell.device);
+    }
   }
 
   Outputs run(Lap& lap) override { return decode(lap, {}); }
@@ -47,6 +53,10 @@ class LlmTrial : public Trial {
     result.notes["optimized"] = optimized_ ? "true" : "false";
     result.metrics["prompt_tokens"] = {static_cast<double>(batch_->prompt_tokens)};
     result.metrics["weight_bytes"] = {static_cast<double>(model_.weight_bytes()), "bytes"};
+    if (!compile_note_.empty()) {
+      result.notes["compile"] = compile_note_;
+      result.metrics["compiled"] = {graphs_ ? 1.0 : 0.0};
+    }
     for (const StageTime& stage : result.stages) {
       if (stage.name == "prefill") {
         result.metrics["time_to_first_token"] = {stage.seconds, "s", Better::lower};
@@ -60,13 +70,25 @@ class LlmTrial : public Trial {
   }
 
  private:
+  void compile(at::Device device) {
+    if (cache_.empty() || !supports_graphs(device)) {
+      compile_note_ = "does not apply " + (cache_.empty() ? "with no cache" : "on " + device.str());
+      return;
+    }
+    graphs_.emplace(model_.decoder(), cache_, graph_capturer(device));
+    compile_note_ = "decode steps are replayed from graphs";
+  }
+
   /// With `forced` tokens, [batch, new tokens], those are fed back in place of the chosen ones.
   Outputs decode(Lap& lap, const at::Tensor& forced) const {
     const std::int64_t steps = decoding_.new_tokens();
     const bool checking = lap.checking() || forced.defined();
     std::vector<at::Tensor> kept;
+    // A timer that records the whole run cannot record a replay.
+    const DenseGraphs* graphs =
+        graphs_ && !detail::ops_for(lap.device()).is_capturing() ? &*graphs_ : nullptr;
     const auto advance = [&](std::int64_t step) {
-      const at::Tensor logits = decoding_.logits(step, cache_);
+      const at::Tensor logits = decoding_.logits(step, cache_, graphs);
       decoding_.set(step, forced.defined() ? forced.select(1, step)
                                            : choose_tokens(logits, sampling_, lap.generator()));
       if (checking && (step % (1 + (steps - 1) / kCheckedSteps) == 0 || step == steps - 1)) {
@@ -106,6 +128,8 @@ class LlmTrial : public Trial {
   std::shared_ptr<SharedBatch> batch_;
   const Decoding& decoding_;
   DenseCache cache_;
+  std::optional<DenseGraphs> graphs_;
+  std::string compile_note_;
   bool optimized_ = false;
 };
 
@@ -149,9 +173,12 @@ class LlmPipeline : public Pipeline {
     const std::int64_t context = model_->config().context;
     const std::int64_t limit = std::min(options_.max_length.value_or(context), context);
     const auto batch = params.get<std::int64_t>("batch", 1);
+    // With only a limit on the whole, half of it is left to generate.
+    const bool is_long = params.get("long_context", false);
+    const std::int64_t left = is_long && !options_.max_length ? kDefaultNewTokens : limit / 2;
     const auto longest = params.get(
-        "prompt_length",
-        std::clamp<std::int64_t>(limit - options_.max_new_tokens.value_or(limit / 2), 1, 128));
+        "prompt_length", std::clamp(limit - options_.max_new_tokens.value_or(left), std::int64_t{1},
+                                    is_long ? kLongPrompt : kShortPrompt));
     if (batch < 1 || batch > kMaxBuiltInBatch) {
       throw InputError(
           fmt::format("the batch is {}, and must be from 1 to {}", batch, kMaxBuiltInBatch));

@@ -117,6 +117,7 @@ Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backend
   }
   options.default_budget = std::min(options.default_budget, Seconds(2));
   options.sweep = true;
+  options.remove_launch_gaps = options.remove_launch_gaps.value_or(true);
   options.cache = options.cache.value_or(options.device.is_cpu() ? Cache::warm : Cache::cold);
 
   Study study("kernels", std::move(options));

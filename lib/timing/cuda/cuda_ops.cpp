@@ -1,17 +1,15 @@
 #include <ATen/ATen.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
-#include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include "core/strings.hpp"
+#include "timing/cuda/graphs.hpp"
 #include "timing/cuda/kernels.hpp"
 #include "timing/cuda/nvml_monitor.hpp"
 #include "timing/device_ops.hpp"
-#include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -54,35 +52,6 @@ class CudaHold : public StreamHold {
   std::uint32_t ticket_;
 };
 
-class CudaGraph : public Graph {
- public:
-  CudaGraph(c10::Device device, const std::function<void()>& work) {
-    synchronize(device);
-    // The default stream cannot be captured. The thread-local mode leaves other threads their
-    // calls.
-    const c10::cuda::CUDAStreamGuard guard(c10::cuda::getStreamFromPool(false, device.index()));
-    graph_.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
-    std::string fault;
-    for (const std::function<void()>& step :
-         {work, std::function<void()>([&] { graph_.capture_end(); })}) {
-      try {
-        step();
-      } catch (const std::exception& error) {
-        fault = fault.empty() ? first_line(error.what()) : fault;
-      }
-    }
-    if (!fault.empty()) {
-      cudaGetLastError();
-      throw Unsupported("the work cannot be captured in a CUDA graph: " + fault);
-    }
-  }
-
-  void replay() override { graph_.replay(); }
-
- private:
-  at::cuda::CUDAGraph graph_;
-};
-
 class CudaOps : public DeviceOps {
  public:
   std::string name(c10::Device device) override { return properties_of(device).name; }
@@ -121,6 +90,16 @@ class CudaOps : public DeviceOps {
     return at::cuda::detail::createCUDAGenerator(device.index());
   }
 
+  at::Tensor upload(const at::Tensor& host, c10::Device device) override {
+    if (std::optional<at::Tensor> uploaded = upload_outside_capture(host, device)) {
+      return std::move(*uploaded);
+    }
+    // A copy from pageable memory may wait for the stream.
+    return at::empty_like(host, host.options().pinned_memory(true))
+        .copy_(host)
+        .to(device, /*non_blocking=*/true);
+  }
+
   void spin(c10::Stream stream, Seconds duration) override {
     const c10::cuda::CUDAGuard guard(stream.device());
     C10_CUDA_CHECK(launch_spin(c10::cuda::CUDAStream(stream), nanoseconds_in(duration)));
@@ -131,8 +110,9 @@ class CudaOps : public DeviceOps {
   }
 
   bool supports_graphs() override { return true; }
-  std::unique_ptr<Graph> capture(c10::Device device, const std::function<void()>& work) override {
-    return std::make_unique<CudaGraph>(device, work);
+  GraphCapturer capturer(c10::Device device,
+                         const std::vector<at::Generator>& generators) override {
+    return cuda_capturer(device, generators);
   }
 
   bool is_capturing() override {

@@ -39,7 +39,49 @@ class NvmlMonitor : public DeviceMonitor {
            TORCHLAP_NVML(nvmlDeviceGetHandleByPciBusId_v2, pci_bus_id.c_str(), &device_);
   }
 
-  std::string throttled() override {
+  DeviceClock clock() override {
+    DeviceClock clock{.limited_by = clock_limits()};
+    unsigned value = 0;
+    if (TORCHLAP_NVML(nvmlDeviceGetClockInfo, device_, NVML_CLOCK_SM, &value)) {
+      clock.mhz = value;
+    }
+    if (TORCHLAP_NVML(nvmlDeviceGetMaxClockInfo, device_, NVML_CLOCK_SM, &value)) {
+      clock.default_mhz = value;
+    }
+    return clock;
+  }
+
+  std::optional<double> energy_joules() override {
+    unsigned long long millijoules = 0;
+    if (!TORCHLAP_NVML(nvmlDeviceGetTotalEnergyConsumption, device_, &millijoules)) {
+      return std::nullopt;
+    }
+    return static_cast<double>(millijoules) / 1000;
+  }
+
+  DeviceState state() override {
+    DeviceState state;
+    unsigned value = 0;
+    if (TORCHLAP_NVML(nvmlDeviceGetEnforcedPowerLimit, device_, &value)) {
+      state.power_limit_w = value / 1000.0;
+    }
+    if (TORCHLAP_NVML(nvmlDeviceGetTemperature, device_, NVML_TEMPERATURE_GPU, &value)) {
+      state.temperature_c = value;
+    }
+    if (nvmlUtilization_t use{}; TORCHLAP_NVML(nvmlDeviceGetUtilizationRates, device_, &use)) {
+      state.utilization_percent = use.gpu;
+    }
+    // In a container NVML's process ids are the host's, so ours is counted, not matched.
+    std::vector<nvmlProcessInfo_t> processes(256);
+    value = processes.size();
+    if (TORCHLAP_NVML(nvmlDeviceGetComputeRunningProcesses_v3, device_, &value, processes.data())) {
+      state.other_processes = value > 0 ? value - 1 : 0;
+    }
+    return state;
+  }
+
+ private:
+  std::string clock_limits() const {
     // An idle GPU and clocks that the user has set are reasons too, but not throttling.
     constexpr std::array<std::pair<unsigned long long, const char*>, 5> kReasons{
         {{nvmlClocksThrottleReasonSwPowerCap, "power cap"},
@@ -60,36 +102,6 @@ class NvmlMonitor : public DeviceMonitor {
     return join(reasons, ", ");
   }
 
-  std::optional<double> energy_joules() override {
-    unsigned long long millijoules = 0;
-    if (!TORCHLAP_NVML(nvmlDeviceGetTotalEnergyConsumption, device_, &millijoules)) {
-      return std::nullopt;
-    }
-    return static_cast<double>(millijoules) / 1000;
-  }
-
-  DeviceState state() override {
-    DeviceState state;
-    unsigned value = 0;
-    if (TORCHLAP_NVML(nvmlDeviceGetClockInfo, device_, NVML_CLOCK_SM, &value)) {
-      state.clock_mhz = value;
-    }
-    if (TORCHLAP_NVML(nvmlDeviceGetTemperature, device_, NVML_TEMPERATURE_GPU, &value)) {
-      state.temperature_c = value;
-    }
-    if (nvmlUtilization_t use{}; TORCHLAP_NVML(nvmlDeviceGetUtilizationRates, device_, &use)) {
-      state.utilization_percent = use.gpu;
-    }
-    // In a container NVML's process ids are the host's, so ours is counted, not matched.
-    std::vector<nvmlProcessInfo_t> processes(256);
-    value = processes.size();
-    if (TORCHLAP_NVML(nvmlDeviceGetComputeRunningProcesses_v3, device_, &value, processes.data())) {
-      state.other_processes = value > 0 ? value - 1 : 0;
-    }
-    return state;
-  }
-
- private:
   template <class Function, class... Arguments>
   bool call(const char* name, Arguments... arguments) const {
     const auto function = reinterpret_cast<Function>(::dlsym(library_, name));

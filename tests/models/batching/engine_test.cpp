@@ -1,5 +1,6 @@
 #include <set>
 
+#include "models/llm/decoding.hpp"
 #include "serving.hpp"
 #include "support/catch.hpp"
 #include "torchlap/attention/conformance.hpp"
@@ -41,6 +42,12 @@ class RerunGraph : public Graph {
   std::int64_t& replays_;
 };
 
+GraphCapturer rerunning(std::int64_t& replays) {
+  return [&](const std::function<void()>& work) {
+    return std::make_unique<RerunGraph>(work, replays);
+  };
+}
+
 }  // namespace
 
 TEST_CASE("sampled forks diverge, and each has the logits that a padded batch gives its tokens") {
@@ -60,16 +67,28 @@ TEST_CASE("sampled forks diverge, and each has the logits that a padded batch gi
 
 TEST_CASE("decode steps in pieces over fixed buffers give the same tokens") {
   std::int64_t replays = 0;
-  const DecodeGraphs graphs(small_model().decoder(), 6,
-                            [&](at::Device, const std::function<void()>& work) {
-                              return std::make_unique<RerunGraph>(work, replays);
-                            });
+  const DecodeGraphs graphs(small_model().decoder(), powers_of_two(6), rerunning(replays));
   const Requests requests = forked_requests();
   CHECK(graphs.covers(8));
   CHECK_FALSE(graphs.covers(9));
   CHECK(testing::serve(small_model(), requests, {.blocks = 64, .block_size = 4}, {}, &graphs)
             .tokens == testing::tokens_alone(small_model(), requests));
   CHECK(replays == 4 * 5);  // four steps have at most 8 sequences, and 4 layers make 5 pieces
+}
+
+TEST_CASE("a padded batch decodes the same from graphs that store its keys and values") {
+  const Decoder& decoder = small_model().decoder();
+  const Decoding decoding(decoder, {small_model().passage(9), small_model().passage(4, 20)}, 5);
+  const DenseCache cache = make_dense_cache(decoder, 2, decoding.cache_length());
+  const DenseCache other = make_dense_cache(decoder, 2, decoding.cache_length());
+  std::int64_t replays = 0;
+  const DenseGraphs graphs(decoder, other, rerunning(replays));
+  for (std::int64_t step = 0; step < 5; ++step) {
+    const at::Tensor logits = decoding.logits(step, cache);
+    CHECK(decoding.logits(step, other, &graphs).allclose(logits, 1e-5, 1e-5));
+    decoding.set(step, logits.argmax(1));
+  }
+  CHECK(replays == 4 * 5);
 }
 
 TEST_CASE("arrival gaps have the mean and the spread that rate and burstiness set") {

@@ -37,7 +37,18 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t /*device*/,
 
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t /*device*/, nvmlClockType_t type,
                                     unsigned* clock) {
+  *clock = type == NVML_CLOCK_SM ? 1700 : 1;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t /*device*/, nvmlClockType_t type,
+                                       unsigned* clock) {
   *clock = type == NVML_CLOCK_SM ? 1980 : 1;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t /*device*/, unsigned* milliwatts) {
+  *milliwatts = 700'000;
   return NVML_SUCCESS;
 }
 

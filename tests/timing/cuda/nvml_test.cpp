@@ -24,7 +24,9 @@ TEST_CASE("readings are converted, and one that fails is absent") {
   REQUIRE(monitor);
   CHECK(monitor->energy_joules() == 1.5);
   const DeviceState state = monitor->state();
-  CHECK(state.clock_mhz == 1980);
+  CHECK(monitor->clock().mhz == 1700);
+  CHECK(monitor->clock().default_mhz == 1980);
+  CHECK(state.power_limit_w == 700);
   CHECK(state.other_processes == 2);
   CHECK_FALSE(state.utilization_percent);
   CHECK_FALSE(state.temperature_c);
@@ -34,9 +36,9 @@ TEST_CASE("idling and set clocks are not throttling") {
   const auto monitor = nvml_monitor("00000000:3b:00.0", NVML_STAND_IN);
   auto& reasons = stand_in<unsigned long long>("stand_in_throttle_reasons");
   reasons = nvmlClocksThrottleReasonGpuIdle | nvmlClocksThrottleReasonApplicationsClocksSetting;
-  CHECK(monitor->throttled().empty());
+  CHECK(monitor->clock().limited_by.empty());
   reasons |= nvmlClocksThrottleReasonSwPowerCap | nvmlClocksThrottleReasonSwThermalSlowdown;
-  CHECK(monitor->throttled() == "power cap, temperature");
+  CHECK(monitor->clock().limited_by == "power cap, temperature");
 }
 
 }  // namespace

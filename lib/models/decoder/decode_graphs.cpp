@@ -1,13 +1,21 @@
-#include "models/batching/decode_graphs.hpp"
+#include "models/decoder/decode_graphs.hpp"
 
 #include <ATen/ATen.h>
 
 namespace torchlap::models {
 
-DecodeGraphs::DecodeGraphs(const Decoder& decoder, std::int64_t most_tokens,
-                           const Capture& capture) {
+std::vector<std::int64_t> powers_of_two(std::int64_t most) {
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t size = 1; size < 2 * most; size *= 2) {
+    sizes.push_back(size);
+  }
+  return sizes;
+}
+
+DecodeGraphs::DecodeGraphs(const Decoder& decoder, const std::vector<std::int64_t>& sizes,
+                           const GraphCapturer& capture, const Store& store) {
   const DecoderConfig& config = decoder.config();
-  for (std::int64_t size = 1; size < 2 * most_tokens; size *= 2) {
+  for (const std::int64_t size : sizes) {
     Bucket& bucket = buckets_[size];
     bucket.tokens = at::zeros({size}, decoder.options().dtype(at::kLong));
     bucket.positions = bucket.tokens.clone();
@@ -15,14 +23,17 @@ DecodeGraphs::DecodeGraphs(const Decoder& decoder, std::int64_t most_tokens,
     bucket.qkv = decoder.before_attention(0, bucket.state);
     bucket.attended = at::zeros({size, config.heads * config.head_dim}, decoder.options());
     for (std::int64_t piece = 0; piece <= config.layers; ++piece) {
-      const auto work = [&decoder, &bucket, piece] { run_piece(decoder, bucket, piece); };
+      const auto work = [&decoder, &bucket, piece, store] {
+        run_piece(decoder, bucket, piece, store);
+      };
       work();
-      bucket.graphs.push_back(capture(decoder.options().device(), work));
+      bucket.graphs.push_back(capture(work));
     }
   }
 }
 
-void DecodeGraphs::run_piece(const Decoder& decoder, const Bucket& bucket, std::int64_t piece) {
+void DecodeGraphs::run_piece(const Decoder& decoder, const Bucket& bucket, std::int64_t piece,
+                             const Store& store) {
   if (piece == 0) {
     const Decoder::State state = decoder.embed(bucket.tokens, bucket.positions);
     bucket.state.hidden.copy_(state.hidden);
@@ -35,6 +46,9 @@ void DecodeGraphs::run_piece(const Decoder& decoder, const Bucket& bucket, std::
   }
   if (piece < decoder.config().layers) {
     bucket.qkv.copy_(decoder.before_attention(piece, bucket.state));
+    if (store) {
+      store(piece, bucket.qkv);
+    }
   } else {
     bucket.state.hidden.copy_(decoder.final_norm(bucket.state));
   }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "attention/reference.hpp"
+
+namespace torchlap::attention::detail {
+
+/// The known fault of libtorch that this call would meet, if there is one.
+std::optional<std::string> libtorch_fault(const Kernel& kernel, const Problem& problem,
+                                          const Inputs& inputs);
+
+}  // namespace torchlap::attention::detail
