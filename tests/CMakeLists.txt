@@ -73,6 +73,10 @@ if(TORCHLAP_CUDA)
   set_tests_properties(test_cuda PROPERTIES ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:cuda_stand_in>)
 endif()
 
+add_executable(uneven_calls gbench/uneven_calls.cpp)
+torchlap_client(uneven_calls PCH aten_test)
+target_link_libraries(uneven_calls PRIVATE torchlap::gbench)
+
 # What the Python tests drive: a shared library for each file in plugins/, and a program for each
 # in programs/.
 torchlap_sources(plugins plugins)

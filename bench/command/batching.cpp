@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "model_flags.hpp"
+#include "prompt_file.hpp"
 #include "subcommands.hpp"
 #include "torchlap/cli/measure_lines.hpp"
 #include "torchlap/torchlap.hpp"
@@ -14,12 +15,16 @@ namespace {
 struct BatchingFlags {
   models::BatchingOptions serving;
   std::string prompt_file;
+  std::string prompt_column;
   std::optional<std::int64_t> num_blocks;
   std::optional<std::int64_t> block_size;
   std::int64_t max_batch_tokens = 512;
   bool no_prefix_sharing = false;
   bool do_sample = false;
   bool compile = false;
+  bool use_async = false;
+  bool no_use_async = false;
+  std::optional<std::int64_t> block_table;
   std::vector<std::string> goodput;
   std::string sweep;
 };
@@ -41,6 +46,9 @@ Params serving_facts(const BatchingFlags& flags, const models::BatchingOptions& 
   if (flags.prompt_file.empty()) {
     return facts.set("prompt_length", traffic.prompt_length);
   }
+  if (!flags.prompt_column.empty()) {
+    facts.set("prompt_column", flags.prompt_column);
+  }
   return facts.set("prompt_file", flags.prompt_file);
 }
 
@@ -58,6 +66,10 @@ Params engine_params(const BatchingFlags& flags, const Options& options) {
                 {"prefix_sharing", !flags.no_prefix_sharing},
                 {"compile", flags.compile}};
   set_given(params, "num_blocks", flags.num_blocks);
+  set_given(params, "block_table", flags.block_table);
+  if (flags.use_async || flags.no_use_async) {
+    params.set("use_async", flags.use_async);
+  }
   return params;
 }
 
@@ -75,8 +87,9 @@ Study batching_study(const BatchingFlags& flags, const Options& options) {
   if (flags.do_sample && serving.sampling.temperature == 0) {
     serving.sampling.temperature = 1;
   }
+  require_file_for_column(!flags.prompt_file.empty(), flags.prompt_column);
   if (!flags.prompt_file.empty()) {
-    serving.traffic.prompts = models::read_prompts(flags.prompt_file);
+    serving.traffic.prompts = models::read_prompts(flags.prompt_file, flags.prompt_column);
   }
   Study study("batching", options);
   for (const auto& [name, value] : serving_facts(flags, serving).items()) {
@@ -115,7 +128,8 @@ Program batching_program(BatchingFlags& flags) {
            {"--samples", &traffic.samples,
             "Requests to serve (default: 100, or all of a smaller file)", 1, kMaxCount},
            {"--prompt-file FILE", &flags.prompt_file,
-            "A prompt a line, JSON Lines, or ShareGPT or GSM8K-style JSON"},
+            "A prompt a line, CSV, TSV, or JSON such as ShareGPT or GSM8K"},
+ prompt_column_flag(flags.prompt_column),
            {"--prompt-length", &traffic.prompt_length, "Tokens in the longest built-in prompt", 1,
             kMaxCount},
            {"--max-new-tokens", &traffic.max_new_tokens,
@@ -144,11 +158,28 @@ Program batching_program(BatchingFlags& flags) {
            {"--no-prefix-sharing", &flags.no_prefix_sharing,
             "Never reuse another request's blocks"},
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
+           {"--use-async", &flags.use_async, "For transformers' sweeps. It does not apply here"},
+           {"--no-use-async", &flags.no_use_async, "For transformers' sweeps. Steps never overlap here"},
+           {"--block-table", &flags.block_table, "For transformers' sweeps. It does not apply here", 0, kMaxCount},
            {"--sweep FILE", &flags.sweep,
             "Run each line of this file as more arguments, and print one table"}})};
   program.make_study = [&flags](const Options& options) { return batching_study(flags, options); };
   program.aliases = {{"--backends", "--attn"}};
   return program;
+}
+
+std::string settings_not_applied(const CellResult& cell) {
+  std::vector<std::string> remarks;
+  if (cell.metric("compiled") == 0) {
+    remarks.push_back("compile " + cell.notes.at("compile"));
+  }
+  if (cell.params.get("use_async", false)) {
+    remarks.emplace_back("use-async does not apply");
+  }
+  if (cell.params.contains("block_table")) {
+    remarks.emplace_back("block-table does not apply");
+  }
+  return fmt::to_string(fmt::join(remarks, "; "));
 }
 
 FlagLines flag_lines_of(const std::string& file) {
@@ -162,10 +193,7 @@ FlagLines flag_lines_of(const std::string& file) {
           .figures = {{"median_time", "Duration (s)", 3},
                       {"tokens", "Generated tokens", 0},
                       {"tokens_per_second", "Throughput (tok/s)", 1}},
-          .remark =
-              [](const CellResult& cell) {
-                return cell.metric("compiled") == 0 ? "compile " + cell.notes.at("compile") : "";
-              }};
+          .remark = settings_not_applied};
 }
 
 }  // namespace

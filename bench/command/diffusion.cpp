@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "prompt_file.hpp"
 #include "subcommands.hpp"
 #include "torchlap/cli/main.hpp"
 #include "torchlap/core/error.hpp"
@@ -33,6 +34,7 @@ struct DiffusionFlags {
   std::string model = "small";
   std::vector<std::string> prompts;
   std::optional<std::string> prompt_file;
+  std::string prompt_column;
   std::optional<std::string> negative_prompt;
   std::optional<double> cfg_scale;
   std::optional<std::int64_t> size;
@@ -47,8 +49,9 @@ struct DiffusionFlags {
 
 std::vector<std::string> scenes(const DiffusionFlags& flags) {
   std::vector<std::string> prompts = flags.prompts;
+  require_file_for_column(flags.prompt_file.has_value(), flags.prompt_column);
   if (flags.prompt_file) {
-    for (models::Prompt& prompt : models::read_prompts(*flags.prompt_file)) {
+    for (models::Prompt& prompt : models::read_prompts(*flags.prompt_file, flags.prompt_column)) {
       prompts.push_back(std::move(prompt.text));
     }
   }
@@ -125,7 +128,8 @@ int diffusion(const Arguments& arguments) {
           {"--prompts,--prompt TEXT...", &flags.prompts,
            "The prompts of the workload batch. The first is also the workload single"},
           {"--prompt-file FILE", &flags.prompt_file,
-           "The same from a file: a prompt a line, or JSON Lines"},
+           "The same from a file: a prompt a line, CSV, TSV or JSON"},
+ prompt_column_flag(flags.prompt_column),
           {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,
            kMaxImages},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "model_flags.hpp"
+#include "prompt_file.hpp"
 #include "subcommands.hpp"
 #include "torchlap/core/text.hpp"
 #include "torchlap/models/prompts.hpp"
@@ -18,6 +19,7 @@ struct LlmFlags {
   models::LlmOptions llm;
   std::vector<std::string> prompts;
   std::string prompt_file;
+  std::string prompt_column;
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> prompt_length;
   bool compile = false;
@@ -27,8 +29,9 @@ struct LlmFlags {
 
 std::vector<std::string> given_prompts(const LlmFlags& flags) {
   std::vector<std::string> prompts = flags.prompts;
+  require_file_for_column(!flags.prompt_file.empty(), flags.prompt_column);
   if (!flags.prompt_file.empty()) {
-    for (models::Prompt& prompt : models::read_prompts(flags.prompt_file)) {
+    for (models::Prompt& prompt : models::read_prompts(flags.prompt_file, flags.prompt_column)) {
       prompts.push_back(std::move(prompt.text));
     }
   }
@@ -123,7 +126,8 @@ int llm(const Arguments& arguments) {
             "Tokens in the longest built-in prompt (default: 128)", 1, kMaxCount},
            {"--prompts,--prompt TEXT...", &flags.prompts, "Your own prompts, each a workload"},
            {"--prompt-file FILE", &flags.prompt_file,
-            "The same from a file: a prompt a line, or JSON Lines"},
+            "The same from a file: a prompt a line, CSV, TSV or JSON"},
+ prompt_column_flag(flags.prompt_column),
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
            {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
            {"--benchmark-dir DIR", &flags.benchmark_dir,

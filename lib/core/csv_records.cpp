@@ -12,7 +12,8 @@
 
 namespace torchlap::detail {
 
-std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std::string& source) {
+std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std::string& source,
+ const CsvOptions& options) {
   struct Parsed {
     std::vector<std::string> fields;
     bool ended = false;
@@ -21,7 +22,10 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
   csv_init(&parser, CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, decltype(&csv_free)> guard(&parser, csv_free);
   csv_set_delim(&parser, separator);
-  csv_set_space_func(&parser, [](unsigned char) { return 0; });
+  csv_set_quote(&parser, options.quotes ? '"' : '\0');
+  if (!options.trim) {
+    csv_set_space_func(&parser, [](unsigned char) { return 0; });
+  }
   csv_set_blk_size(&parser, 1 << 16);
   const auto feed = [&](std::string_view bytes) {
     const auto on_field = [](void* field, std::size_t size, void* into) {
@@ -38,7 +42,7 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
   std::vector<CsvRecord> records;
   std::size_t start = 0;
   std::size_t first_line = 1;
-  for (std::size_t at = 0, line = 1; at < text.size(); ++line) {
+  for (std::size_t at = 0, line = 1; at < text.size() && records.size() != options.max_records; ++line) {
     const std::size_t end = std::min(text.find('\n', at), text.size());
     feed(text.substr(at, end - at));
     feed("\n");
@@ -53,7 +57,7 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
       first_line = line + 1;
     }
   }
-  if (start < text.size()) {
+  if (start < text.size() && !options.max_records) {
     throw InputError(fmt::format("{}:{}: a quote is not closed", source, first_line));
   }
   return records;

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "torchlap/export.hpp"
 
 namespace torchlap::detail {
 
@@ -15,8 +18,19 @@ struct CsvRecord {
   std::vector<std::string> fields;
 };
 
+struct CsvOptions {
+  /// Drops the spaces around a field, outside its quotes.
+  bool trim = false;
+  /// False where a quote is a character like any other.
+  bool quotes = true;
+  /// Reads no more than so many. A quote that is not closed then ends the list, with no error.
+  std::optional<std::size_t> max_records{};
+};
+
 /// The records of decoded text, without blank lines. They point into `text`. Throws InputError with
 /// the source and line for a quote that is not closed.
-std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std::string& source);
+TORCHLAP_API std::vector<CsvRecord> read_csv(std::string_view text, char separator,
+                                             const std::string& source,
+                                             const CsvOptions& options = {});
 
 }  // namespace torchlap::detail

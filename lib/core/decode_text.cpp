@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <span>
 
+#include "core/text_form.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
 namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// UTF-16 if ICU sees it. Its other guesses would misread good UTF-8, and take UTF-16 lines of one
 /// letter for UTF-32.
@@ -46,8 +49,8 @@ void require_utf8(std::string_view text, const std::string& source) {
 
 /// As a text editor shows it: no byte-order mark, no Ctrl-Z from a DOS tool, one kind of line end.
 std::string without_marks(std::string_view utf8) {
-  while (utf8.starts_with("\xEF\xBB\xBF")) {
-    utf8.remove_prefix(3);
+  while (utf8.starts_with(kByteOrderMark)) {
+    utf8.remove_prefix(kByteOrderMark.size());
   }
   if (utf8.ends_with('\x1A')) {
     utf8.remove_suffix(1);
@@ -65,6 +68,13 @@ std::string without_marks(std::string_view utf8) {
   return text;
 }
 
+std::string as_utf8(std::string_view bytes, const std::string& encoding) {
+  std::string converted;
+  icu::UnicodeString(bytes.data(), static_cast<std::int32_t>(bytes.size()), encoding.c_str())
+      .toUTF8String(converted);
+  return converted;
+}
+
 }  // namespace
 
 std::string decode_text(std::string_view bytes, const std::string& source) {
@@ -74,13 +84,30 @@ std::string decode_text(std::string_view bytes, const std::string& source) {
     if (bytes.size() % 2 != 0) {
       throw InputError(source + ": the UTF-16 text ends in the middle of a character");
     }
-    bytes =
-        icu::UnicodeString(bytes.data(), static_cast<std::int32_t>(bytes.size()), encoding.c_str())
-            .toUTF8String(converted);
+    bytes = converted = as_utf8(bytes, encoding);
   }
   std::string text = without_marks(bytes);
   require_utf8(text, source);
   return text;
+}
+
+TextForm text_form_of(std::string_view bytes) {
+  TextForm form{.encoding = unicode_encoding_of(bytes)};
+  const std::string text = as_utf8(bytes, form.encoding);
+  form.byte_order_mark = text.starts_with(kByteOrderMark);
+  if (const auto end = text.find_first_of("\r\n"); end != std::string::npos) {
+    form.line_end = text.substr(end, text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
+  }
+  return form;
+}
+
+std::string encode_text(std::string_view text, const TextForm& form) {
+  const icu::UnicodeString unicode = icu::UnicodeString::fromUTF8(
+      std::string(form.byte_order_mark ? kByteOrderMark : "").append(text));
+  const char* encoding = form.encoding.c_str();
+  std::string bytes(unicode.extract(0, unicode.length(), nullptr, 0, encoding), '\0');
+  unicode.extract(0, unicode.length(), bytes.data(), static_cast<std::uint32_t>(bytes.size()), encoding);
+  return bytes;
 }
 
 }  // namespace torchlap::detail

@@ -8,6 +8,8 @@
 #include <array>
 #include <cstdint>
 
+#include "core/text_form.hpp"
+
 namespace torchlap {
 namespace detail {
 namespace {
@@ -57,6 +59,21 @@ std::string valid_utf8(std::string_view text) {
   std::string valid;
   for_each_character(text, [&](char32_t c) { append_utf8(valid, c); });
   return valid;
+}
+
+std::string plain_spaces(std::string_view text) {
+  std::string plain;
+  for_each_character(text, [&](char32_t c) {
+    const auto code = static_cast<UChar32>(c);
+    if (c < 0x80) {
+      plain += static_cast<char>(c);
+    } else if (u_isUWhiteSpace(code) != 0) {
+      plain += ' ';
+    } else if (u_hasBinaryProperty(code, UCHAR_DEFAULT_IGNORABLE_CODE_POINT) == 0) {
+      append_utf8(plain, c);
+    }
+  });
+  return plain;
 }
 
 std::size_t display_width(std::string_view text) {

@@ -4,8 +4,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
+#include "gbench/call_totals.hpp"
 #include "run/local_runner.hpp"
 #include "schedule/sample_log.hpp"
 #include "schedule/tuning.hpp"
@@ -20,6 +22,21 @@ using torchlap::detail::Sample;
 using torchlap::detail::SampleLog;
 using torchlap::detail::Slot;
 
+Seconds wall_time_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::steady_clock::now() - start;
+}
+
+/// Google Benchmark asks for the iterations whose manual time fills its minimum time, however long
+/// the resets and cache flushes between them take. This is when enough of them have been run.
+bool has_run_long_enough(const CallTotals& totals, std::int64_t iterations, Seconds wall) {
+  constexpr std::int64_t kMinCalls = 10;
+  constexpr Seconds kMinWallTime{0.1};
+  constexpr double kMaxWallTimeRatio = 3;
+  const Seconds asked_for(totals.mean_seconds() * static_cast<double>(iterations));
+  return totals.calls() >= kMinCalls &&
+         wall > std::max(kMinWallTime, kMaxWallTimeRatio * asked_for);
+}
+
 /// Google Benchmark calls a benchmark many times over. This keeps the model, and the current
 /// workload's cells, from one call to the next.
 class RegisteredStudy {
@@ -33,7 +50,9 @@ class RegisteredStudy {
     try {
       const Ready& ready = prepare(workload, backend);
       if (ready.cell.status == Status::ok) {
-        time(state, ready);
+        // A search for the number of iterations starts from 1. A number that was given is kept.
+        time(state, ready,
+             first_iterations_.try_emplace({workload, backend}, state.max_iterations).first->second == 1);
       } else if (ready.cell.status == Status::skipped &&
                  std::ranges::count(plan_.settings.require, backend) == 0) {
         state.SkipWithMessage(ready.cell.reason);
@@ -51,6 +70,7 @@ class RegisteredStudy {
     CellResult cell;
     /// Calls in one sample.
     std::int64_t batch = 1;
+    bool short_calls = false;
   };
 
   const Ready& prepare(const std::string& workload, const std::string& backend) {
@@ -64,7 +84,7 @@ class RegisteredStudy {
       workload_ = workload;
       // The baseline's outputs are needed even when a filter leaves it out.
       const Ready& baseline = prepare_once(workload, plan_.backends.front().name);
-      short_calls_ = baseline.batch > 1;
+      short_calls_ = baseline.short_calls;
     }
     return prepare_once(workload, backend);
   }
@@ -72,25 +92,36 @@ class RegisteredStudy {
   const Ready& prepare_once(const std::string& workload, const std::string& backend) {
     constexpr double kBatchSeconds = 0.002;
     if (!cells_.contains(backend)) {
-      Ready ready{
-          torchlap::detail::tune_and_prepare(runner_, {workload, backend}, plan_.settings).cell};
+      const Prepared prepared =
+          torchlap::detail::tune_and_prepare(runner_, {workload, backend}, plan_.settings);
+      Ready ready{prepared.cell};
       if (ready.cell.status == Status::ok) {
         const Slot one{backend};
-        ready.batch = static_cast<std::int64_t>(std::ceil(
-            kBatchSeconds / std::max(runner_.sample(workload, {&one, 1}).front().seconds, 1e-8)));
+        const auto start = std::chrono::steady_clock::now();
+        const double timed = runner_.sample(workload, {&one, 1}).front().seconds;
+        const double each = prepared.batchable ? timed : wall_time_since(start).count();
+        ready.batch = static_cast<std::int64_t>(std::ceil(kBatchSeconds / std::max(each, 1e-8)));
+        ready.short_calls = timed < kBatchSeconds;
       }
       cells_[backend] = std::move(ready);
     }
     return cells_[backend];
   }
 
-  void time(benchmark::State& state, const Ready& ready) {
+  void time(benchmark::State& state, const Ready& ready, bool may_stop_early) {
     SampleLog log;
+    CallTotals totals;
     Slot slot{.backend = ready.cell.backend, .kept = true, .short_calls = short_calls_};
-    for (std::int64_t done = 0;; done += slot.calls) {
-      slot.calls = std::clamp<std::int64_t>(state.max_iterations - done, 1, ready.batch);
+    const auto start = std::chrono::steady_clock::now();
+    for (std::int64_t left = state.max_iterations;; left -= slot.calls) {
+      const bool enough = may_stop_early && has_run_long_enough(totals, state.max_iterations, wall_time_since(start));
+      slot.calls = std::max<std::int64_t>(1, enough ? left : std::min(left, ready.batch));
       if (!state.KeepRunningBatch(slot.calls)) {
         break;
+      }
+      if (enough) {
+        state.SetIterationTime(totals.mean_seconds() * static_cast<double>(slot.calls));
+        continue;
       }
       const Sample sample = runner_.sample(ready.cell.workload, {&slot, 1}).front();
       if (sample.status != Status::ok) {
@@ -99,19 +130,27 @@ class RegisteredStudy {
       }
       state.SetIterationTime(sample.seconds * static_cast<double>(slot.calls));
       log.add(sample, 0);
+      totals.add(sample, slot.calls);
     }
+    report(state, log, totals);
+  }
+
+  static void report(benchmark::State& state, const SampleLog& log, const CallTotals& totals) {
     CellResult result;
     log.summarise(result);
     for (const auto& [name, metric] : result.metrics) {
-      if (!name.ends_with("_time") || name == "host_time" || metric.unit != "s") {
+      if (!name.ends_with("_time") || metric.unit != "s") {
         state.counters[name] = metric.value;
       }
     }
-    for (const StageTime& stage : result.stages) {
-      state.counters[stage.name + "_seconds"] = stage.seconds;
+    for (const auto& [name, mean] : totals.means()) {
+      state.counters[name] = mean;
     }
+    state.counters["timed_calls"] = static_cast<double>(totals.calls());
     if (!result.warnings.empty()) {
       state.SetLabel(result.warnings.front());
+    } else if (totals.calls() < state.max_iterations) {
+      state.SetLabel("only timed_calls of the iterations ran: the untimed work between them is slow");
     }
   }
 
@@ -121,6 +160,8 @@ class RegisteredStudy {
   std::optional<std::string> workload_;
   std::map<std::string, Ready> cells_;
   bool short_calls_ = false;
+  /// By workload and backend.
+  std::map<std::pair<std::string, std::string>, std::int64_t> first_iterations_;
 };
 
 void register_cells(const Study& study, bool name_cells) {

@@ -13,6 +13,7 @@
 #include "core/unicode.hpp"
 #include "results/analysis.hpp"
 #include "results/golden_file.hpp"
+#include "results/iree_golden.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap {
@@ -26,7 +27,10 @@ CellKey key_of(const Json& entry) {
   return {entry["workload"].get<std::string>(), entry["backend"].get<std::string>()};
 }
 
-std::string golden_device(const Results& results) {
+std::string golden_device(const Results& results, const GoldenOptions& options) {
+  if (!options.device_key.empty()) {
+    return valid_utf8(options.device_key);
+  }
   std::string device =
       results.environment.get("device_name", results.environment.get("device", ""));
   if (device.empty()) {
@@ -206,8 +210,11 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
                           const GoldenOptions& options) {
   using namespace detail;
   require_tolerance(options);
-  const Json devices = read_golden_file(file)["devices"];
-  GoldenReport report{.study = results.study, .device = golden_device(results)};
+  const Json devices = read_golden_file(file, [&](const Json& iree) {
+    return Json{{golden_device(results, options),
+                 Json::array({iree_golden_entry(iree, results, options.device_key, file.string())})}};
+  })["devices"];
+  GoldenReport report{.study = results.study, .device = golden_device(results, options)};
   std::map<CellKey, const CellResult*> cells;
   std::set<std::string> counted;
   for (const CellResult& cell : results.cells) {
@@ -250,7 +257,7 @@ void update_golden(const Results& results, const std::filesystem::path& file,
                             file.string(),
                             faults.checks.empty() ? "no cell is ok" : faults.failures().front()));
   }
-  Json& entries = document["devices"][golden_device(results)];
+  Json& entries = document["devices"][golden_device(results, options)];
   std::map<CellKey, std::size_t> places;
   for (const Json& entry : entries) {
     places.emplace(key_of(entry), places.size());

@@ -8,6 +8,7 @@
 
 #include "core/files.hpp"
 #include "core/unicode.hpp"
+#include "results/iree_golden.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -93,10 +94,17 @@ void require_unique_keys(const std::string& text, const std::string& source) {
 
 }  // namespace
 
-Json read_golden_file(const std::filesystem::path& path) {
+Json read_golden_file(const std::filesystem::path& path, const std::function<Json(const Json&)>& devices_from_iree) {
   const std::string source = path.string();
   const std::string text = read_text(path);
   Json document = parse_json(text, source);
+  if (is_iree_golden(document)) {
+    if (!devices_from_iree) {
+      throw InputError(source + " is in IREE's form, which torchlap checks but does not update");
+    }
+    require_unique_keys(text, source);
+    return {{"format", kGoldenFormat}, {"devices", devices_from_iree(document)}};
+  }
   require_format(document, kGoldenFormat, source, "golden");
   if (!document.contains("devices") || !document["devices"].is_object()) {
     throw InputError(source +

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "core/json.hpp"
@@ -16,6 +17,8 @@ inline constexpr std::array kGoldenCounts{"dispatch_count", "code_bytes", "weigh
                                           "peak_memory_bytes"};
 
 /// The document, with every key and value checked. Throws InputError with the place and cause.
-Json read_golden_file(const std::filesystem::path& path);
+/// `devices_from_iree` gives the "devices" for a file in IREE's form, which is refused without it.
+Json read_golden_file(const std::filesystem::path& path,
+                      const std::function<Json(const Json&)>& devices_from_iree = {});
 
 }  // namespace torchlap::detail

@@ -2,6 +2,7 @@
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "attention/cases/capture.hpp"
@@ -12,19 +13,26 @@
 namespace torchlap::detail {
 namespace {
 
-/// Runs the cell once with `observe` on each attention call, one call at a time.
+/// Runs the cell once with `observe` on each attention call, one call at a time. The calls of the
+/// trial's reset are not timed, and so not observed.
 void observe_run(BoundCell& cell, const attention::detail::Observer& observe,
                  const std::function<void(const std::function<void()>&)>& around = {}) {
   const attention::Selection selection =
       cell.selection() ? cell.selection() : select_kernel(attention::find_kernel("native").value());
   const attention::Scope scope(selection);
   std::mutex turn;
-  selection->observer = [&](const attention::detail::Call& call) {
-    const std::scoped_lock lock(turn);
-    return observe(call);
-  };
-  const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
-  cell.run_untimed(around);
+  cell.run_untimed([&](const std::function<void()>& run) {
+    selection->observer = [&](const attention::detail::Call& call) {
+      const std::scoped_lock lock(turn);
+      return observe(call);
+    };
+    const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
+    if (around) {
+      around(run);
+    } else {
+      run();
+    }
+  });
 }
 
 void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
@@ -102,9 +110,10 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
       });
   Sample times;
   log.fill(times);
-  if (times.stages.size() == 2 && times.stages[0].seconds > 0) {
-    result.metrics["attention_share"] = {100 * times.stages[1].seconds / times.stages[0].seconds,
-                                         "%"};
+  const auto run = std::ranges::find(times.stages, "run", &StageTime::name);
+  const auto inside = std::ranges::find(times.stages, "run/attention", &StageTime::name);
+  if (run != times.stages.end() && inside != times.stages.end() && run->seconds > 0) {
+    result.metrics["attention_share"] = {100 * inside->seconds / run->seconds, "%"};
   }
 }
 

@@ -11,8 +11,11 @@ namespace torchlap::fuzz {
 // Each entry gives any bytes to one parser, and checks what comes back. It may throw InputError.
 // Any other exception is a fault.
 void case_lines(std::string_view bytes);
+void history_csv(std::string_view bytes);
 void input_spec(std::string_view bytes);
+void iree_golden(std::string_view bytes);
 void npy(std::string_view bytes);
+void prompts(std::string_view bytes);
 void results_json(std::string_view bytes);
 void safetensors(std::string_view bytes);
 void text(std::string_view bytes);
@@ -27,8 +30,11 @@ struct Entry {
 
 inline constexpr std::array kEntries{
     Entry{"case_lines", case_lines},
+    Entry{"history_csv", history_csv},
     Entry{"input_spec", input_spec},
+    Entry{"iree_golden", iree_golden},
     Entry{"npy", npy},
+    Entry{"prompts", prompts},
     Entry{"results_json", results_json},
     Entry{"safetensors", safetensors},
     Entry{"text", text},

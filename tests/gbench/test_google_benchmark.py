@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 
 def benchmarks(run, *flags):
     done = run(
@@ -30,3 +32,30 @@ def test_filter_repetitions_and_warm_up_work_as_usual(run):
     rows = benchmarks(run, *flags)
     assert rows["attention/short/math/manual_time_median"]["repetitions"] == 3
     assert all("short/math" in name for name in rows)
+
+
+def uneven_row(run, name, *flags):
+    flags = ["--benchmark_format=json", f"--benchmark_filter={name}", *flags]
+    (row,) = json.loads(run("uneven_calls", *flags, timeout=40).stdout)["benchmarks"]
+    return row
+
+
+def test_a_slow_reset_does_not_stretch_the_minimum_time(run):
+    row = uneven_row(run, "slow_reset")
+    # Each call waits 2 ms for its reset, and the default minimum time is half a second.
+    assert 10 <= row["timed_calls"] < min(5 / 0.002, row["iterations"])
+    assert row["real_time"] < 1e6
+    assert "timed_calls" in row["label"]
+
+
+def test_a_number_of_iterations_that_was_given_is_run(run):
+    row = uneven_row(run, "slow_reset", "--benchmark_min_time=100x")
+    assert row["timed_calls"] == row["iterations"] == 100
+
+
+def test_rates_and_stages_agree_with_the_mean_time(run):
+    row = uneven_row(run, "stalls", "--benchmark_min_time=10x")
+    seconds = row["real_time"] / 1e9
+    assert row["tokens_per_second"] == pytest.approx(64 / seconds)
+    assert row["steps_per_second"] == pytest.approx(2 / row["wait_seconds"])
+    assert 0.005 < row["wait_seconds"] <= seconds

@@ -4,6 +4,7 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "core/text_form.hpp"
 #include "report/history/history_charts.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
@@ -88,6 +89,44 @@ TEST_CASE_METHOD(History, "another tool's files are extended with all that they 
   CHECK_THAT(text, ContainsSubstring("\nsingle/flash;;1700000000;true;"));
   add("one");
   CHECK(read_text(csv) == text);
+}
+
+TEST_CASE_METHOD(History, "a CSV that a spreadsheet saved stays in its own form") {
+  fs::copy("data/inputs/history_excel", folder.path());
+  add("one");
+  const std::string bytes = read_bytes(csv);
+  CHECK(bytes.starts_with("\xEF\xBB\xBFrun_name;timestamp;"));
+  CHECK_THAT(bytes, ContainsSubstring("\r\nold;1700000000;true;8;2;0,25;8;125;1,5;;cpu;") &&
+                        ContainsSubstring("\r\nsingle/flash;1700000000;true;5;20;0,08;250,0;4,0;"));
+  CHECK(occurrences(bytes, "\r\n") == 4);
+  CHECK(occurrences(bytes, "\n") == 4);
+}
+
+TEST_CASE_METHOD(History, "a CSV keeps its title, its stated separator and its encoding") {
+  const auto [start, row] = GENERATE(table<std::string, std::string>({
+      {"sep=;\nrun_name;total_time", "\nsingle/flash;0,08;"},
+      {"Runs, by date;\n;\nRun Name;Total Time", "\nsingle/flash;0,08;"},
+      {"# Saved on Monday\nrun_name,total_time", "\nsingle/flash,\"0,08\","},
+      {"run_name\ttotal_time", "\nsingle/flash\t0,08\t"},
+  }));
+  const TextForm form{.encoding = GENERATE("UTF-8", "UTF-16LE"), .byte_order_mark = true};
+  const char separator = row.back();
+  write_file(csv, encode_text(fmt::format("{}\nold{}\"0,25\"\n", start, separator), form));
+  add("one");
+  CHECK(read_bytes(csv).starts_with(encode_text(start, form)));
+  CHECK(read_bytes(csv).starts_with(form.encoding == "UTF-8" ? "\xEF\xBB\xBF" : "\xFF\xFE"));
+  CHECK_THAT(read_text(csv), ContainsSubstring(row));
+}
+
+TEST_CASE_METHOD(History, "a record with no tokens is kept, and left out of the means") {
+  fs::copy("data/inputs/history_zero_tokens", folder.path());
+  const HistoryCharts charts = history_charts(runs());
+  CHECK_THAT(to_svg(charts.comparison), ContainsSubstring(">100.0<") && ContainsSubstring(">10.00<") &&
+                                            ContainsSubstring("without the 1 that generated no tokens"));
+  CHECK(occurrences(to_svg(charts.trend), "<circle") == 2);
+  add("one");
+  CHECK(runs().size() == 5);
+  CHECK(runs()[1]["generated_length"] == 0);
 }
 
 TEST_CASE_METHOD(History, "damaged JSON is named and left as it is") {

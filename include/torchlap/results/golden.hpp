@@ -17,6 +17,8 @@ struct GoldenOptions {
   double tolerance = 1.1;
   /// Whether `update_golden` makes the entries hold the mean time, and not the median.
   bool mean = false;
+  /// The name that the file keeps the goldens under, in place of that of the results' device.
+  std::string device_key{};
 };
 
 /// One value held against its golden, or one fault that fails the gate by itself.
@@ -50,6 +52,7 @@ struct TORCHLAP_API GoldenReport {
 
 /// Evaluates every check that the file holds for the results' device. A golden with no result, a
 /// cell that failed or is pending, and a file with nothing for the device are failed checks.
+/// A file in IREE's form is held against results of one cell.
 /// Throws InputError if the file cannot be read or is not a golden file.
 TORCHLAP_API GoldenReport check_golden(const Results& results, const std::filesystem::path& file,
                                        const GoldenOptions& options = {});

@@ -15,6 +15,7 @@
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
+#include "core/text_form.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/attention/scope.hpp"
 
@@ -33,7 +34,7 @@ CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layout
   }
   try {
     const std::vector<std::string> words =
-        core::words(core::lowercase(line.substr(0, line.find('#'))));
+        core::words(core::lowercase(core::plain_spaces(line.substr(0, line.find('#')))));
     CaseSpec spec = detail::parse_spec(words, false);
     if (!spec.layout && words.front() != "attention") {
       spec.layout = Layout::bhsd;

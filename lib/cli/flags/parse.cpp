@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 
 #include "core/strings.hpp"
+#include "core/text_form.hpp"
+#include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/params.hpp"
 
@@ -124,9 +126,12 @@ std::vector<std::string> split_arguments(std::string_view line) {
   std::vector<std::string> arguments;
   bool in_word = false;
   char quote = 0;
-  for (const char c : line) {
-    if (quote == 0 && (c == ' ' || c == '\t')) {
-      in_word = false;
+  while (!line.empty()) {
+    const std::string_view character = line.substr(0, decode_utf8(line).bytes);
+    line.remove_prefix(character.size());
+    const char c = character.front();
+    if (const std::string plain = plain_spaces(character); quote == 0 && trim(plain).empty()) {
+      in_word = in_word && plain.empty();
       continue;
     }
     if (!std::exchange(in_word, true)) {
@@ -138,7 +143,7 @@ std::vector<std::string> split_arguments(std::string_view line) {
     if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
       quote = quote == 0 ? c : '\0';
     } else {
-      arguments.back() += c;
+      arguments.back() += character;
     }
   }
   if (quote != 0) {

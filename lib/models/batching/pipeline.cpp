@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 
 #include "models/batching/engine.hpp"
@@ -65,9 +66,21 @@ void record_counts(const SchedulerCounts& counts, Lap& lap) {
               "", Better::higher});
 }
 
+/// transformers' engine has these settings, and this one has nothing for them to change.
+std::vector<std::string> unapplied_settings(const Params& params) {
+  std::vector<std::string> warnings;
+  if (params.get("use_async", false)) {
+    warnings.emplace_back("use_async does not apply: a step is prepared when the last has ended");
+  }
+  if (params.get("block_table", std::int64_t{-1}) >= 0) {
+    warnings.emplace_back("block_table does not apply: the backend decides how blocks are read");
+  }
+  return warnings;
+}
+
 class ServingTrial : public Trial {
  public:
-  ServingTrial(const Server& server, const Cell& cell) : server_(server) {
+  ServingTrial(const Server& server, const Cell& cell) : server_(server), unapplied_(unapplied_settings(cell.workload.params)) {
     const Params& params = cell.workload.params;
     const SchedulerOptions options = scheduler_options(server, params);
     const bool compile = params.get("compile", false);
@@ -106,6 +119,8 @@ class ServingTrial : public Trial {
       result.notes["compile"] = compile_note_;
       result.metrics["compiled"] = {graphs_ ? 1.0 : 0.0};
     }
+    std::ranges::copy(unapplied_, std::back_inserter(result.warnings));
+    std::ranges::copy(server_.model->config().warnings, std::back_inserter(result.warnings));
     if (requests.passed_over > 0) {
       result.warnings.push_back(
           fmt::format("{} prompts were passed over, being empty or past the context length",
@@ -148,6 +163,7 @@ class ServingTrial : public Trial {
   }
 
   const Server& server_;
+  std::vector<std::string> unapplied_;
   std::unique_ptr<DecodeGraphs> graphs_;
   std::function<void(Service&)> engine_;
   std::map<std::string, Metric> sizes_;

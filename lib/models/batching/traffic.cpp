@@ -45,11 +45,20 @@ void set_arrivals(const Traffic& traffic, std::vector<Request>& requests, std::m
   if (!traffic.request_rate || std::isinf(*traffic.request_rate)) {
     return;
   }
-  for (std::size_t index = 1; index < requests.size(); ++index) {
-    const double shape = traffic.burstiness;
+  const double shape = traffic.burstiness;
+  std::vector<double> times(requests.size());
+  for (std::size_t index = 1; index < times.size(); ++index) {
     const double gap = std::isinf(shape) ? 1 : std::gamma_distribution(shape, 1 / shape)(random);
-    requests[index].arrival = requests[index - 1].arrival + Seconds(gap / *traffic.request_rate);
+    times[index] = times[index - 1] + gap;
   }
+  // The drawn gaps are scaled, as vLLM scales them, so that every seed offers the rate asked for.
+  const Seconds span(static_cast<double>(times.size() - 1) / *traffic.request_rate);
+  if (std::isnormal(times.back())) {  // a tiny shape can make every gap 0
+    for (std::size_t index = 1; index < times.size(); ++index) {
+      requests[index].arrival = span * (times[index] / times.back());
+    }
+  }
+  requests.back().arrival = span;
 }
 
 /// Makes the requests one by one, within the model's context.

@@ -179,6 +179,17 @@ void read_llama_settings(const Settings& settings, DecoderConfig& config) {
   }
 }
 
+/// Quantized weights are refused as they load, but seeded ones never come from a file.
+void warn_of_quantization(const Settings& whole, const Settings& text, DecoderConfig& config) {
+  for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
+    if (whole.has(key) || text.has(key)) {
+      config.warnings.push_back(fmt::format(
+          "the model's {} was not applied: it ran dense, in the study's dtype", key));
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<std::int64_t> read_end_tokens(const std::filesystem::path& file) {
@@ -210,6 +221,7 @@ DecoderConfig read_decoder_config(const std::filesystem::path& file) {
     config.tied_embeddings = whole.flag(
         "tie_word_embeddings", settings.flag("tie_word_embeddings", config.family == Family::gpt2));
     config.end_tokens = read_end_tokens(file);
+    warn_of_quantization(whole, settings, config);
     if (config.family == Family::gpt2) {
       read_gpt2_settings(settings, config);
     } else {

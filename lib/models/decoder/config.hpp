@@ -43,6 +43,8 @@ struct DecoderConfig {
   /// By layer, or empty when none is.
   std::vector<bool> windowed{};
   std::vector<std::int64_t> end_tokens{};
+  /// What the file asks for and the decoder leaves out, for every result to carry.
+  std::vector<std::string> warnings{};
 };
 
 /// A transformers `config.json`. Of Qwen2.5-VL it gives the text tower. Throws InputError, also for

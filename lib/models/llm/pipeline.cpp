@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/unicode.hpp"
 #include "models/llm/decoding.hpp"
@@ -57,6 +58,7 @@ class LlmTrial : public Trial {
       result.notes["compile"] = compile_note_;
       result.metrics["compiled"] = {graphs_ ? 1.0 : 0.0};
     }
+    std::ranges::copy(model_.config().warnings, std::back_inserter(result.warnings));
     for (const StageTime& stage : result.stages) {
       if (stage.name == "prefill") {
         result.metrics["time_to_first_token"] = {stage.seconds, "s", Better::lower};

@@ -44,7 +44,7 @@ class DiffusionTrial : public Trial {
   void probe(const ProbeContext& context) override {
     CellResult& result = context.result;
     const Texts& prompts = inputs_->prompts;
-    result.metrics["weight_bytes"] = {static_cast<double>(model_.weight_bytes()), "B",
+    result.metrics["weight_bytes"] = {static_cast<double>(model_.weight_bytes()), "bytes",
                                       Better::lower};
     result.metrics["text_tokens"] = {
         std::accumulate(prompts.lengths.begin(), prompts.lengths.end(), 0.0)};

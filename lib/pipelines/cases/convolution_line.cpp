@@ -15,7 +15,10 @@ const std::map<std::string, Direction, std::less<>>& directions_by_name() {
   static const std::map<std::string, Direction, std::less<>> directions{
       {"grouped_conv_fwd", Direction::forward},
       {"grouped_conv_bwd_data", Direction::backward_data},
-      {"grouped_conv_bwd_weight", Direction::backward_weight}};
+      {"grouped_conv_bwd_weight", Direction::backward_weight},
+      {"grouped_conv_fwd_tile", Direction::forward},
+      {"grouped_conv_bwd_data_tile", Direction::backward_data},
+      {"grouped_conv_bwd_weight_tile", Direction::backward_weight}};
   return directions;
 }
 

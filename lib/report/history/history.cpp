@@ -39,10 +39,8 @@ Descriptor lock_history(const fs::path& folder) {
   return lock;
 }
 
-std::string text_if_any(const fs::path& path) { return fs::exists(path) ? read_text(path) : ""; }
-
 Json read_history(const fs::path& path) {
-  const std::string text = text_if_any(path);
+  const std::string text = fs::exists(path) ? read_text(path) : "";
   if (trim(text).empty()) {
     return {{"format", kHistoryFormat}, {"runs", Json::array()}};
   }
@@ -155,7 +153,7 @@ class HistoryReporter final : public Reporter {
     save_chart(charts.comparison, folder_, "optimization_comparison");
     save_chart(charts.trend, folder_, "performance_over_time");
     write_file(csv, leaving_damage("this run was added to the JSON alone", [&] {
-                 return extend_history_csv(text_if_any(csv), csv.string(), runs);
+                 return extend_history_csv(fs::exists(csv) ? read_bytes(csv) : "", csv.string(), runs);
                }));
   }
 

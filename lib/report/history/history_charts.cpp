@@ -53,6 +53,7 @@ struct Setup {
   std::map<std::string, Mode> modes;
   Extent times;
   std::int64_t records = 0;
+  std::int64_t without_tokens = 0;
 };
 
 std::string text_at(const Json& run, const char* key) {
@@ -76,8 +77,17 @@ std::string mode_name(const Json& run) {
                                                             : "unoptimized";
 }
 
+/// Its rates are zeros that stand for nothing, and its time is that of other work.
+bool generated_nothing(const Json& run) {
+  return number_at(run, "generated_length") == 0 || number_at(run, "tokens_per_second") == 0;
+}
+
 void add_to_setup(Setup& setup, const Json& run) {
   ++setup.records;
+  if (generated_nothing(run)) {
+    ++setup.without_tokens;
+    return;
+  }
   Mode& mode = setup.modes[mode_name(run)];
   const double time = number_at(run, "timestamp").value_or(-1);
   const bool dated = time >= 0 && time < kLastTimestamp;
@@ -108,6 +118,9 @@ std::vector<Setup> setups_of(const Json& runs) {
     facts[1] = facts[0].empty() && facts[1].empty() ? "unknown model" : facts[1];
     std::erase(facts, "");
     setup.name = fmt::format("{} ({})", join(facts, ", "), format_count(setup.records, "record"));
+    if (setup.without_tokens > 0) {
+      setup.name += fmt::format(", without the {} that generated no tokens", setup.without_tokens);
+    }
     if (setup.modes.size() > kMaxModes) {
       setup.name += fmt::format(", the first {} of {} modes", kMaxModes, setup.modes.size());
       setup.modes.erase(std::next(setup.modes.begin(), kMaxModes), setup.modes.end());

@@ -3,11 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/csv_records.hpp"
+#include "core/csv_table.hpp"
+#include "core/files.hpp"
 #include "core/strings.hpp"
+#include "core/text_form.hpp"
+#include "core/unicode.hpp"
 #include "report/csv.hpp"
 
 namespace torchlap::detail {
@@ -18,6 +22,9 @@ constexpr std::size_t kMaxHistoryColumns = 1000;
 /// A history's CSV as it was found.
 struct StoredCsv {
   char separator = ',';
+  bool decimal_comma = false;
+  /// The lines above the header.
+  std::string_view title;
   std::string_view header;
   std::vector<std::string> columns;
   /// Each row's text, and its number of fields.
@@ -25,58 +32,82 @@ struct StoredCsv {
   std::unordered_set<std::string> ids;
 };
 
-StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
-  StoredCsv stored;
-  if (const auto first = first_line(text).find_first_of(",;\t"); first != std::string_view::npos) {
-    stored.separator = first_line(text)[first];
+/// "1,234" could be a whole number, unless the file has given its commas up for decimals.
+bool has_decimal_comma(const std::string& column, std::string field, char separator) {
+  constexpr std::array<std::string_view, 5> kRealColumns{
+      "total_time", "tokens_per_second", "time_per_token", "memory_used_mb", "gpu_utilization"};
+  const auto comma = field.find(',');
+  if (comma == std::string::npos || std::ranges::count(kRealColumns, column) == 0) {
+    return false;
   }
-  std::size_t id_column = 0;
-  for (const CsvRecord& record : read_csv(text, stored.separator, source)) {
-    const auto refuse = [&](std::string_view cause) {
-      throw InputError(fmt::format("{}:{}: {}", source, record.line, cause));
-    };
-    if (stored.columns.empty()) {
-      stored.header = record.text;
-      for (const std::string& field : record.fields) {
-        stored.columns.push_back(lowercase(trim(field)));
-      }
-      if (std::ranges::find(stored.columns, "run_name") == stored.columns.end()) {
-        refuse("the first line must name the columns, run_name among them");
-      }
-      id_column = std::ranges::find(stored.columns, "id") - stored.columns.begin();
-      continue;
+  const bool may_be_thousands = field.size() - comma == 4 && field.front() != '0';
+  field[comma] = '.';
+  return parse_real(field) && (separator == ';' || !may_be_thousands);
+}
+
+StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
+  if (trim(text).empty()) {
+    return {};
+  }
+  const auto header =
+      find_csv_header(text, [](const std::string& key) { return key == "run_name"; });
+  if (!header) {
+    throw InputError(fmt::format("{}:{}: the table must begin with its columns' names, run_name among them",
+                                 source, nonblank_lines(text).front().number));
+  }
+  StoredCsv stored{.separator = header->separator,
+                   .title = text.substr(0, header->record.text.data() - text.data()),
+                   .header = header->record.text};
+  for (const std::string& field : header->record.fields) {
+    stored.columns.push_back(column_key(field));
+  }
+  for (const CsvRecord& row : read_csv_rows(text, stored.separator, header->record.line, source)) {
+    if (row.fields.size() > stored.columns.size()) {
+      throw InputError(fmt::format("{}:{}: {} fields under {} columns", source, row.line,
+                                   row.fields.size(), stored.columns.size()));
     }
-    if (record.fields.size() > stored.columns.size()) {
-      refuse(
-          fmt::format("{} fields under {} columns", record.fields.size(), stored.columns.size()));
-    }
-    stored.rows.emplace_back(record.text, record.fields.size());
-    if (id_column < record.fields.size()) {
-      stored.ids.emplace(trim(record.fields[id_column]));
+    stored.rows.emplace_back(row.text, row.fields.size());
+    for (std::size_t i = 0; i < row.fields.size(); ++i) {
+      stored.decimal_comma |= has_decimal_comma(stored.columns[i], row.fields[i], stored.separator);
+      if (stored.columns[i] == "id") {
+        stored.ids.emplace(trim(row.fields[i]));
+      }
     }
   }
   return stored;
 }
 
-std::string field_for(const Json& value) {
+std::string field_for(const Json& value, const StoredCsv& stored) {
   if (value.is_null()) {
     return "";
   }
-  return value.is_number()
-             ? dump_json(value)
-             : csv_text(value.is_string() ? value.get<std::string>() : dump_json(value));
+  std::string field = value.is_string() ? value.get<std::string>() : dump_json(value);
+  if (!value.is_number()) {
+    field = csv_text(field);
+  } else if (stored.decimal_comma) {
+    std::ranges::replace(field, '.', ',');
+  }
+  return field.starts_with('"') || field.find(stored.separator) == std::string::npos
+             ? field
+             : fmt::format("\"{}\"", field);
+}
+
+std::string with_line_ends(std::string_view lines, const TextForm& form) {
+  return join(split(lines, '\n'), form.line_end);
 }
 
 }  // namespace
 
 std::string extend_history_csv(std::string_view existing, const std::string& source,
                                const Json& runs) {
-  const StoredCsv stored = read_stored_csv(existing, source);
+  const std::string decoded = decode_text(existing, source);
+  const TextForm form = text_form_of(existing);
+  const StoredCsv stored = read_stored_csv(decoded, source);
   std::unordered_map<std::string, std::size_t> places;
   for (std::size_t i = 0; i < stored.columns.size(); ++i) {
     places.try_emplace(stored.columns[i], i);
   }
-  std::string text(stored.header);
+  std::string text = with_line_ends(stored.title, form).append(stored.header);
   std::size_t width = stored.columns.size();
   std::vector<std::vector<std::string>> added;
   for (const Json& run : runs) {
@@ -88,27 +119,27 @@ std::string extend_history_csv(std::string_view existing, const std::string& sou
     }
     std::vector<std::string>& row = added.emplace_back();
     for (const auto& [key, value] : run.get_ref<const Json::object_t&>()) {
-      const auto [place, is_new] = places.try_emplace(lowercase(key), width);
+      const auto [place, is_new] = places.try_emplace(column_key(key), width);
       if (is_new) {
-        text.append(width++ == 0 ? 0 : 1, stored.separator).append(csv_text(key));
+        text.append(width++ == 0 ? 0 : 1, stored.separator).append(field_for(key, stored));
       }
       row.resize(std::max(row.size(), place->second + 1));
-      row[place->second] = field_for(value);
+      row[place->second] = field_for(value, stored);
     }
     if (width > kMaxHistoryColumns) {
       throw InputError(
           fmt::format("{}: more than the limit of {} columns", source, kMaxHistoryColumns));
     }
   }
-  text += '\n';
+  text += form.line_end;
   for (const auto& [row, fields] : stored.rows) {
-    text.append(row).append(width - fields, stored.separator) += '\n';
+    text.append(row).append(width - fields, stored.separator) += form.line_end;
   }
   for (std::vector<std::string>& row : added) {
     row.resize(width);
-    text.append(join(row, {&stored.separator, 1})) += '\n';
+    text.append(join(row, {&stored.separator, 1})) += form.line_end;
   }
-  return text;
+  return encode_text(text, form);
 }
 
 }  // namespace torchlap::detail

@@ -104,6 +104,18 @@ TEST_CASE("arrival gaps have the mean and the spread that rate and burstiness se
   CHECK(gaps.var().item<double>() == Approx(1 / burstiness).epsilon(0.1));
 }
 
+TEST_CASE("every seed offers the rate that was asked for") {
+  const double burstiness = GENERATE(1e-300, 0.25, 1.0);
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    const Requests requests = make_requests(
+        {.samples = 21, .prompt_length = 1, .request_rate = 100, .burstiness = burstiness},
+        small_model(), seed);
+    CHECK(requests.all.front().arrival.count() == 0);
+    CHECK(requests.all.back().arrival.count() == Approx(0.2));
+    CHECK(std::ranges::is_sorted(requests.all, {}, &Request::arrival));
+  }
+}
+
 TEST_CASE("a given prompt generates as much as it states, or as its answer has") {
   const std::vector<Prompt> prompts{{"a", "four", 2},
                                     {std::string(2048, 'x')},

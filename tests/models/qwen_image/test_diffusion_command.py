@@ -32,6 +32,7 @@ def test_the_default_study_reports_stages_rates_and_images(measure, tmp_path):
         images = {"single": 1, "batch": 2}[cell["workload"]]
         assert list(stages) == ["encode", "denoise", "denoise/step", "decode"]
         assert stages["denoise/step"]["count"] == 2
+        assert cell["metrics"]["weight_bytes"]["unit"] == "bytes"
         assert metrics["images_per_second"] == pytest.approx(images / cell["samples_s"][0])
         assert metrics["steps_per_second"] == pytest.approx(2 / stages["denoise"]["seconds"])
         files = list((tmp_path / "out/images" / cell["workload"]).glob(cell["backend"] + "-*.png"))

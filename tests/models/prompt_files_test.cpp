@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "models/llm/prompt_forms.hpp"
+#include "support/catch.hpp"
+
+namespace torchlap::models {
+namespace {
+
+using PromptTexts = std::vector<std::string>;
+
+PromptTexts texts_in(const std::vector<Prompt>& prompts) {
+  PromptTexts texts(prompts.size());
+  std::ranges::transform(prompts, texts.begin(), &Prompt::text);
+  return texts;
+}
+
+PromptTexts parsed_texts(const std::string& name, const std::string& bytes,
+                         const std::string& column = "") {
+  return texts_in(parse_prompts(bytes, name, column));
+}
+
+TEST_CASE("the forms of well-known prompt sets give their prompts") {
+  const auto [file, expected] = GENERATE(table<std::string, PromptTexts>({
+      {"prompts_table.tsv", PromptTexts{"a tin kettle", "fog"}},
+      {"prompts_table.csv", PromptTexts{"A green ladder.", "A barn, a gate, and a goat."}},
+      {"instruction_input.json",
+       {"Shorten this.\n\nThe ferry left at dawn, crossed the sound in thick fog, and tied up an "
+        "hour late at the north pier."}},
+      {"instruction_text.jsonl", {"Name a metal."}},
+      {"turns.jsonl", {"Name three rivers."}},
+      {"batch_request.jsonl", {"Name a bird."}},
+      {"content_parts.jsonl", {"Name a bird."}},
+      {"spaced.txt", PromptTexts{"a cat", "a dog"}},
+  }));
+  CHECK(texts_in(read_prompts("data/inputs/" + file)) == expected);
+}
+
+TEST_CASE("a prompt file in a legacy encoding is refused by line") {
+  CHECK_THROWS_WITH(read_prompts("data/inputs/windows_1252.txt"),
+                    ContainsSubstring("windows_1252.txt:1: byte 0xe9 is not UTF-8 text; save"));
+}
+
+TEST_CASE("a record's answer and length come with its prompt") {
+  CHECK(read_prompts("data/inputs/instruction_text.jsonl").at(0).answer == "Copper is one.");
+  CHECK(read_prompts("data/inputs/turns.jsonl").at(0).answer.empty());
+  CHECK(read_prompts("data/inputs/batch_request.jsonl").at(0).output_tokens == 8);
+  const auto rows = parse_prompts(
+      "instruction,input,output,text,Output Tokens\nAdd.,1 2,3,all,4.0\nRest.,,,all,\n", "p.csv", "");
+  REQUIRE(texts_in(rows) == PromptTexts{"Add.\n\n1 2", "Rest."});
+  CHECK(rows[0].answer == "3");
+  CHECK(rows[0].output_tokens == 4);
+  CHECK_FALSE(rows[1].output_tokens);
+}
+
+TEST_CASE("a table gives the same prompts however it was saved") {
+  const auto [name, bytes] = GENERATE(table<std::string, std::string>({
+      {"p.csv", "Caption;Kind\r\na barn, a gate;Text\r\nfog;x\r\n;\r\n"},
+      {"p.CSV", "\xEF\xBB\xBF,QUESTION \n0,\"a barn, a gate\"\n1,\n\n2,fog\n"},
+      {"p.csv", "kind, text\nx, \"a barn, a gate\"\ny, fog,\n"},
+      {"p.csv", "id|prompt\n1|a barn, a gate\nid|prompt\n2|fog"},
+      {"p.csv", "sep=;\nprompt;n\na barn, a gate;1\nfog;2\n"},
+      {"p.csv", "My set,\n,\nprompt,n\n\"a barn, a gate\",1\nfog,2\n"},
+      {"p.csv", "Prompts\nPrompt;n\na barn, a gate;1\nfog;2\n"},
+      {"p.csv", "Prompts,\nPrompt,n\n\"a barn, a gate\",1\nfog,2\n"},
+      {"p.csv", "# Saved: May 1, 2024\nprompt,\"two\nlines\"\n\"a barn, a gate\",1\nfog,2\n"},
+      {"p.csv", "prompt\na barn, a gate\n\"\"\nfog\n"},
+      {"p.csv", "Prompts\n\nprompt\n\"a barn, a gate\"\nfog\n"},
+      {"p.csv", "\"a barn, a gate\"\nfog\n"},
+      {"p.csv", "a barn, a gate\nfog\n"},
+      {"p.txt", "A title\t\nn\tPrompt\n1\ta barn, a gate\n2\tfog\n"},
+      {"stdin", "prompt,n\n\"a barn, a gate\",1\nfog,2\n"},
+  }));
+  CAPTURE(bytes);
+  CHECK(parsed_texts(name, bytes) == PromptTexts{"a barn, a gate", "fog"});
+}
+
+TEST_CASE("a prompt keeps its quotes and line breaks, and prose is no table") {
+  CHECK(parsed_texts("p.csv", "prompt,n\r\n\"say \"\"hi\"\"\r\n\r\ntwice\",1\r\n#1 5\" nail,2") ==
+        PromptTexts{"say \"hi\"\n\ntwice", "#1 5\" nail"});
+  CHECK(parsed_texts("p.tsv", "prompt\tn\n\"Stop\" signs\t1\nsay \"go\"\t2\n") ==
+        PromptTexts{"\"Stop\" signs", "say \"go\""});
+  CHECK(parsed_texts("p.txt", "text, logo\nfog, rain") == PromptTexts{"text, logo", "fog, rain"});
+  CHECK(parsed_texts("p.txt", "prompt\nfog") == PromptTexts{"prompt", "fog"});
+}
+
+TEST_CASE("the user's choice of column or key holds") {
+  CHECK(parsed_texts("p.csv", "prompt,Long Caption\na,b\n", "long_caption") == PromptTexts{"b"});
+  CHECK(parsed_texts("p.txt", "scene\na, b\n", "Scene") == PromptTexts{"a, b"});
+  CHECK(parsed_texts("p.jsonl", R"({"prompt": "a", "scene": "b"})", "scene") == PromptTexts{"b"});
+  CHECK_THROWS_WITH(parsed_texts("p.csv", "prompt,n\na,1\n", "scene"),
+                    ContainsSubstring("no column is named 'scene'; there are 'prompt', 'n'"));
+  CHECK_THROWS_WITH(parsed_texts("p.jsonl", R"({"prompt": "a"})", "scene"),
+                    ContainsSubstring(R"(p.jsonl:1: expected an object with "scene")"));
+}
+
+TEST_CASE("a prompt file that could be misread is refused with the cause") {
+  const auto [name, bytes, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"p.csv", "Prompt,n,Caption\na,1,b\n", "'Prompt', 'Caption'; choose one with --prompt-column"},
+      {"p.csv", "text,Text\na,b\n", "different names"},
+      {"p.csv", "scene,kind\na sign,Text\nfog,Weather\n", "one of 'scene', 'kind' with --prompt-column"},
+      {"p.csv", "prompt,n\na barn, a gate,1\n", "p.csv:2: the header has 2 columns and this row 3"},
+      {"p.csv", "n,prompt\n1,a barn\nand a gate\n", "p.csv:3: the header has 2 columns and this row 1"},
+      {"p.csv", "prompt,n\n\"Stop\" signs,1\nsay \"go\",2\n", "p.csv:2: a field goes on after"},
+      {"p.csv", "prompt,n\n\"fog,1\n", "p.csv:2: a quote is not closed"},
+      {"p.csv", "\"prompt\"\n\"1\",\"fog\"\n", "each row begins with a number"},
+      {"p.csv", "prompt,output_tokens\nfog,many\n", "p.csv:2: \"output_tokens\" is"},
+      {"p.csv", "prompt,n\n", "no prompts"},
+      {"p.jsonl", R"({"prompt": [1, 2]})", "the prompt is [1,2], which is not text"},
+      {"p.jsonl", R"({"prompt": ["a", "b"]})", "which is not text"},
+      {"p.jsonl", R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})", "image_url"},
+  }));
+  CHECK_THROWS_WITH(parsed_texts(name, bytes), ContainsSubstring(cause));
+}
+
+}  // namespace
+}  // namespace torchlap::models
