@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "model_flags.hpp"
 #include "prompt_file.hpp"
 #include "subcommands.hpp"
@@ -73,6 +75,34 @@ Params engine_params(const BatchingFlags& flags, const Options& options) {
   return params;
 }
 
+/// Padded batches read few of them. That is worth a warning only for a value that the user chose.
+Params with_defaults_read(Params params) {
+  for (const auto& [name, value] : engine_params({}).items()) {
+    if (std::ranges::count(params.items(), std::pair(name, value)) > 0) {
+      params.get(name, "");
+    }
+  }
+  return params;
+}
+
+std::vector<std::string> idle_serving_flags(const BatchingFlags& flags,
+                                            const models::BatchingOptions& serving,
+                                            at::Device device) {
+  std::vector<std::string> warnings = idle_model_flags(serving.checkpoint, serving.sampling);
+  const models::Traffic defaults;
+  if (!serving.traffic.request_rate && serving.traffic.burstiness != defaults.burstiness) {
+    warnings.emplace_back(
+        "--burstiness had no effect: without --request-rate all requests arrive at once");
+  }
+  if (!flags.prompt_file.empty() && serving.traffic.prompt_length != defaults.prompt_length) {
+    warnings.emplace_back("--prompt-length had no effect: the prompts are those of --prompt-file");
+  }
+  if (flags.compile && device.is_cpu()) {
+    warnings.emplace_back("--compile had no effect: the CPU has no graphs to replay");
+  }
+  return warnings;
+}
+
 std::string default_kernel(const Options& options) {
   if (options.device.is_cpu()) {
     return "paged";
@@ -95,11 +125,14 @@ Study batching_study(const BatchingFlags& flags, const Options& options) {
   for (const auto& [name, value] : serving_facts(flags, serving).items()) {
     study.fact(name, value);
   }
+  for (std::string& warning : idle_serving_flags(flags, serving, options.device)) {
+    study.warning(std::move(warning));
+  }
   study.pipeline(models::batching_pipeline(std::move(serving)))
       .define({.name = "paged", .attention = models::paged_kernel()})
       .define({.name = "padded", .params = {{"padded_batch", std::int64_t{16}}}})
       .backends({default_kernel(options)})
-      .workload("requests", {}, engine_params(flags, options))
+      .workload("requests", {}, with_defaults_read(engine_params(flags, options)))
       .columns({{"tokens_per_second", "tokens/s"},
                 {"tokens", "tokens"},
                 {"ttft_p50", "TTFT"},
@@ -140,7 +173,7 @@ Program batching_program(BatchingFlags& flags) {
            {"--num-return-sequences", &traffic.return_sequences,
             "Sequences from each prompt, which share its blocks", 1, 4096},
            {"--request-rate", &traffic.request_rate,
-            "Mean requests a second (default: all at once)", 0},
+            "Mean requests a second (default: all at once)", 1e-3, 1e9},
            {"--burstiness", &traffic.burstiness,
             "The gamma shape of the gaps: 1 is Poisson, less is burstier", 0},
            {.names = "--goodput",

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <optional>
@@ -6,15 +7,43 @@
 #include "subcommands.hpp"
 #include "torchlap/cli/command.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/report/golden.hpp"
 
 namespace torchlap::command {
+namespace {
+
+/// Where the reports would have gone, from a command line that may not parse.
+std::optional<std::filesystem::path> report_folder(const Arguments& arguments, const Usage& usage) {
+  const auto takes_value = [&](const std::string& argument) {
+    return std::ranges::any_of(usage.flags, [&](const Flag& flag) {
+      return argument.starts_with('-') && flag.names.substr(0, flag.names.find(' ')) == argument &&
+             !std::holds_alternative<bool*>(flag.target);
+    });
+  };
+  std::optional<std::filesystem::path> out;
+  std::optional<std::filesystem::path> beside_results;
+  for (std::size_t i = 2; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
+    if (arguments[i - 1] == "--out") {
+      out = argument;
+    } else if (argument.starts_with("--out=")) {
+      out = argument.substr(argument.find('=') + 1);
+    } else if (!beside_results && !argument.starts_with('-') && !takes_value(arguments[i - 1])) {
+      beside_results = std::filesystem::path(argument).parent_path();
+    }
+  }
+  return out ? out : beside_results;
+}
+
+}  // namespace
 
 int check(const Arguments& arguments) {
   std::string file;
   std::string golden;
   std::optional<std::string> out;
   bool update = false;
+  bool reported = false;
   GoldenOptions options;
   const Usage usage{
       .subcommand = "check",
@@ -44,7 +73,7 @@ int check(const Arguments& arguments) {
           {.names = "--out DIR",
            .target = &out,
            .help = "The folder for job_summary.md and junit.xml; by default that of RESULTS"}}};
-  return run_command(arguments, usage, [&] {
+  const int status = run_command(arguments, usage, [&] {
     if (options.mean && !update) {
       throw InputError(
           "--mean needs --update: each entry of the golden file says which time it holds");
@@ -52,14 +81,20 @@ int check(const Arguments& arguments) {
     const Results results = read_results(file);
     if (update) {
       update_golden(results, golden, options);
-      std::cout << "Updated " << golden << ".\n";
+      std::cout << "Updated " << printable(golden) << ".\n";
     }
     const GoldenReport report = check_golden(results, golden, options);
     std::cout << to_text(report) << std::flush;
     write_golden_reports(
         report, out ? std::filesystem::path(*out) : std::filesystem::path(file).parent_path());
+    reported = true;
     return report.passed() ? 0 : 1;
   });
+  // An earlier gate's reports must not stand for one that could not be evaluated.
+  if (const auto folder = report_folder(arguments, usage); folder && status != 0 && !reported) {
+    remove_golden_reports(*folder);
+  }
+  return status;
 }
 
 }  // namespace torchlap::command

@@ -28,11 +28,15 @@ struct CompareFlags {
   std::optional<std::int64_t> max_launches;
   std::optional<double> timeout;
   std::optional<std::string> out;
+  std::vector<std::string> ignored;
   /// What follows "--".
   Arguments passed_on;
 
   Reporters reporters() const {
     Reporters all = out ? folder_reporters(*out) : Reporters();
+    if (out) {
+      all.insert(all.begin(), claim_folder(*out));
+    }
     all.push_back(console_reporter());
     return all;
   }
@@ -50,6 +54,9 @@ void require_no_failures(const std::vector<std::string>& failures) {
 }
 
 int compare_executables(const CompareFlags& flags) {
+  if (!flags.ignored.empty()) {
+    throw InputError("--ignore is for stored runs, and does not go with --run");
+  }
   BuildComparison builds{.old_executable = flags.old_side,
                          .new_executable = flags.new_side,
                          .arguments = flags.passed_on,
@@ -80,7 +87,7 @@ int compare_files(const CompareFlags& flags) {
         "--allow-unresolved, --one-at-a-time, --max-launches, --timeout and arguments after -- "
         "need --run");
   }
-  const Results results = compare_stored(flags.old_side, flags.new_side);
+  const Results results = compare_stored(flags.old_side, flags.new_side, {flags.threshold.has_value(), flags.ignored});
   report_results(results, flags.reporters());
   if (!flags.threshold) {
     return results.exit_status();
@@ -127,6 +134,10 @@ int compare(const Arguments& arguments) {
            .help = "The percentage of time that NEW may add; 5 with --run, and no limit for "
                    "stored runs",
            .min = 0},
+          {.names = "--ignore",
+           .target = &flags.ignored,
+           .help = "Keys of the identity, such as threads, in which stored runs may differ",
+           .comma_separated = true},
           {.names = "--allow-unresolved",
            .target = &flags.allow_unresolved,
            .help = "Pass a cell whose interval neither shows nor rules out such a slowdown"},

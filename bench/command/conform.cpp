@@ -6,6 +6,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "printable_lines.hpp"
 #include "subcommands.hpp"
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
@@ -94,6 +95,9 @@ Support claimed_support(const ConformFlags& flags) {
   }
   return support;
 }
+
+/// Names, paths and a kernel's own messages may hold characters that a terminal would obey.
+void print_escaped(const std::string& text) { fmt::print("{}", printable_lines(text)); }
 
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](unsigned char c) {
@@ -209,10 +213,10 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
       fmt::print("{}: does not run here; `torchlap backends` says why\n", backend.name);
       continue;
     }
-    fmt::print("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
+    print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
                result.to_string([&](const std::string& line) {
                  return rerun_command(flags, backend.name, line);
-               }));
+               })));
     suggest_tolerance(backend, result, flags, options, begin_step);
     passed = passed || result.ok();
     failed = failed || !result.ok();
@@ -228,8 +232,8 @@ int run_conform(const Arguments& arguments, const ConformFlags& flags) {
     throw Error("before the first case, " + end.reason);
   }
   if (end.status != Status::ok) {
-    fmt::print("FAILED: a case {} in {}\n",
-               end.status == Status::timeout ? "ran past --timeout" : "crashed", end.step);
+    print_escaped(fmt::format("FAILED: a case {} in {}\n",
+               end.status == Status::timeout ? "ran past --timeout" : "crashed", end.step));
   }
   return end.exit_status;
 }

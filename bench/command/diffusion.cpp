@@ -109,6 +109,12 @@ Study diffusion_study(const DiffusionFlags& flags, const Options& options) {
     study.backends({"native", "flash_varlen", "xformers", "flash_hub", "flash_varlen_hub"});
   }
   add_image_workloads(study, flags);
+  if (flags.size && flags.width && flags.height) {
+    study.warning("--size had no effect: --width and --height are both given");
+  }
+  if (flags.negative_prompt && flags.cfg_scale == 1) {
+    study.warning("--negative-prompt had no effect: --cfg-scale 1 turns true CFG off");
+  }
   return study;
 }
 

@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <iostream>
 #include <nlohmann/json.hpp>
-#include <ranges>
 
 #include "model_flags.hpp"
+#include "printable_lines.hpp"
 #include "subcommands.hpp"
-#include "torchlap/core/text.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::command {
@@ -40,14 +40,7 @@ attention::Kernel chosen_kernel(const GenerateFlags& flags) {
 
 /// A model can write any character, and a terminal would obey some of them.
 std::string shown_text(const std::string& text) {
-  if (isatty(STDOUT_FILENO) == 0) {
-    return text;
-  }
-  std::vector<std::string> lines;
-  for (const auto line : std::views::split(text, '\n')) {
-    lines.push_back(printable(std::string(line.begin(), line.end())));
-  }
-  return fmt::to_string(fmt::join(lines, "\n"));
+  return isatty(STDOUT_FILENO) == 0 ? text : printable_lines(text);
 }
 
 int print_generations(const GenerateFlags& flags) {
@@ -59,6 +52,9 @@ int print_generations(const GenerateFlags& flags) {
       .dtype = flags.dtype ? std::optional(parse_dtype(*flags.dtype)) : std::nullopt,
       .seed = static_cast<std::uint64_t>(flags.seed),
       .stop_at_eos = !flags.ignore_eos};
+  for (const std::string& warning : idle_model_flags(flags.llm.checkpoint, flags.llm.sampling)) {
+    std::cerr << "warning: " << warning << '\n';
+  }
   const attention::Scope scope(chosen_kernel(flags));
   for (const models::Generation& generation : models::generate(flags.llm, flags.prompts, options)) {
     using Json = nlohmann::ordered_json;

@@ -97,6 +97,9 @@ Study llm_study(const LlmFlags& flags, const Options& options) {
     study.fact(name, value);
   }
   const Params common = flags.compile ? Params{{"compile", true}} : Params();
+  for (std::string& warning : idle_model_flags(flags.llm.checkpoint, flags.llm.sampling)) {
+    study.warning(std::move(warning));
+  }
   if (const std::vector<std::string> prompts = given_prompts(flags); prompts.empty()) {
     add_built_in_prompts(flags, common, study);
   } else {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "subcommands.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/version.hpp"
 
 namespace {
@@ -63,7 +64,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   if (!name.empty()) {
-    fmt::print(stderr, "torchlap: there is no command '{}'\n\n", name);
+    fmt::print(stderr, "torchlap: there is no command '{}'\n\n", torchlap::printable(name));
   }
   print_subcommands(stderr);
   return 2;

@@ -29,6 +29,7 @@ int merge(const Arguments& arguments) {
     std::ranges::transform(files, parts.begin(), read_results);
     const Results results = torchlap::merge(parts);
     Reporters reporters = folder_reporters(out);
+    reporters.insert(reporters.begin(), claim_folder(out));
     reporters.push_back(console_reporter());
     report_results(results, reporters);
     return results.exit_status();

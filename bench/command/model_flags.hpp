@@ -38,6 +38,23 @@ inline Params sampling_facts(const models::Sampling& sampling) {
       {"temperature", sampling.temperature}, {"top_k", sampling.top_k}, {"top_p", sampling.top_p}};
 }
 
+/// A warning for each of those flags that was given and changes nothing.
+inline std::vector<std::string> idle_model_flags(const models::Checkpoint& checkpoint,
+                                                 const models::Sampling& sampling) {
+  std::vector<std::string> warnings;
+  const models::Sampling defaults;
+  if (sampling.temperature == 0 && sampling.top_k != defaults.top_k) {
+    warnings.emplace_back("--top-k had no effect: at temperature 0 the likeliest token is taken");
+  }
+  if (sampling.temperature == 0 && sampling.top_p != defaults.top_p) {
+    warnings.emplace_back("--top-p had no effect: at temperature 0 the likeliest token is taken");
+  }
+  if (checkpoint.random_weights && checkpoint.name == models::Checkpoint().name) {
+    warnings.emplace_back("--random-weights had no effect: the built-in model has no others");
+  }
+  return warnings;
+}
+
 /// Sets the value, if there is one.
 template <class T>
 void set_given(Params& params, const char* name, const std::optional<T>& value) {

@@ -30,6 +30,7 @@ int report(const Arguments& arguments) {
     analyse(results);
     Reporters reporters{console_reporter()};
     if (out) {
+      reporters.push_back(claim_folder(*out));
       const Reporters files = folder_reporters(*out);
       // The first writes results.json, and the file that was read may hold keys that we do not
       // know.

@@ -6,7 +6,9 @@
 #include "cli/flags/parse.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "results/identity.hpp"
 #include "results/results_json.hpp"
+#include "run/study_plan.hpp"
 #include "torchlap/timing/device.hpp"
 #include "workers/ranks.hpp"
 
@@ -91,6 +93,35 @@ Params params_from_flags(const std::vector<std::string>& settings) {
   return params;
 }
 
+/// What the factory has not read is meant for the workloads.
+void set_workload_params(const Params& params, Study& study) {
+  const std::vector<std::string> unread = params.unread();
+  for (const auto& item : params.items()) {
+    if (std::ranges::count(unread, item.first) == 0) {
+      continue;
+    }
+    if (std::ranges::none_of(study.parts().workloads, [&](const Workload& workload) {
+          return workload.params.contains(item.first);
+        })) {
+      throw InputError(
+          fmt::format("--param {}: nothing reads a parameter of that name", item.first));
+    }
+    study.param(item.first, item.second);
+  }
+}
+
+void warn_of_idle_flags(const CommonFlags& flags, Study& study) {
+  if (flags.save_failing_calls && !study.options().check) {
+    study.warning("--save-failing-calls had no effect: no call is checked");
+  }
+  if (flags.isolate == "none" && flags.timeout != CommonFlags().timeout) {
+    study.warning("--timeout had no effect: with --isolate none there is no worker to stop");
+  }
+  if (flags.budget && flags.rounds) {
+    study.warning("--budget did not limit the sampling: --rounds is given too");
+  }
+}
+
 }  // namespace
 
 Usage CommonFlags::usage_for(const Program& program) {
@@ -120,7 +151,7 @@ Usage CommonFlags::usage_for(const Program& program) {
        .help = "Seconds of sampling for each workload (default: 10, or what a verdict needs)",
        .min = 0,
        .max = kYear},
-      {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1},
+      {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1, .max = static_cast<double>(kMaxStudyRounds)},
       {.names = "--pairing",
        .target = &pairing,
        .help = "Compare whole runs, or neighbouring attention calls (default: auto, which takes "
@@ -155,7 +186,7 @@ Usage CommonFlags::usage_for(const Program& program) {
        .comma_separated = true},
       {.names = "--param NAME=VALUE",
        .target = &params,
-       .help = "A setting for the study's factory"},
+       .help = "A setting for the study's factory, or a new value for a workload's parameter"},
       {.names = "--out DIR",
        .target = &out,
        .help = "The folder for reports (default: torchlap-results/COMMAND)"},
@@ -265,13 +296,9 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   options.dtype = options.dtype.value_or(default_dtype(options.device));
 
   Study study = program.make_study(options);
-  for (const std::string& name : options.params.unread()) {
-    // The factory may have handed it on to a workload, to be read later.
-    if (std::ranges::none_of(study.parts().workloads, [&](const Workload& workload) {
-          return workload.params.contains(name);
-        })) {
-      throw InputError(fmt::format("--param {}: nothing reads a parameter of that name", name));
-    }
+  set_workload_params(options.params, study);
+  for (const std::string& library : load) {
+    study.input_file(fmt::format("{}{}", kCodeKey, fs::path(library).filename().string()), library);
   }
   apply_given(*this, options.out, study.options());
   if (!backends.empty()) {
@@ -280,6 +307,7 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   for (const auto& [name, value] : options.params.items()) {
     study.fact("param." + name, value);
   }
+  warn_of_idle_flags(*this, study);
   return study;
 }
 

@@ -8,9 +8,11 @@
 #include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
 #include "core/unicode.hpp"
+#include "results/identity.hpp"
 #include "run/local_runner.hpp"
 #include "run/rank_group.hpp"
 #include "schedule/journal.hpp"
+#include "torchlap/timing/device.hpp"
 #include "workers/interrupt.hpp"
 #include "workers/separate_workers.hpp"
 #include "workers/worker_side.hpp"
@@ -29,9 +31,8 @@ class Measurement {
         flags_(flags),
         out_(flags.out_folder(arguments, program)),
         rank_(rank_from_environment()),
-        log_(std::make_shared<WorkerLog>(
-            out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log"),
-            flags.show_output, flags.resume)) {
+        log_file_(out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log")),
+        log_(std::make_shared<WorkerLog>(log_file_, flags.show_output, flags.resume)) {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
       throw InputError("--max-launches goes with --isolate backend");
     }
@@ -43,11 +44,13 @@ class Measurement {
     if (rank_ && flags.isolate != "worker") {
       throw InputError("several ranks need --isolate worker");
     }
-    // Found now, and not after the measuring.
-    std::error_code fault;
-    if (!fs::create_directories(out_, fault) && fault) {
-      throw InputError(
-          fmt::format("cannot make the folder {}: {}", out_.string(), fault.message()));
+    if (!rank_ || rank_->rank == 0) {
+      claim_ = claim_folder(out_);
+    }
+    // The log is opened only if the worker prints.
+    if (std::error_code absent;
+        !flags.resume && fs::is_regular_file(fs::symlink_status(log_file_, absent))) {
+      fs::remove(log_file_, absent);
     }
   }
 
@@ -123,14 +126,19 @@ class Measurement {
         .set("cache", flags_.cache.value_or("default"));
     Journal journal =
         flags_.resume ? read_journal(out_ / "journal.jsonl", plan.identity) : Journal();
+    if (journal.identity.empty() && !flags_.no_verify) {
+      journal.forget_workloads([](const CellResult& cell) { return !is_checked(cell); });
+    }
 
     Schedule schedule{.reporters = folder_reporters(out_),
                       .stop_requested = [] { return InterruptWatch::received != 0; },
                       .environment = journal.environment.set("isolation", flags_.isolate),
                       .resumed = std::move(journal.cells),
-                      .shard = shard};
+                      .shard = shard,
+.resumed_identity = journal.identity,
+.requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : ""};
     schedule.reporters.insert(schedule.reporters.begin(),
-                              journal_reporter(out_ / "journal.jsonl", plan.identity));
+                              {claim_, journal_reporter(out_ / "journal.jsonl", plan.identity)});
     if (program_.reporters) {
       std::ranges::copy(program_.reporters(), std::back_inserter(schedule.reporters));
     }
@@ -163,7 +171,10 @@ class Measurement {
   const CommonFlags& flags_;
   fs::path out_;
   std::optional<RankInfo> rank_;
+  fs::path log_file_;
   std::shared_ptr<WorkerLog> log_;
+  /// Null on a rank that only follows.
+  std::shared_ptr<Reporter> claim_;
   std::shared_ptr<Reporter> console_;
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <filesystem>
+#include <iostream>
 
 #include "cli/flags/parse.hpp"
 #include "core/files.hpp"
@@ -10,6 +11,7 @@
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/report/markdown.hpp"
+#include "torchlap/report/reporters.hpp"
 
 namespace torchlap {
 namespace {
@@ -112,22 +114,23 @@ int measure_lines(const Arguments& arguments, const FlagLines& lines) {
                                  file, rows.size(), kMaxFlagLines));
   }
   const std::filesystem::path folder = out_folder(arguments);
+  const std::shared_ptr<Reporter> lock = claim_folder(folder);
   LinesTable table(lines);
   for (std::size_t row = 1; const detail::Line& line : rows) {
-    fmt::print(stderr, "Row {} of {}: {}\n", row, rows.size(), printable(line.text));
+    std::cerr << fmt::format("Row {} of {}: {}\n", row, rows.size(), printable(line.text));
     try {
       Arguments whole = arguments;
       whole.insert(whole.end(), {"--out", (folder / fmt::format("row-{}", row++)).string()});
       std::ranges::move(row_arguments(line.text, arguments, lines.flag), std::back_inserter(whole));
       table.add(line, lines.measure(whole));
     } catch (const Stopped&) {
-      fmt::print("{}", table.text());
+      std::cout << table.text();
       throw;
     } catch (const Error& error) {
       table.add_error(line, error.what());
     }
   }
-  fmt::print("{}", table.text());
+  std::cout << table.text();
   detail::write_file(folder / "sweep.md", table.text());
   return table.failed() ? 1 : 0;
 }

@@ -134,6 +134,14 @@ void write_file(const fs::path& path, std::string_view bytes) {
   }
 }
 
+std::string target_of_temporary(const std::string& name) {
+  const fs::path stem = fs::path(name).stem();
+  const std::vector<std::string> numbers = split(stem.extension().string(), '-');
+  const bool is_draft = name.ends_with(".tmp") && numbers.size() == 2 &&
+                        parse_integer(numbers[0].substr(1)) && parse_integer(numbers[1]);
+  return is_draft ? stem.stem().string() : "";
+}
+
 void append_file(const fs::path& path, std::string_view bytes) {
   const Descriptor file = open_for_writing(path, O_APPEND);
   if (!file || !write_all(file.get(), bytes)) {

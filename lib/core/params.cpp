@@ -4,10 +4,34 @@
 
 #include <algorithm>
 
+#include "core/param_lookups.hpp"
 #include "core/strings.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap {
+namespace {
+
+/// One set for each `names_looked_up` that is running on this thread, the innermost first.
+struct Lookups {
+  std::set<std::string> names;
+  Lookups* outer = nullptr;
+};
+thread_local Lookups* open_lookups = nullptr;
+
+}  // namespace
+
+std::set<std::string> detail::names_looked_up(const std::function<void()>& work) {
+  Lookups lookups{.outer = open_lookups};
+  open_lookups = &lookups;
+  try {
+    work();
+  } catch (...) {
+    open_lookups = lookups.outer;
+    throw;
+  }
+  open_lookups = lookups.outer;
+  return std::move(lookups.names);
+}
 
 Params::Params(std::initializer_list<std::pair<std::string, Value>> values) {
   for (const auto& [name, value] : values) {
@@ -66,6 +90,9 @@ std::string Params::to_string() const {
 }
 
 const Params::Entry* Params::find(std::string_view name) const {
+  for (Lookups* lookups = open_lookups; lookups != nullptr; lookups = lookups->outer) {
+    lookups->names.emplace(name);
+  }
   const auto entry = std::ranges::find(entries_, name, &Entry::name);
   return entry == entries_.end() ? nullptr : &*entry;
 }

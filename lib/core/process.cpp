@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -129,6 +130,12 @@ std::string describe_wait_status(int status) {
   return fmt::format("signal {} ({}{})", number,
                      name == names.end() ? "" : fmt::format("{}, ", name->second),
                      ::strsignal(number));
+}
+
+bool describes_outside_kill(std::string_view text) {
+  return std::ranges::any_of(std::array{SIGKILL, SIGTERM, SIGINT, SIGHUP}, [&](int number) {
+    return text.find(describe_wait_status(W_EXITCODE(0, number))) != std::string_view::npos;
+  });
 }
 
 std::optional<std::filesystem::path> find_program(const std::string& name) {

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/files.hpp"
@@ -51,6 +52,8 @@ struct Pipe {
 
 /// "signal 11 (Segmentation fault)" or "exit status 3".
 std::string describe_wait_status(int status);
+/// Whether `text` holds that description of a signal which a process does not bring on itself.
+bool describes_outside_kill(std::string_view text);
 
 /// The path of a program, found as a shell finds it.
 std::optional<std::filesystem::path> find_program(const std::string& name);

@@ -139,6 +139,11 @@ class Sentence {
 
   std::string unresolved() const {
     const Comparison& top = *finding_.contenders.front();
+    const auto workload = std::ranges::find(scope_, top.workload, &WorkloadView::name);
+    if (workload != scope_.end() && unfair_work(**workload, top)) {
+      return fmt::format("No answer{}: {} and {} did unequal work.", where_, baseline_,
+                         name_text(top.backend));
+    }
     std::set<std::string_view> open;
     for (const Comparison* comparison : finding_.contenders) {
       open.insert(comparison->workload);

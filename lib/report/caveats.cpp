@@ -6,6 +6,8 @@
 #include <map>
 
 #include "report/phrases.hpp"
+#include "report/wording.hpp"
+#include "results/identity.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -82,6 +84,20 @@ void add_lost_baseline(Caveats& caveats, const WorkloadView& workload) {
   }
 }
 
+void add_doubts(Caveats& caveats, const WorkloadView& workload) {
+  for (const Comparison* comparison : workload.comparisons) {
+    if (const auto unequal = unfair_work(workload, *comparison)) {
+      caveats.add(name_text(comparison->backend) + " gets no verdict",
+                  ", since the work is unequal: " + *unequal, workload.name);
+    }
+  }
+  if (std::ranges::any_of(workload.cells,
+                          [](const CellResult* cell) { return !is_checked(*cell); })) {
+    caveats.add("Outputs were not checked", ", so a backend that is fast may be wrong",
+                workload.name);
+  }
+}
+
 void add_same_kernels(Caveats& caveats, const WorkloadView& workload) {
   std::vector<const CellResult*> left = workload.cells;
   std::erase_if(left,
@@ -129,6 +145,9 @@ std::vector<std::string> fault_lines(const Results& results, std::size_t workloa
 std::vector<std::string> caveat_lines(const std::vector<WorkloadView>& workloads,
                                       bool between_builds) {
   Caveats caveats;
+  for (const WorkloadView& workload : workloads) {
+    add_doubts(caveats, workload);
+  }
   for (const WorkloadView& workload : workloads) {
     add_lost_baseline(caveats, workload);
   }

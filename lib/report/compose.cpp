@@ -13,6 +13,7 @@
 #include "report/losses.hpp"
 #include "report/remarks.hpp"
 #include "report/wording.hpp"
+#include "results/identity.hpp"
 #include "results/summary.hpp"
 
 namespace torchlap::detail {
@@ -35,6 +36,29 @@ std::string spread_text(const CellResult& cell) {
   const auto deviation = cell.metric("mad_time");
   const double median = cell.metric("median_time").value_or(0);
   return deviation && median > 0 ? format_quantity(100 * *deviation / median, "%") : "";
+}
+
+/// The dtype and threads of each timed cell, for those of the two in which the study's cells differ.
+std::optional<Table> setup_table(const Results& results) {
+  Table table{.header = {"workload", "backend"}};
+  for (const char* key : {"dtype", "threads"}) {
+    if (cell_values(results, key).size() > 1) {
+      table.header.emplace_back(key);
+    }
+  }
+  if (table.header.size() == 2) {
+    return std::nullopt;
+  }
+  for (const CellResult& cell : results.cells) {
+    if (cell.identity.empty()) {
+      continue;
+    }
+    TableRow& row = table.rows.emplace_back(TableRow{cell.workload, cell.backend});
+    for (const std::string& key : std::span(table.header).subspan(2)) {
+      row.emplace_back(cell.identity.get(key, ""));
+    }
+  }
+  return table;
 }
 
 Table verdict_table(const WorkloadView& workload, std::span<const Column> columns) {
@@ -328,6 +352,9 @@ Document compose(const Results& results) {
     document.sections.back().remarks = sweep_remarks(
         workloads,
         std::ranges::count(leading(columns, kSweepColumns), "dispatch_count", &Column::metric) > 0);
+  }
+  if (std::optional<Table> setup = setup_table(results)) {
+    document.sections.push_back({.title = "What each cell ran with", .tables = {std::move(*setup)}});
   }
   if (workloads.size() > 1) {
     document.sections.push_back(

@@ -10,6 +10,7 @@
 #include "core/unicode.hpp"
 #include "report/document.hpp"
 #include "results/analysis.hpp"
+#include "results/identity.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -51,7 +52,7 @@ Row csv_header(const CsvColumns& columns) {
   for (const std::string& name : columns.notes) {
     row.push_back(csv_text("note:" + name));
   }
-  row.insert(row.end(), {"warnings", "pairing"});
+  row.insert(row.end(), {"dtype", "threads", "checked", "warnings", "pairing"});
   return row;
 }
 
@@ -86,6 +87,9 @@ Row csv_row(const CellResult& cell, const Comparison* comparison, const CsvColum
     const auto note = cell.notes.find(name);
     row.push_back(note == cell.notes.end() ? "" : csv_text(note->second));
   }
+  row.push_back(csv_text(cell.identity.get("dtype", "")));
+  row.push_back(csv_text(cell.identity.get("threads", "")));
+  row.emplace_back(cell.status != Status::ok ? "" : is_checked(cell) ? "true" : "false");
   row.push_back(csv_text(join(warnings, "; ")));
   row.emplace_back(comparison == nullptr ? "" : to_string(comparison->pairing));
   return row;

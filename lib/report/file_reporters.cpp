@@ -3,6 +3,7 @@
 
 #include "core/files.hpp"
 #include "core/machine.hpp"
+#include "report/charts/charts.hpp"
 #include "report/compose.hpp"
 #include "report/csv.hpp"
 #include "report/html.hpp"
@@ -66,7 +67,7 @@ class ChartReporter final : public Reporter {
 
   void end(const Results& results) override {
     // A chart of an earlier study in this folder would pass for one of this study.
-    for (const char* name : {"speedups", "times", "stages", "ratios", "errors"}) {
+    for (const char* name : detail::kChartNames) {
       detail::remove_chart(folder_, name);
     }
     for (const auto& [name, drawing] : detail::charts_of(results)) {

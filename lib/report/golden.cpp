@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 
 #include "core/files.hpp"
 #include "core/quantities.hpp"
@@ -137,6 +138,28 @@ std::string to_junit(const GoldenReport& report) {
   return to_xml(document, pugi::format_indent);
 }
 
+bool is_own_summary(const fs::path& file) {
+  std::ifstream stream(file);
+  std::string title;
+  return std::getline(stream, title) && title.starts_with("## Golden values of ");
+}
+
+/// Other test runners' files have other attributes, such as a time.
+bool is_own_junit(const fs::path& file) {
+  const auto attributes = [](const pugi::xml_node& node) {
+    std::vector<std::string> names;
+    for (const pugi::xml_attribute& attribute : node.attributes()) {
+      names.emplace_back(attribute.name());
+    }
+    return join(names, " ");
+  };
+  pugi::xml_document document;
+  document.load_file(file.c_str());
+  const pugi::xml_node suites = document.child("testsuites");
+  return attributes(suites) == "tests failures errors" &&
+         attributes(suites.child("testsuite")) == "name tests failures errors";
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -150,6 +173,19 @@ void write_golden_reports(const GoldenReport& report, const std::filesystem::pat
   detail::write_file(folder / "junit.xml", detail::to_junit(report));
   if (const std::string file = detail::environment_variable("GITHUB_STEP_SUMMARY"); !file.empty()) {
     detail::append_file(file, fmt::format("\n{}", detail::step_summary(document)));
+  }
+}
+
+void remove_golden_reports(const std::filesystem::path& folder) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (const fs::path file = folder / "junit.xml";
+      fs::is_regular_file(file, ignored) && detail::is_own_junit(file)) {
+    fs::remove(file, ignored);
+  }
+  if (const fs::path file = folder / "job_summary.md";
+      fs::is_regular_file(file, ignored) && detail::is_own_summary(file)) {
+    fs::remove(file, ignored);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
+#include "results/identity.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -85,15 +86,31 @@ std::string describe_setup(const Results& results) {
   const std::string device = environment.get("device", "");
   std::vector<std::string> facts{environment.get("model", ""), environment.get("dtype", ""),
                                  environment.get("device_name", device)};
-  if (const auto threads = parse_integer(environment.get("threads", ""));
+  const std::vector<std::string> had = cell_values(results, "threads");
+  if (const auto threads = parse_integer(had.empty() ? environment.get("threads", "") : had[0]);
       threads && device == "cpu") {
-    facts.push_back(format_count(*threads, "thread"));
+    facts.push_back(had.size() > 1 ? join(had, " and ") + " threads"
+                                   : format_count(*threads, "thread"));
+  }
+  if (!std::ranges::all_of(results.cells, is_checked)) {
+    facts.emplace_back(std::ranges::any_of(results.cells,
+                                           [](const CellResult& cell) {
+                                             return is_ranked(cell) && is_checked(cell);
+                                           })
+                           ? "partly unchecked"
+                           : "unchecked");
   }
   if (results.load_s >= 1e-3) {  // a lambda has nothing to load
     facts.push_back("loaded in " + format_seconds(*results.load_s));
   }
   std::erase(facts, "");
   return join(facts, ", ");
+}
+
+std::optional<std::string> unfair_work(const WorkloadView& workload, const Comparison& comparison) {
+  const CellResult* baseline = cell_of(workload, comparison.baseline);
+  const CellResult* cell = cell_of(workload, comparison.backend);
+  return baseline != nullptr && cell != nullptr ? unfair_work(*baseline, *cell) : std::nullopt;
 }
 
 std::string metric_text(const CellResult& cell, const std::string& metric) {

@@ -24,7 +24,10 @@ std::vector<Column> columns_of(const Results& results);
 /// What `dispatch_count` counts, if that is the same in all of the workload's cells.
 std::optional<std::string> what_is_dispatched(const WorkloadView& workload);
 
-/// The model, dtype, device and load time.
+/// The difference in work that left the comparison without a verdict, if one did.
+std::optional<std::string> unfair_work(const WorkloadView& workload, const Comparison& comparison);
+
+/// The model, dtype, device, threads and load time, and whether outputs went unchecked.
 std::string describe_setup(const Results& results);
 /// Empty if the cell has no such metric.
 std::string metric_text(const CellResult& cell, const std::string& metric);

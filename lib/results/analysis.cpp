@@ -6,7 +6,9 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "core/strings.hpp"
 #include "results/evidence.hpp"
+#include "results/identity.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -108,6 +110,15 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
     comparison.warnings.emplace_back("no verdict: a time is far past what the device can do");
     return comparison;
   }
+  if (const std::optional<UnequalWork> unequal = unequal_work(baseline, cell)) {
+    if (!unequal->asked_for) {
+      comparison.verdict = Verdict::unresolved;
+      comparison.interval = {};
+      comparison.warnings.push_back("no verdict on unequal work: " + unequal->text);
+      return comparison;
+    }
+    comparison.warnings.push_back("the backends ask for unequal work: " + unequal->text);
+  }
   // Separate processes need more launches, which no budget gives.
   if (const auto spent = cell.metric("sampling_time"); spent && found.sampling_needed &&
                                                        cell.launches.empty() &&
@@ -206,6 +217,9 @@ std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, 
 
 void analyse(Results& results) {
   results.comparisons.clear();
+  if (const auto dtypes = detail::cell_values(results, "dtype"); !dtypes.empty()) {
+    results.environment.set("dtype", detail::join(dtypes, " and "));
+  }
   for (CellResult& cell : results.cells) {
     detail::add_time_metrics(cell);
   }

@@ -13,6 +13,7 @@
 #include "core/unicode.hpp"
 #include "results/analysis.hpp"
 #include "results/golden_file.hpp"
+#include "results/identity.hpp"
 #include "results/iree_golden.hpp"
 #include "results/statistics.hpp"
 
@@ -114,6 +115,24 @@ std::vector<GoldenCheck> evaluate_entry(const Json& entry, const CellResult* cel
   return checks;
 }
 
+/// Why the entry's values are not those of this cell's work, or nothing. A null lets a key differ.
+std::optional<GoldenCheck> identity_fault(const Json& entry, const Params& identity) {
+  const Json& stored = entry["identity"];
+  Differences found = gate_differences(params_from_json(stored), identity);
+  std::erase_if(found, [&](const Difference& one) {
+    return stored.contains(one.name) && stored[one.name].is_null();
+  });
+  if (found.empty()) {
+    return std::nullopt;
+  }
+  const auto [workload, backend] = key_of(entry);
+  return GoldenCheck{
+      .workload = workload,
+      .backend = backend,
+      .metric = "identity",
+      .message = "the golden is of other work: " + describe(found, "the golden", "this run")};
+}
+
 std::string nothing_for_device(const Json& devices, const std::string& device,
                                const fs::path& file) {
   std::vector<std::string> others;
@@ -178,6 +197,17 @@ void store_cell(Json& entry, const CellResult& cell) {
   }
 }
 
+void store_identity(Json& entry, const Params& identity) {
+  Json stored = to_json(identity);
+  const Json before = entry.value("identity", Json::object());
+  for (const auto& [name, value] : before.get_ref<const Json::object_t&>()) {
+    if (value.is_null()) {
+      stored[name] = nullptr;
+    }
+  }
+  store_golden(entry, "identity", identity.empty() ? Json() : stored);
+}
+
 void require_tolerance(const GoldenOptions& options) {
   if (!std::isfinite(options.tolerance) || options.tolerance < 1) {
     throw InputError(
@@ -224,8 +254,19 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
     }
   }
   std::set<CellKey> checked;
+  bool lacks_identity = false;
   for (const Json& entry : devices.value(report.device, Json::array())) {
     const auto cell = cells.find(key_of(entry));
+    if (cell != cells.end() && cell->second->status == Status::ok) {
+      const Params identity = gate_identity(results, *cell->second);
+      if (identity.empty() || !entry.contains("identity")) {
+        lacks_identity = true;
+      } else if (std::optional<GoldenCheck> fault = identity_fault(entry, identity)) {
+        checked.insert(cell->first);
+        report.checks.push_back(std::move(*fault));
+        continue;
+      }
+    }
     for (GoldenCheck& check :
          evaluate_entry(entry, cell == cells.end() ? nullptr : cell->second, options)) {
       checked.insert(key_of(entry));
@@ -237,6 +278,11 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
         {.metric = "status", .message = nothing_for_device(devices, report.device, file)});
   }
   add_unchecked(report, results, checked);
+  if (lacks_identity) {
+    report.notes.emplace_back(
+        "Some goldens or results record no identity, so nothing shows that they are of the same "
+        "work. --update on a new run records it.");
+  }
   if (!counted.empty()) {
     report.notes.push_back(
         fmt::format("Dispatches are {}.", join({counted.begin(), counted.end()}, ", or ")));
@@ -278,6 +324,7 @@ void update_golden(const Results& results, const std::filesystem::path& file,
       entry["time_tolerance"] = options.tolerance;
     }
     store_cell(entry, cell);
+    store_identity(entry, gate_identity(results, cell));
   }
   write_file(file, dump_json(document, 2) + '\n');
 }

@@ -23,6 +23,9 @@ std::string_view golden_value_fault(const std::string& key, const Json& value) {
   if (key == "workload" || key == "backend" || key == "note") {
     return value.is_string() ? "" : "text";
   }
+  if (key == "identity") {
+    return value.is_object() ? "" : "an object";
+  }
   if (key == "statistic") {
     return value == "median" || value == "mean" ? "" : R"("median" or "mean")";
   }
@@ -36,8 +39,8 @@ std::string_view golden_value_fault(const std::string& key, const Json& value) {
 
 /// A misspelt key would turn a check off in silence, so no unknown key is passed over.
 void require_golden_entry(const Json& entry, const std::string& place) {
-  constexpr std::array<std::string_view, 6> kOtherKeys{
-      "workload", "backend", "statistic", "time_tolerance", "memory_tolerance", "note"};
+  constexpr std::array<std::string_view, 7> kOtherKeys{
+      "workload", "backend", "statistic", "time_tolerance", "memory_tolerance", "note", "identity"};
   if (!entry.is_object()) {
     throw InputError(place + " must be an object");
   }

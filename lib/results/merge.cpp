@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 #include <unordered_map>
 
-#include "core/strings.hpp"
 #include "results/analysis.hpp"
+#include "results/identity.hpp"
+#include "results/shards.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/results/results.hpp"
 
@@ -23,23 +23,6 @@ void add_new(std::vector<std::string>& to, const std::vector<std::string>& from)
       to.push_back(text);
     }
   }
-}
-
-/// The first shard of the study that no part holds, or "".
-std::string missing_shard(const std::vector<Results>& parts) {
-  std::set<std::string> held;
-  for (const Results& part : parts) {
-    held.insert(part.environment.get("shard", ""));
-  }
-  const std::int64_t count =
-      detail::parse_integer(detail::split(*held.rbegin(), '/').back()).value_or(0);
-  // A part that is no shard was merged before, and may hold any of them.
-  for (std::int64_t index = 0; index < count && !held.contains(""); ++index) {
-    if (std::string shard = fmt::format("{}/{}", index, count); !held.contains(shard)) {
-      return shard;
-    }
-  }
-  return "";
 }
 
 Params without_shard(const Params& environment) {
@@ -62,6 +45,51 @@ void require_same_study(const Results& first, const Results& part) {
   }
 }
 
+/// Throws InputError if two parts differ in their work.
+Params merged_identity(const std::vector<Results>& parts) {
+  Params merged;
+  const Results* first_shard = nullptr;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const Results& part = parts[i];
+    if (part.identity.empty()) {
+      continue;
+    }
+    detail::Differences found =
+        detail::merge_differences(merged.empty() ? part.identity : merged, part.identity, false);
+    if (detail::is_sharded(part)) {
+      first_shard = first_shard == nullptr ? &part : first_shard;
+      if (found.empty()) {
+        found = detail::merge_differences(first_shard->identity, part.identity, true);
+      }
+    }
+    if (!found.empty()) {
+      throw InputError("cannot merge parts that did different work: " +
+                       detail::describe(found, "an earlier part", fmt::format("part {}", i + 1)));
+    }
+    merged = Params(part.identity).update(merged);
+  }
+  // What is merged later must belong with the shards, whatever else was added to them.
+  return first_shard == nullptr ? merged : merged.update(first_shard->identity);
+}
+
+/// Identities leave the machine out. Where there is none, the environment is all that is known.
+std::vector<std::string> environment_warnings(const Results& first, const Results& part) {
+  const bool identified = !first.identity.empty() && !part.identity.empty();
+  std::vector<std::string> warnings;
+  if (!identified && &part != &first) {
+    warnings.emplace_back(
+        "a part records no identity, so nothing shows that all did the same work");
+  }
+  for (const auto& [key, ours, theirs] : detail::differences(first.environment, part.environment)) {
+    const bool passing = key == "timestamp" || key == "run_id" || key == "command" || key == "shard";
+    if (identified ? key == "device_name" || key == "libtorch" : !passing) {
+      warnings.push_back(fmt::format("the merged parts differ in {}: '{}' and '{}'", key,
+                                     ours.value_or(""), theirs.value_or("")));
+    }
+  }
+  return warnings;
+}
+
 }  // namespace
 
 Results merge(const std::vector<Results>& parts) {
@@ -69,26 +97,23 @@ Results merge(const std::vector<Results>& parts) {
     throw InputError("there are no results to merge");
   }
   const Results& first = parts.front();
+  for (const Results& part : parts) {
+    require_same_study(first, part);
+  }
   Results merged{.study = first.study,
                  .environment = without_shard(first.environment),
                  .load_s = first.load_s,
                  .paired = first.paired,
                  .columns = first.columns,
-                 .sweep = first.sweep};
+                 .sweep = first.sweep,
+.identity = merged_identity(parts)};
   std::vector<detail::WorkloadView> chosen;
   std::unordered_map<std::string, std::size_t> index;
   for (const Results& part : parts) {
-    require_same_study(first, part);
     merged.planned_comparisons = std::max(merged.planned_comparisons, part.planned_comparisons);
     add_new(merged.warnings, part.warnings);
     add_new(merged.errors, part.errors);
-    for (const char* key : {"device_name", "libtorch", "dtype", "model"}) {
-      const std::string ours = first.environment.get(key, "");
-      if (const std::string theirs = part.environment.get(key, ""); theirs != ours) {
-        add_new(merged.warnings,
-                {fmt::format("the merged parts differ in {}: '{}' and '{}'", key, ours, theirs)});
-      }
-    }
+    add_new(merged.warnings, environment_warnings(first, part));
     for (detail::WorkloadView& workload : detail::by_workload(part)) {
       const auto [entry, is_new] = index.try_emplace(workload.name, chosen.size());
       if (is_new) {
@@ -112,10 +137,7 @@ Results merge(const std::vector<Results>& parts) {
     }
   }
   merged.complete = std::ranges::count(merged.cells, Status::pending, &CellResult::status) == 0;
-  if (const std::string shard = missing_shard(parts); !shard.empty()) {
-    merged.complete = false;
-    merged.warnings.push_back(fmt::format("the shard {} is missing", shard));
-  }
+  detail::account_for_shards(parts, merged);
   analyse(merged);
   return merged;
 }

@@ -154,6 +154,9 @@ Json to_json(const CellResult& cell) {
   if (cell.paired_calls) {
     object["paired_calls"] = to_json(*cell.paired_calls);
   }
+  if (!cell.identity.empty()) {
+    object["identity"] = to_json(cell.identity);
+  }
   return object;
 }
 
@@ -162,6 +165,7 @@ Json to_json(const Results& results) {
                    {"study", results.study},
                    {"complete", results.complete},
                    {"environment", to_json(results.environment)},
+                   {"identity", to_json(results.identity)},
                    {"load_s", or_null(results.load_s)},
                    {"paired", results.paired},
                    {"sweep", results.sweep},
@@ -219,7 +223,8 @@ CellResult cell_from_json(const Json& object) {
                   .stages = stages_from_json(object.value("stages", Json::array())),
                   .notes = object.value("notes", std::map<std::string, std::string>()),
                   .warnings = object.value("warnings", Strings()),
-                  .kernel = object.value("kernel", "")};
+                  .kernel = object.value("kernel", ""),
+                  .identity = params_from_json(object.value("identity", Json::object()))};
   if (object.contains("paired_calls")) {
     cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
   }
@@ -253,7 +258,8 @@ Results results_from_json(const Json& document, const std::string& source) {
                                  source + ": comparisons", comparison_from_json),
         .warnings = document.value("warnings", Strings()),
         .errors = document.value("errors", Strings()),
-        .sweep = stored_as_sweep(document)};
+        .sweep = stored_as_sweep(document),
+        .identity = params_from_json(document.value("identity", Json::object()))};
     read.paired =
         document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
     read.planned_comparisons = std::max<std::int64_t>(

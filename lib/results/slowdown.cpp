@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "results/analysis.hpp"
+#include "results/identity.hpp"
 
 namespace torchlap {
 namespace {
@@ -24,6 +25,9 @@ std::optional<std::string> slowdown_failure(const detail::WorkloadView& workload
     if (cell->status != Status::ok) {
       return fmt::format("'{}' is {}: {}", cell->backend, to_string(cell->status), cell->reason);
     }
+  }
+  if (const auto unequal = detail::unfair_work(before, after)) {
+    return "the work is unequal: " + *unequal;
   }
   const Comparison* comparison = workload.comparison_of(after);
   if (comparison == nullptr) {

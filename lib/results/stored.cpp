@@ -12,6 +12,7 @@
 #include "core/unicode.hpp"
 #include "results/foreign_json.hpp"
 #include "results/gbench_json.hpp"
+#include "results/identity.hpp"
 #include "results/results_json.hpp"
 
 namespace torchlap {
@@ -34,9 +35,40 @@ std::string stored_name(const CellResult& cell) {
   return cell.backend.empty() ? cell.workload : fmt::format("{}/{}", cell.workload, cell.backend);
 }
 
+Params without_keys(const Params& identity, const std::vector<std::string>& keys) {
+  Params rest;
+  for (const auto& [name, value] : identity.items()) {
+    if (std::ranges::count(keys, name) == 0) {
+      rest.set(name, value);
+    }
+  }
+  return rest;
+}
+
+/// What to say of two cells' identities, or "". Throws InputError where a gate cannot compare them.
+std::string identity_warning(const Params& before, const Params& after,
+                             const StoredOptions& options) {
+  if (before.empty() || after.empty()) {
+    return options.require_same_work
+               ? "a run records no identity, so nothing shows that both did the same work"
+               : "";
+  }
+  const Differences found =
+      gate_differences(without_keys(before, options.ignored), without_keys(after, options.ignored));
+  if (found.empty()) {
+    return "";
+  }
+  std::string text = "the runs did different work: " + describe(found, "old", "new");
+  if (options.require_same_work) {
+    throw InputError(text + "; --ignore names the keys that may differ");
+  }
+  return text;
+}
+
 /// All of a stored run is one observation, however many processes it used: what changed on the
 /// machine between the two runs is in every sample.
-CellResult as_side(const CellResult* stored, const std::string& name, const char* side) {
+CellResult as_side(const CellResult* stored, const std::string& name, const char* side,
+                   const StoredOptions& options) {
   if (stored == nullptr) {
     return {.workload = name,
             .backend = side,
@@ -46,6 +78,7 @@ CellResult as_side(const CellResult* stored, const std::string& name, const char
   CellResult cell = *stored;
   cell.workload = name;
   cell.backend = side;
+  cell.identity = without_keys(cell.identity, options.ignored);
   cell.launches.clear();
   cell.paired_calls.reset();
   cell.metrics.erase("sampling_time");
@@ -86,7 +119,7 @@ Params shared_environment(const Params& before, const Params& after) {
 }  // namespace detail
 
 Results compare_stored(const std::filesystem::path& old_file,
-                       const std::filesystem::path& new_file) {
+                       const std::filesystem::path& new_file, const StoredOptions& options) {
   const std::array runs{detail::read_stored_run(old_file), detail::read_stored_run(new_file)};
   const auto& [before, after] = runs;
   std::map<std::string, std::array<const CellResult*, 2>> sides;
@@ -119,10 +152,26 @@ Results compare_stored(const std::filesystem::path& old_file,
     results.warnings.push_back(
         fmt::format("the studies differ: old '{}', new '{}'", before.study, after.study));
   }
+  for (const Results& run : runs) {
+    for (const std::string& error : run.errors) {
+      results.errors.push_back(
+          fmt::format("the {} run had an error: {}", &run == &before ? "old" : "new", error));
+    }
+  }
   results.cells.reserve(2 * names.size());
   for (const std::string& name : names) {
-    results.cells.push_back(detail::as_side(sides[name][0], name, "old"));
-    results.cells.push_back(detail::as_side(sides[name][1], name, "new"));
+    const auto [old_cell, new_cell] = sides[name];
+    results.cells.push_back(detail::as_side(old_cell, name, "old", options));
+    results.cells.push_back(detail::as_side(new_cell, name, "new", options));
+    if (old_cell == nullptr || new_cell == nullptr || old_cell->status != Status::ok ||
+        new_cell->status != Status::ok) {
+      continue;
+    }
+    std::string warning = detail::identity_warning(
+        detail::gate_identity(before, *old_cell), detail::gate_identity(after, *new_cell), options);
+    if (!warning.empty() && std::ranges::count(results.warnings, warning) == 0) {
+      results.warnings.push_back(std::move(warning));
+    }
   }
   analyse(results);
   return results;

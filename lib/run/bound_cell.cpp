@@ -11,19 +11,6 @@
 
 namespace torchlap::detail {
 
-std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
-                                   const std::string& variant,
-                                   const std::function<std::shared_ptr<void>()>& make) {
-  const SharedState::Key key{type, variant};
-  if (!state.entries.contains(key)) {
-    SharedState::Entry entry;
-    entry.bytes = measure_memory(state.device, [&] { entry.value = make(); }).held;
-    state.entries[key] = std::move(entry);
-  }
-  state.asked_for[key] = state.entries[key].bytes;
-  return state.entries[key].value;
-}
-
 attention::Selection select_kernel(attention::Kernel kernel) {
   const attention::Scope scope(std::move(kernel));
   return attention::current_selection();
@@ -68,7 +55,8 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
       cell_{workload, backend_, timing.device(), timing.dtype, timing.seed, shared},
       log_(timing.stream, timing.seed),
       lap_(log_) {
-  cell_.workload.params.update(backend_.params);
+  // A plain copy would share the record of what was read with every other cell.
+  cell_.workload.params = Params().update(workload.params).update(backend_.params);
   if (backend_.attention) {
     selection_ = select_kernel(*backend_.attention);
     selection_->params = cell_.workload.params;
@@ -112,11 +100,9 @@ void BoundCell::bind(Pipeline& pipeline) {
   timing_.heartbeat();
   const BackendScope backend_scope(*this);
   make_timer(false);
-  cell_.shared_state.asked_for.clear();
+  cell_.shared_state.begin_cell();
   held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
-  for (const auto& [key, bytes] : cell_.shared_state.asked_for) {
-    held_bytes_ += bytes;
-  }
+  held_bytes_ += cell_.shared_state.bytes_asked_for();
   if (!trial_) {
     throw Error("Pipeline::bind returned no trial");
   }

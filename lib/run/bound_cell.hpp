@@ -9,30 +9,13 @@
 #include "attention/choice.hpp"
 #include "run/cudnn_shapes.hpp"
 #include "run/output_watch.hpp"
+#include "run/shared_state.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
 #include "timing/marks.hpp"
 #include "torchlap/run/study.hpp"
 
 namespace torchlap::detail {
-
-/// What the backends of one workload share.
-class SharedState {
- public:
-  /// A type, and a variant of it.
-  using Key = std::pair<std::type_index, std::string>;
-  struct Entry {
-    std::shared_ptr<void> value;
-    std::int64_t bytes = 0;
-  };
-
-  explicit SharedState(at::Device on) : device(on) {}
-
-  at::Device device;
-  std::map<Key, Entry> entries;
-  /// What the cell that is being bound has asked for.
-  std::map<Key, std::int64_t> asked_for;
-};
 
 /// How and where a study's cells run, with every default filled in.
 struct TimingSetup {

@@ -7,6 +7,7 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "run/identity.hpp"
 #include "run/loss.hpp"
 #include "run/mixable.hpp"
 #include "run/probes.hpp"
@@ -103,7 +104,7 @@ Loaded LocalRunner::load() {
   }
   const Seconds start = ops.now();
   try {
-    study_.pipeline->load({device(), timing_.dtype, timing_.seed, study_.workloads});
+    study_.pipeline->load({device(), timing_.dtype, timing_.seed, study_.workloads, &study_.inputs});
     synchronize(device());
   } catch (const c10::Error& error) {
     throw Error("cannot load the pipeline: " + message_of(error));
@@ -126,6 +127,7 @@ Loaded LocalRunner::load() {
     loaded.environment.update(math_mode());
   }
   loaded.environment.update(ops.versions()).update(study_.facts);
+  loaded.identity = study_identity(study_, loaded.environment);
   return loaded;
 }
 
@@ -192,8 +194,12 @@ void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellRe
   cell->bind(*study_.pipeline);
 }
 
-void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellResult& result) {
-  std::optional<Baseline>& baseline = current_->baseline;
+void LocalRunner::check(BoundCell& cell, std::string baseline_file, CellResult& result) {
+  const std::string inputs = cell.trial().input_key();
+  std::optional<Baseline>& baseline = current_->baselines[inputs];
+  if (!inputs.empty() && !baseline_file.empty()) {
+    baseline_file += "-" + file_name_for(inputs);
+  }
   if (!baseline && !baseline_file.empty() && fs::exists(baseline_file)) {
     baseline = load_baseline(baseline_file);
   }
@@ -206,6 +212,9 @@ void LocalRunner::check(BoundCell& cell, const std::string& baseline_file, CellR
                   other != backends_.end() ? tolerance_of(other->second) : std::nullopt},
                  result);
   if (!baseline && result.status == Status::ok) {
+    if (!inputs.empty()) {
+      result.notes["check"] = "no earlier backend has these inputs, so no outputs were compared";
+    }
     baseline = {result.backend, std::move(outputs)};
     if (!baseline_file.empty()) {
       save_baseline(*baseline, baseline_file);
@@ -347,13 +356,14 @@ CellResult LocalRunner::probe(CellResult result) {
         save_attention_call(cell, study_.options.save_call, study_.options.call_folder, result);
       }
     }
-    std::optional<std::string> fault = study_.options.check && current.workload.check
-                                           ? audit_again(cell, study_.options, result)
-                                           : std::nullopt;
+    const bool checked = study_.options.check && current.workload.check;
+    std::optional<std::string> fault =
+        checked ? audit_again(cell, study_.options, result) : std::nullopt;
     const Outputs outputs = probe_resources(cell, result);
     if (fault = fault ? fault : cell.fault_in(outputs); fault) {
       throw WrongResult(*fault);
     }
+    result.identity.update(cell_identity(cell.cell(), current.workload, checked, outputs));
     cell.trial().probe({result, outputs});
     add_roofline(result, ceilings_, float_type_of(outputs, timing_.dtype),
                  timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
@@ -376,6 +386,10 @@ CellResult LocalRunner::profile(CellResult result) {
     const BoundCell::BackendScope backend_scope(*cell);
     probe_profile(*cell, study_.options.trace_folder, result);
   });
+  if (outcome.status == Status::failed && !study_.options.trace_folder.empty()) {
+    throw Error(fmt::format("cannot trace {} on {}: {}", result.backend, result.workload,
+                            outcome.reason));
+  }
   if (outcome.status != Status::ok) {
     result.warnings.push_back("not profiled: " + outcome.reason);
   }

@@ -39,7 +39,8 @@ class TORCHLAP_API LocalRunner : public Runner {
   struct Current {
     const Workload& workload;
     SharedState shared;
-    std::optional<Baseline> baseline;
+    /// By their trials' `input_key`.
+    std::map<std::string, std::optional<Baseline>> baselines;
     /// The first backend that was ready to be timed.
     std::string first;
     std::map<std::string, std::unique_ptr<BoundCell>> cells;
@@ -60,7 +61,7 @@ class TORCHLAP_API LocalRunner : public Runner {
   void bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
-  void check(BoundCell& cell, const std::string& baseline_file, CellResult& result);
+  void check(BoundCell& cell, std::string baseline_file, CellResult& result);
   Timeline run_mixed(const Slot& slot);
 
   ResolvedStudy study_;

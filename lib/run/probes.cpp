@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include "core/files.hpp"
+#include "run/identity.hpp"
 #include "timing/memory_meter.hpp"
 #include "timing/profiler.hpp"
 #include "torchlap/report/markdown.hpp"
+#include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -37,7 +39,10 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   MemoryUse memory;
   std::int64_t calls = 0;
   Outputs outputs = cell.run_untimed([&](const auto& run) {
-    memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
+    const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, [&] {
+      memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
+    });
+    result.identity.set("dtype", dtype_name(dtype));
   });
   result.metrics["peak_memory_bytes"] = {static_cast<double>(cell.held_bytes() + memory.peak),
                                          "bytes", Better::lower};

@@ -43,6 +43,17 @@ Study& Study::workload(Workload workload) {
   return *this;
 }
 
+Study& Study::param(const std::string& name, const Params::Value& value) {
+  for (Workload& workload : parts_.workloads) {
+    const auto items = workload.params.items();
+    // An equal value stays, and with it the record of who has read it.
+    if (workload.params.contains(name) && std::ranges::count(items, std::pair(name, value)) == 0) {
+      workload.params.set(name, value);
+    }
+  }
+  return *this;
+}
+
 Study& Study::check(Check check) {
   parts_.check = std::move(check);
   return *this;
@@ -63,6 +74,16 @@ Study& Study::columns(std::vector<Column> columns) {
 
 Study& Study::fact(std::string name, Params::Value value) {
   parts_.facts.set(std::move(name), std::move(value));
+  return *this;
+}
+
+Study& Study::input_file(const std::string& name, std::filesystem::path path) {
+  parts_.inputs[name].files.push_back(std::move(path));
+  return *this;
+}
+
+Study& Study::warning(std::string text) {
+  parts_.warnings.push_back(std::move(text));
   return *this;
 }
 

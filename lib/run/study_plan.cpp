@@ -15,8 +15,9 @@ void require_sensible(const StudyOptions& options) {
   if (options.budget && !(options.budget->count() >= 0)) {
     throw InputError("the budget must not be negative");
   }
-  if (options.rounds && *options.rounds < 1) {
-    throw InputError("a study needs at least one round");
+  if (options.rounds && (*options.rounds < 1 || *options.rounds > kMaxStudyRounds)) {
+    throw InputError(fmt::format("a study needs at least one round and at most {}, not {}",
+                                 kMaxStudyRounds, *options.rounds));
   }
   if (options.threads && *options.threads < 1) {
     throw InputError("a study needs at least one thread");
@@ -76,7 +77,8 @@ Plan ResolvedStudy::plan() const {
             .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
                          options.seed, options.require, options.default_budget, options.pairing},
             .has_reporters = !reporters.empty(),
-            .sweep = options.sweep};
+            .sweep = options.sweep,
+.warnings = warnings};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});

@@ -5,6 +5,9 @@
 
 namespace torchlap::detail {
 
+/// A round takes milliseconds at least, and each is kept.
+inline constexpr std::int64_t kMaxStudyRounds = 10'000'000;
+
 /// A study with its names resolved and its defaults filled in.
 struct ResolvedStudy : StudyParts {
   /// Throws InputError for a study that cannot run.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -13,13 +14,20 @@ struct Journal {
   /// The run's id and start, which a resumed run keeps.
   Params environment;
   std::vector<CellResult> cells;
+  /// The study's, as in its results. Empty in a journal of release 0.1.
+  Params identity;
+
+  /// Drops every cell of each workload that has such a cell, since a comparison needs its cells
+  /// measured side by side.
+  void forget_workloads(const std::function<bool(const CellResult&)>& is_stale);
 };
 
-/// Empty if there is no such file. A last line that was cut short is ignored. Throws InputError if
-/// the journal is damaged, or of a study with another identity.
-Journal read_journal(const std::filesystem::path& file, const Params& identity);
+/// Empty if there is no such file. A last line that was cut short is ignored, and so is a workload
+/// whose worker was killed from outside. Throws InputError if the journal is damaged, or of a run
+/// that was given other settings: those are known without the wait for the pipeline to load.
+Journal read_journal(const std::filesystem::path& file, const Params& settings);
 
 /// Appends cells to the journal as they finish.
-std::shared_ptr<Reporter> journal_reporter(std::filesystem::path file, Params identity);
+std::shared_ptr<Reporter> journal_reporter(std::filesystem::path file, Params settings);
 
 }  // namespace torchlap::detail

@@ -44,10 +44,11 @@ struct Plan {
   std::vector<WorkloadPlan> workloads;
   std::vector<Column> columns;
   Settings settings;
-  /// What must be the same for two runs to be one study.
+  /// The settings as they were given, from which loading makes the study's identity.
   Params identity;
   bool has_reporters = false;
   bool sweep = false;
+  std::vector<std::string> warnings;
 };
 
 struct Loaded {
@@ -55,6 +56,8 @@ struct Loaded {
   Params environment;
   /// Whether `profile` has anything to add.
   bool profiles = false;
+  /// Empty from a worker of release 0.1.
+  Params identity;
 };
 
 /// The cell to prepare.

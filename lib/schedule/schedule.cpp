@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "core/strings.hpp"
+#include "results/identity.hpp"
+#include "schedule/setup_warnings.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -23,6 +25,7 @@ class StudyRun {
         .paired = placement.paired(),
         .planned_comparisons = std::max<std::int64_t>(1, (width_ - 1) * std::ssize(plan.workloads)),
         .columns = plan.columns,
+        .warnings = plan.warnings,
         .sweep = plan.sweep};
     lay_out_cells();
   }
@@ -46,6 +49,8 @@ class StudyRun {
         std::ranges::count(results_.cells, Status::pending, &CellResult::status) == 0;
     analyse(results_);
     warn_of_lost_baseline();
+    std::ranges::move(setup_warnings(plan_, results_, schedule_.requested_dtype),
+                      std::back_inserter(results_.warnings));
     to_reporters([&](Reporter& reporter) { reporter.end(results_); });
     return std::move(results_);
   }
@@ -72,11 +77,37 @@ class StudyRun {
                 : CellResult{.workload = workload.name,
                              .backend = backend.name,
                              .params = Params(workload.params).update(backend.params)});
+        fail_if_required(results_.cells.back());
       }
     }
     if (results_.cells.empty()) {
       results_.warnings.emplace_back(
           "this shard has no workload: there are more shards than workloads");
+    }
+  }
+
+  void fail_if_required(CellResult& cell) const {
+    if (cell.status == Status::skipped &&
+        std::ranges::count(plan_.settings.require, cell.backend) > 0) {
+      cell.status = Status::failed;
+      cell.reason = "required, but skipped: " + cell.reason;
+    }
+  }
+
+  void require_resumed_identity() {
+    if (!schedule_.resumed_identity.empty() && !results_.identity.empty()) {
+      if (const Differences found = differences(schedule_.resumed_identity, results_.identity);
+          !found.empty()) {
+        throw InputError("cannot resume a run that did other work: " +
+                         describe(found, "that run", "this one"));
+      }
+    }
+    if (std::ranges::any_of(schedule_.resumed, [](const CellResult& cell) {
+          return cell.status == Status::ok && cell.identity.empty();
+        })) {
+      results_.warnings.emplace_back(
+          "some resumed cells record no identity, so nothing shows that their input files were "
+          "these");
     }
   }
 
@@ -94,6 +125,8 @@ class StudyRun {
         }
       }
     }
+    results_.identity = loaded.identity;
+    require_resumed_identity();
     results_.environment = describe_machine().update(loaded.environment);
     std::random_device entropy;
     results_.environment.set("run_id", fmt::format("{:08x}{:08x}", entropy(), entropy()))
@@ -150,11 +183,7 @@ class StudyRun {
       return;
     }
     for (CellResult& cell : finished) {
-      if (cell.status == Status::skipped &&
-          std::ranges::count(plan_.settings.require, cell.backend) > 0) {
-        cell.status = Status::failed;
-        cell.reason = "required, but skipped: " + cell.reason;
-      }
+      fail_if_required(cell);
       const auto cells = cells_of(done_);
       *std::ranges::find(cells, cell.backend, &CellResult::backend) = cell;
     }
@@ -203,11 +232,13 @@ class StudyRun {
         }
         stop_if_asked();
         report_progress({.phase = Phase::probe, .backend = cell.backend});
+        const Params identity = cell.identity;  // of the cell that was timed
         try {
           placement_.profile(cell);
         } catch (const ProcessLost& lost) {
           cell.warnings.push_back(fmt::format("not profiled: {}", lost.what()));
         }
+        cell.identity = identity;
         *std::ranges::find(cells_of(done_), cell.backend, &CellResult::backend) = std::move(cell);
       }
     }

@@ -50,10 +50,14 @@ struct Schedule {
   /// Cells that an interrupted run finished.
   std::vector<CellResult> resumed;
   Shard shard;
+  /// That of the interrupted run, if it recorded one.
+  Params resumed_identity;
+  /// The dtype that the user asked for by name, or "".
+  std::string requested_dtype;
 };
 
-/// Measures a study and reports it. Throws what loading the pipeline throws; any later fault is in
-/// the results.
+/// Measures a study and reports it. Throws what loading the pipeline throws, and InputError if the
+/// resumed run did other work. Any later fault is in the results.
 Results run_schedule(const Plan& plan, Placement& placement, const Schedule& schedule);
 
 }  // namespace torchlap::detail

@@ -80,6 +80,7 @@ Results compare_builds(const BuildComparison& comparison) {
     plan.study = own.study;
     plan.columns = own.columns;
     plan.sweep = own.sweep;
+    plan.warnings = own.warnings;
     plan.settings = {.budget = own.settings.budget,
                      .rounds = own.settings.rounds,
                      .min_warm_up = own.settings.min_warm_up,

@@ -13,6 +13,7 @@ Json plan_to_json(const Plan& plan) {
                  {"identity", to_json(plan.identity)},
                  {"has_reporters", plan.has_reporters},
                  {"sweep", plan.sweep},
+                 {"warnings", plan.warnings},
                  {"min_warm_up_s", settings.min_warm_up.count()},
                  {"delay_s", settings.delay.count()},
                  {"default_budget_s", settings.default_budget.count()},
@@ -50,7 +51,8 @@ Plan plan_from_json(const Json& object) {
                          .require = object.value("require", std::vector<std::string>())},
             .identity = params_at(object, "identity"),
             .has_reporters = object.value("has_reporters", false),
-            .sweep = stored_as_sweep(object)};
+            .sweep = stored_as_sweep(object),
+.warnings = object.value("warnings", std::vector<std::string>())};
   plan.settings.default_budget =
       Seconds(object.value("default_budget_s", plan.settings.default_budget.count()));
   plan.settings.pairing = pairing_named(object.value("pairing", "auto"));
@@ -145,7 +147,8 @@ Json carry_out(Runner& runner, const Json& request) {
     const Loaded loaded = runner.load();
     return {{"seconds", loaded.seconds},
             {"environment", to_json(loaded.environment)},
-            {"profiles", loaded.profiles}};
+            {"profiles", loaded.profiles},
+{"identity", to_json(loaded.identity)}};
   }
   if (op == "prepare") {
     return reply_to_prepare(runner, request);
@@ -277,7 +280,7 @@ Plan RemoteRunner::describe() { return ask({{"op", "describe"}}, plan_from_json)
 Loaded RemoteRunner::load() {
   return ask({{"op", "load"}, {"downloads", true}}, [](const Json& reply) {
     return Loaded{reply.at("seconds"), params_at(reply, "environment"),
-                  reply.value("profiles", false)};
+                  reply.value("profiles", false), params_at(reply, "identity")};
   });
 }
 

@@ -93,6 +93,7 @@ Json combine_replies(const Json& request, const std::vector<Json>& replies) {
           std::max(combined["seconds"].get<double>(), reply.at("seconds").get<double>());
     }
     combined["environment"]["ranks"] = replies.size();
+    combined["identity"]["ranks"] = replies.size();
   } else if (request.at("op") == "sample") {
     for (std::size_t slot = 0; slot < combined.at("samples").size(); ++slot) {
       std::vector<Sample> by_rank;

@@ -1,13 +1,16 @@
 #include "workers/worker_log.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
+
+#include <iostream>
 
 namespace torchlap::detail {
 
 void WorkerLog::write(int stream, std::string_view bytes) {
   constexpr std::size_t kMaxLogBytes = std::size_t{16} << 20U;
-  if (show_) {
-    write_all(stream, bytes);
+  if (show_ && !write_all(stream, bytes) && stream == STDOUT_FILENO) {
+    std::cout.setstate(std::ios::badbit);  // where the command looks for lost output
   }
   if (file_.empty() || written_ > kMaxLogBytes) {
     return;

@@ -138,6 +138,17 @@ def test_older_config_spellings_and_a_list_of_end_tokens(run, tmp_path, checkpoi
     assert after["output_ids"] == before["output_ids"][: before["output_ids"].index(end) + 1]
 
 
+def test_resume_refuses_a_checkpoint_with_one_byte_changed(run, tmp_path, checkpoint):
+    shard = next(shutil.copytree(checkpoint("llama3"), tmp_path / "model").glob("*-00002-*"))
+    llm = ["torchlap", "llm", "--checkpoint", "model", "--backends", "native", "--rounds", 1]
+    llm += ["--prompt", "a", "--max-new-tokens", 1, "--isolate", "none", "--resume"]
+    run(*llm)
+    weights = bytearray(shard.read_bytes())
+    weights[-4] ^= 1
+    shard.write_bytes(weights)
+    assert "model is 'digest" in run(*llm, status=2).stderr
+
+
 def truncate(file, size):
     file.write_bytes(file.read_bytes()[:size])
 

@@ -91,6 +91,31 @@ def test_parameters_replace_a_script_s_weights(module):
     assert statuses(results) == {"math": "ok", "flash": "ok"}
 
 
+def test_a_module_is_labelled_with_its_own_dtype(module, files):
+    asked = module("a.pt", "--input=3x2x5x4xf32", "--dtype", "bf16", "--isolate", "none")
+    assert asked["environment"]["dtype"] == "fp32"
+    assert asked["warnings"] == ["--dtype bf16 had no effect: the cells ran in fp32"]
+    torch.jit.script(Block(0).bfloat16()).save(str(files / "half.pt"))
+    plain = module("half.pt", "--input=3x2x5x4xbf16", "--isolate", "none")
+    assert (plain["environment"]["dtype"], plain["warnings"]) == ("bf16", [])
+
+
+def test_a_script_runs_without_gradients_unless_asked(module):
+    results = module("a.pt", "--input=@x.npy", "--backends", "default,gradients=on")
+    assert ["gradients" in cell["identity"] for cell in results["cells"]] == [False, True]
+    assert results["warnings"][0].startswith("the outputs of gradients=on require gradients")
+
+
+def test_resume_refuses_a_replaced_module_or_input(module, refusal, files):
+    call = ["a.pt", "--input=@x.npy", "--isolate", "none"]
+    module(*call)
+    (files / "b.pt").replace(files / "a.pt")
+    (files / "y.npy").replace(files / "x.npy")
+    said = refusal(*call, "--threads", 1, "--out", "out", "--resume")
+    assert "code.a.pt is 'digest" in said
+    assert "code.a.pt.tensors is 'digest" in said
+
+
 def test_a_script_that_rejects_a_shape_says_why(module):
     reason = module("a.pt", "--input=2x3xf32", status=1)["cells"][0]["reason"]
     assert "[2x3xf32]: mat1 and mat2 shapes cannot be multiplied" in reason

@@ -11,9 +11,10 @@ def wait_for(condition, seconds=90):
     return found
 
 
-def hanging_worker(log):
+def hanging_worker(log, after=None):
     """The pid of the worker of `misbehaving`, once it has said in its log that it hangs."""
-    found = wait_for(lambda: log.exists() and re.search(r"hanging in (\d+)", log.read_text()))
+    pattern = rf"hanging in (?!{after}\n)(\d+)"
+    found = wait_for(lambda: log.exists() and re.search(pattern, log.read_text()))
     return int(found[1])
 
 

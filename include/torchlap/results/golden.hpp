@@ -26,7 +26,7 @@ struct GoldenCheck {
   std::string workload{};
   std::string backend{};
   /// "median_time", "mean_time", "dispatch_count", "code_bytes", "weight_bytes" or
-  /// "peak_memory_bytes"; for a fault, "status".
+  /// "peak_memory_bytes"; for a fault, "status" or "identity".
   std::string metric{};
   /// In seconds, calls or bytes.
   std::optional<double> current{};
@@ -51,7 +51,8 @@ struct TORCHLAP_API GoldenReport {
 };
 
 /// Evaluates every check that the file holds for the results' device. A golden with no result, a
-/// cell that failed or is pending, and a file with nothing for the device are failed checks.
+/// golden of other work, a cell that failed or is pending, and a file with nothing for the device
+/// are failed checks.
 /// A file in IREE's form is held against results of one cell.
 /// Throws InputError if the file cannot be read or is not a golden file.
 TORCHLAP_API GoldenReport check_golden(const Results& results, const std::filesystem::path& file,

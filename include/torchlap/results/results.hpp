@@ -113,6 +113,9 @@ struct TORCHLAP_API CellResult {
   std::string kernel{};
   /// Set if the cell was paired by calls.
   std::optional<PairedCalls> paired_calls{};
+  /// What decided the work of a timed cell, laid over the study's identity: the parameters that
+  /// were read, and the dtype and threads that it really had. docs/identity.md lists the keys.
+  Params identity{};
 
   std::optional<double> metric(const std::string& name) const;
 
@@ -194,6 +197,8 @@ struct TORCHLAP_API Results {
   std::vector<std::string> errors{};
   /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
   bool sweep = false;
+  /// The settings and input files that decided the work. Empty in files of release 0.1.
+  Params identity{};
 
   /// Throws Error if there is no such cell.
   const CellResult& cell(std::string_view workload, std::string_view backend) const;
@@ -207,11 +212,11 @@ struct TORCHLAP_API Results {
 };
 
 /// Works out each cell's time statistics and all comparisons from the samples. On each workload
-/// the first cell that is `ok` is the baseline.
+/// the first cell that is `ok` is the baseline. The environment gets the dtype that the cells had.
 TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.
-/// Throws InputError if the parts are of different studies, or two have finished one workload.
+/// Throws InputError if the parts' identities differ, or two have finished one workload.
 TORCHLAP_API Results merge(const std::vector<Results>& parts);
 
 /// The text of results.json.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <span>
 #include <string>
 #include <typeindex>
+#include <vector>
 
 #include "torchlap/core/workload.hpp"
 #include "torchlap/run/backend.hpp"
@@ -19,8 +21,14 @@ namespace torchlap {
 namespace detail {
 class SharedState;
 TORCHLAP_API std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
-                                                const std::string& variant,
+                                                const std::string& variant, const Params& params,
                                                 const std::function<std::shared_ptr<void>()>& make);
+
+struct InputSource {
+  std::vector<std::filesystem::path> files{};
+  std::string text{};
+};
+using InputSources = std::map<std::string, InputSource>;
 }  // namespace detail
 
 struct LoadContext {
@@ -29,6 +37,17 @@ struct LoadContext {
   std::uint64_t seed;
   /// All that will be bound, so that a study of which nothing can run is refused early.
   std::span<const Workload> workloads;
+  /// Not API.
+  detail::InputSources* inputs = nullptr;
+
+  /// Adds a digest of these files or folders, and of `text`, to the study's identity. It takes the
+  /// place there of a fact of the same name, such as the files' path.
+  void record_input(const std::string& name, std::vector<std::filesystem::path> files,
+                    std::string text = "") const {
+    if (inputs != nullptr) {
+      (*inputs)[name] = {std::move(files), std::move(text)};
+    }
+  }
 };
 
 /// One backend on one workload. It outlives the Trial that is bound to it.
@@ -41,14 +60,15 @@ struct TORCHLAP_API Cell {
   std::uint64_t seed;
   detail::SharedState& shared_state;
 
-  /// The one `T` of this workload, made by the first backend that asks. Keep inputs and caches
-  /// here: the same code on separately allocated tensors can differ by 20%. Backends that need
-  /// different ones, such as two layouts, name a `variant`. It lives as long as the workload, and
-  /// counts towards the memory of each cell that asks for it.
+  /// A `T` that this workload's backends share, made by the first that asks. Keep inputs and caches
+  /// here: the same code on separately allocated tensors can differ by 20%. A backend gets its own
+  /// if it differs in a parameter that `make` read, or that the maker of an earlier `shared` of the
+  /// cell read. For any other difference, such as a layout, name a `variant`. It lives as long as
+  /// the workload, and counts towards the memory of each cell that asks for it.
   template <class T, class Make>
   std::shared_ptr<T> shared(const Make& make, const std::string& variant = "") const {
     return std::static_pointer_cast<T>(detail::find_or_make(
-        shared_state, typeid(T), variant, [&] { return std::shared_ptr<T>(new T(make())); }));
+        shared_state, typeid(T), variant, workload.params, [&] { return std::shared_ptr<T>(new T(make())); }));
   }
 };
 
@@ -103,6 +123,9 @@ class TORCHLAP_API Trial {
   /// whether `reset` is overridden, which shows at its first call. A Trial that wraps another
   /// passes on both functions.
   virtual bool needs_reset() const { return needs_reset_; }
+  /// Not empty if the backend asked for other inputs than the workload's own. Outputs are compared
+  /// only between cells with the same key.
+  virtual std::string input_key() const { return ""; }
 
  private:
   bool needs_reset_ = true;

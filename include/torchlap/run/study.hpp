@@ -88,6 +88,8 @@ struct StudyParts {
   Reporters reporters{};
   std::vector<Column> columns{};
   Params facts{};
+  InputSources inputs{};
+  std::vector<std::string> warnings{};
 };
 }  // namespace detail
 
@@ -112,14 +114,20 @@ class TORCHLAP_API Study {
 
   Study& workload(std::string name, std::vector<std::string> prompts = {}, Params params = {});
   Study& workload(Workload workload);
+  /// Changes a parameter in each workload that has it.
+  Study& param(const std::string& name, const Params::Value& value);
 
   /// Replaces the check of outputs. An attention kernel is still held against the reference.
   Study& check(Check check);
   Study& reporter(std::shared_ptr<Reporter> reporter);
   /// The metrics that tables show.
   Study& columns(std::vector<Column> columns);
-  /// Records a setting, such as "model", in the environment. `--resume` requires the same ones.
+  /// Records a setting, such as "model", in the environment and in the study's identity.
   Study& fact(std::string name, Params::Value value);
+  /// Adds a digest of a file or folder, such as the weights, to the study's identity.
+  Study& input_file(const std::string& name, std::filesystem::path path);
+  /// Adds a warning to the results, such as that a setting has no effect.
+  Study& warning(std::string text);
 
   StudyOptions& options() { return parts_.options; }
 

@@ -1,5 +1,9 @@
 #include "torchlap/cli/command.hpp"
 
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
 #include <iostream>
 
 #include "cli/flags/parse.hpp"
@@ -10,17 +14,59 @@
 #include "torchlap/core/error.hpp"
 
 namespace torchlap {
+namespace {
+
+/// While it lives, a write to a closed pipe or past the limit on a file's size fails, and does not
+/// kill. Ignoring the signals would do that too, but programs that we start would inherit it.
+class SurviveFailedWrites {
+ public:
+  SurviveFailedWrites() {
+    struct sigaction action{};
+    action.sa_handler = [](int /*number*/) {};
+    action.sa_flags = SA_RESTART;
+    for (std::size_t i = 0; i < kSignals.size(); ++i) {
+      ::sigaction(kSignals[i], &action, &before_[i]);
+    }
+  }
+  SurviveFailedWrites(const SurviveFailedWrites&) = delete;
+  SurviveFailedWrites& operator=(const SurviveFailedWrites&) = delete;
+  ~SurviveFailedWrites() {
+    for (std::size_t i = 0; i < kSignals.size(); ++i) {
+      ::sigaction(kSignals[i], &before_[i], nullptr);
+    }
+  }
+
+ private:
+  static constexpr std::array kSignals{SIGPIPE, SIGXFSZ};
+  std::array<struct sigaction, 2> before_{};
+};
+
+/// Only an indented line continues a message. Any other line break came in with a name.
+std::string printable_message(std::string_view message) {
+  // libtorch appends a stack trace to its messages.
+  const std::vector<std::string> lines =
+      detail::split(detail::trim(message.substr(0, message.find("\nException raised from"))), '\n');
+  std::string text = printable(lines.front());
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    text += lines[i].starts_with("  ") ? "\n" : "\\n";
+    text += printable(lines[i]);
+  }
+  return text;
+}
+
+bool lost_standard_output() {
+  std::cout.flush();
+  return std::fflush(stdout) != 0 || std::ferror(stdout) != 0 || std::cout.bad();
+}
+
+}  // namespace
 
 int run_command(const std::vector<std::string>& arguments, const Usage& usage,
                 const std::function<int()>& body) {
-  const auto complain = [&](const std::exception& error) {
-    // libtorch appends a stack trace to its messages.
-    const std::string_view message = error.what();
-    std::cerr << detail::command_name(arguments, usage) << ": ";
-    for (const std::string& line : detail::split(
-             detail::trim(message.substr(0, message.find("\nException raised from"))), '\n')) {
-      std::cerr << printable(line) << '\n';
-    }
+  const SurviveFailedWrites survive;
+  const auto complain = [&](std::string_view message) {
+    std::cerr << printable(detail::command_name(arguments, usage)) << ": "
+              << printable_message(message) << '\n';
   };
   std::optional<Seconds> last_shown;
   const detail::DownloadListener downloads([&](const std::string& progress) {
@@ -30,19 +76,25 @@ int run_command(const std::vector<std::string>& arguments, const Usage& usage,
       last_shown = now;
     }
   });
+  int status = 0;
   try {
     if (const std::optional<std::string> help = detail::parse_flags(arguments, usage)) {
       std::cout << *help;
-      return 0;
+    } else {
+      status = body();
     }
-    return body();
   } catch (const InputError& error) {
-    complain(error);
-    return 2;
+    complain(error.what());
+    status = 2;
   } catch (const std::exception& error) {
-    complain(error);
-    return 1;
+    complain(error.what());
+    status = 1;
   }
+  if (lost_standard_output()) {
+    complain("cannot write to standard output: it is closed, or its disk is full");
+    status = std::max(status, 1);
+  }
+  return status;
 }
 
 }  // namespace torchlap

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <iterator>
@@ -82,13 +83,12 @@ class ServingTrial : public Trial {
  public:
   ServingTrial(const Server& server, const Cell& cell) : server_(server), unapplied_(unapplied_settings(cell.workload.params)) {
     const Params& params = cell.workload.params;
-    const SchedulerOptions options = scheduler_options(server, params);
     const bool compile = params.get("compile", false);
     if (params.contains("padded_batch")) {
       use_padded_batches(
           cell, std::min(engine_setting(params, "padded_batch", 1), server.requests.sequences()));
     } else {
-      use_engine(cell, options, compile && supports_graphs(cell.device));
+      use_engine(cell, scheduler_options(server, params), compile && supports_graphs(cell.device));
     }
     if (compile) {
       compile_note_ = graphs_ ? "decode steps are replayed from graphs"
@@ -112,6 +112,9 @@ class ServingTrial : public Trial {
         requests.all.begin(), requests.all.end(), 0.0, [](double sum, const Request& request) {
           return sum + static_cast<double>(request.prompt.size());
         });
+    if (const auto tokens = result.metric("tokens"); tokens && server_.options.traffic.stop_at_eos) {
+      result.identity.set("work.tokens", *tokens);  // where an output ends is left to chance
+    }
     result.metrics["prompt_tokens"] = {prompt_tokens};
     result.metrics["weight_bytes"] = {static_cast<double>(server_.model->weight_bytes()), "bytes"};
     result.metrics.insert(sizes_.begin(), sizes_.end());
@@ -170,6 +173,15 @@ class ServingTrial : public Trial {
   std::string compile_note_;
 };
 
+/// What was taken from the prompts, wherever and in whatever form they were stored.
+std::string requests_text(const Requests& requests) {
+  std::string text;
+  for (const Request& request : requests.all) {
+    text += fmt::format("{}: {};", fmt::join(request.prompt, " "), request.output_tokens);
+  }
+  return text;
+}
+
 class BatchingPipeline : public Pipeline {
  public:
   explicit BatchingPipeline(BatchingOptions options) : server_{std::move(options)} {}
@@ -181,7 +193,12 @@ class BatchingPipeline : public Pipeline {
     model.load_weights(context.device, context.dtype, context.seed);
     server_.spare_bytes = available_memory(context.device) / 2;
     for (const Workload& workload : context.workloads) {
-      scheduler_options(server_, workload.params);
+      // On a copy, since to check a parameter is not to use it.
+      scheduler_options(server_, Params().update(workload.params));
+    }
+    model.record_files(context);
+    if (!server_.options.traffic.prompts.empty()) {
+      context.record_input("prompt_file", {}, requests_text(server_.requests));
     }
   }
 

@@ -44,7 +44,8 @@ LanguageModel::LanguageModel(const Checkpoint& checkpoint)
       name_, checkpoint.random_weights
                  ? Contents{.files = {"config.json"}}
                  : Contents{.files = {"config.json", "tokenizer.json"}, .weights = {""}});
-  config_ = read_decoder_config(folder / "config.json");
+  config_file_ = folder / "config.json";
+  config_ = read_decoder_config(config_file_);
   if (checkpoint.random_weights) {
     return;
   }
@@ -65,6 +66,19 @@ void LanguageModel::load_weights(at::Device device, at::ScalarType dtype, std::u
   const auto weights = weights_folder_.empty() ? seeded_weights(seed, device, dtype)
                                                : open_weights(weights_folder_, device, dtype);
   decoder_.emplace(config_, *weights);
+}
+
+void LanguageModel::record_files(const LoadContext& context) const {
+  if (config_file_.empty()) {
+    return;
+  }
+  std::vector<std::filesystem::path> files{config_file_};
+  if (!weights_folder_.empty()) {
+    files.insert(files.end(),
+                 {weights_folder_ / "tokenizer.json", weights_folder_ / "generation_config.json"});
+    std::ranges::move(weight_files(weights_folder_), std::back_inserter(files));
+  }
+  context.record_input("model", std::move(files));
 }
 
 Tokens LanguageModel::encode(std::string_view text) const {

@@ -22,6 +22,9 @@ class LanguageModel {
   const Decoder& decoder() const { return *decoder_; }
   std::int64_t weight_bytes() const { return weight_bytes_; }
 
+  /// Adds the files that it is read from to the study's identity, as "model".
+  void record_files(const LoadContext& context) const;
+
   /// Throws InputError for a token that the model lacks.
   Tokens encode(std::string_view text) const;
   std::string decode(std::span<const std::int64_t> tokens) const {
@@ -33,6 +36,8 @@ class LanguageModel {
 
  private:
   std::string name_;
+  /// Empty for the built-in model.
+  std::filesystem::path config_file_;
   /// Empty when the weights are seeded.
   std::filesystem::path weights_folder_;
   DecoderConfig config_;

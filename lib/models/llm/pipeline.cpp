@@ -28,8 +28,8 @@ struct SharedBatch {
 class LlmTrial : public Trial {
  public:
   LlmTrial(const LanguageModel& model, const Sampling& sampling, std::shared_ptr<SharedBatch> batch,
-           const Cell& cell)
-      : model_(model), sampling_(sampling), batch_(std::move(batch)), decoding_(batch_->decoding) {
+           const Cell& cell, std::string input_key)
+      : model_(model), sampling_(sampling), batch_(std::move(batch)), decoding_(batch_->decoding), input_key_(std::move(input_key)) {
     if (cell.workload.params.get("kv_cache", true)) {
       cache_ = *cell.shared<DenseCache>([&] {
         return make_dense_cache(model.decoder(), decoding_.batch(), decoding_.cache_length());
@@ -48,6 +48,8 @@ class LlmTrial : public Trial {
     return check_logits(context,
                         [&](const at::Tensor& tokens) { return decode(context.lap, tokens); });
   }
+
+  std::string input_key() const override { return input_key_; }
 
   void probe(const ProbeContext& context) override {
     CellResult& result = context.result;
@@ -129,6 +131,7 @@ class LlmTrial : public Trial {
   Sampling sampling_;
   std::shared_ptr<SharedBatch> batch_;
   const Decoding& decoding_;
+  std::string input_key_;
   DenseCache cache_;
   std::optional<DenseGraphs> graphs_;
   std::string compile_note_;
@@ -144,6 +147,10 @@ class LlmPipeline : public Pipeline {
     model_.emplace(options_.checkpoint);
     require_some_room(context.workloads);
     model_->load_weights(context.device, context.dtype, context.seed);
+    model_->record_files(context);
+    for (const Workload& workload : context.workloads) {
+      own_params_[workload.name] = Params().update(workload.params);
+    }
   }
 
   std::unique_ptr<Trial> bind(const Cell& cell) override {
@@ -157,7 +164,7 @@ class LlmPipeline : public Pipeline {
                                   tokens_to_generate(prompts, options_, model_->config())),
                          tokens};
     });
-    return std::make_unique<LlmTrial>(*model_, options_.sampling, std::move(batch), cell);
+    return std::make_unique<LlmTrial>(*model_, options_.sampling, std::move(batch), cell, input_key_of(cell.workload));
   }
 
  private:
@@ -171,16 +178,31 @@ class LlmPipeline : public Pipeline {
     return prompts;
   }
 
-  std::vector<Tokens> built_in_prompts(const Params& params) const {
+  /// The number of built-in prompts, and the length of the longest.
+  std::pair<std::int64_t, std::int64_t> built_in_sizes(const Params& params) const {
     const std::int64_t context = model_->config().context;
     const std::int64_t limit = std::min(options_.max_length.value_or(context), context);
-    const auto batch = params.get<std::int64_t>("batch", 1);
     // With only a limit on the whole, half of it is left to generate.
     const bool is_long = params.get("long_context", false);
     const std::int64_t left = is_long && !options_.max_length ? kDefaultNewTokens : limit / 2;
     const auto longest = params.get(
         "prompt_length", std::clamp(limit - options_.max_new_tokens.value_or(left), std::int64_t{1},
                                     is_long ? kLongPrompt : kShortPrompt));
+    return {params.get<std::int64_t>("batch", 1), longest};
+  }
+
+  std::string input_key_of(const Workload& workload) const {
+    const auto own = own_params_.find(workload.name);
+    if (!workload.prompts.empty() || own == own_params_.end()) {
+      return "";
+    }
+    const auto sizes = built_in_sizes(workload.params);
+    return sizes == built_in_sizes(own->second) ? "" : fmt::format("{}x{}", sizes.first, sizes.second);
+  }
+
+  std::vector<Tokens> built_in_prompts(const Params& params) const {
+    const std::int64_t context = model_->config().context;
+    const auto [batch, longest] = built_in_sizes(params);
     if (batch < 1 || batch > kMaxBuiltInBatch) {
       throw InputError(
           fmt::format("the batch is {}, and must be from 1 to {}", batch, kMaxBuiltInBatch));
@@ -217,6 +239,8 @@ class LlmPipeline : public Pipeline {
 
   LlmOptions options_;
   std::optional<LanguageModel> model_;
+  /// Each workload's, without a backend's laid over them.
+  std::map<std::string, Params> own_params_;
 };
 
 }  // namespace

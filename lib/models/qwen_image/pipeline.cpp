@@ -129,6 +129,15 @@ class DiffusionPipeline : public Pipeline {
     tokenize_ = read_prompt_tokenizer(folder / "tokenizer");
     model_.emplace(read_config(folder),
                    ComponentWeights{open("text_encoder"), open("transformer"), open("vae")});
+
+    std::vector<fs::path> files{folder / "tokenizer"};
+    for (const std::string& file : config_files()) {
+      files.push_back(folder / file);
+    }
+    for (const std::string& component : contents.weights) {
+      std::ranges::move(weight_files(folder / component), std::back_inserter(files));
+    }
+    context.record_input("model", std::move(files));
   }
 
   DiffusionOptions options_;

@@ -13,6 +13,18 @@ namespace {
 
 class CasePipeline : public Pipeline {
  public:
+  void load(const LoadContext& context) override {
+    std::vector<std::filesystem::path> saved_calls;
+    for (const Workload& workload : context.workloads) {
+      if (const auto saved = detail::saved_call_spec(workload.name)) {
+        saved_calls.emplace_back(saved->file);
+      }
+    }
+    if (!saved_calls.empty()) {
+      context.record_input("saved_calls", std::move(saved_calls));
+    }
+  }
+
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     const detail::Case parsed = detail::parse_case(cell.workload.name);
     if (const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed)) {

@@ -37,6 +37,8 @@ void KernelTrial::probe(const ProbeContext& context) {
     throw WrongResult(*fault);
   }
   CellResult& result = context.result;
+  // A case may name its own.
+  result.identity.set("dtype", dtype_name(context.outputs.at("output").scalar_type()));
   if (const auto rate = result.metric("flops_per_second")) {
     result.metrics["tflops_per_second"] = {*rate / 1e12, "TFLOP/s", Better::higher};
   }

@@ -8,6 +8,7 @@
 
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "pipelines/modules/chain_identity.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -126,6 +127,9 @@ void ChainPipeline::load(const LoadContext& context) {
   loaded_.clear();
   for (const Chain& chain : chains_) {
     loaded_.push_back(loader.load(chain));
+    if (loaded_.back().skip.empty()) {
+      record_chain(chain, context);
+    }
   }
 }
 
@@ -134,7 +138,7 @@ std::unique_ptr<Trial> ChainPipeline::bind(const Cell& cell) {
   if (!loaded_.at(index).skip.empty()) {
     throw Unsupported(loaded_[index].skip);
   }
-  return bind_chain(chains_[index], loaded_[index]);
+  return bind_chain(chains_[index], loaded_[index], cell.workload.params.get("gradients", false));
 }
 
 }  // namespace torchlap::detail

@@ -36,6 +36,6 @@ class ChainPipeline : public Pipeline {
 
 /// "output" for the only one, else "output.0" and so on.
 Outputs numbered_outputs(const std::vector<at::Tensor>& tensors);
-std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded);
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients);
 
 }  // namespace torchlap::detail

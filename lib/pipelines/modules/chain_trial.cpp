@@ -5,6 +5,7 @@
 
 #include "core/strings.hpp"
 #include "pipelines/modules/chain.hpp"
+#include "pipelines/modules/chain_identity.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
@@ -12,8 +13,8 @@ namespace {
 
 class ChainTrial : public Trial {
  public:
-  ChainTrial(const Chain& chain, const ChainPipeline::Loaded& loaded)
-      : chain_(chain), loaded_(loaded) {
+  ChainTrial(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients)
+      : chain_(chain), loaded_(loaded), gradients_(gradients) {
     for (const ChainStep& step : chain.steps) {
       auto& counts = counters_.emplace_back();
       for (std::int64_t i = 0; i < step.repeat && !step.counter.empty(); ++i) {
@@ -23,6 +24,7 @@ class ChainTrial : public Trial {
   }
 
   Outputs run(Lap& lap) override {
+    const at::AutoGradMode grad_mode(gradients_);
     NamedTensors values = loaded_.inputs;
     if (lap.checking()) {
       // A module may write to its inputs, and the next backend must be checked on the same ones.
@@ -68,6 +70,8 @@ class ChainTrial : public Trial {
 
   void probe(const ProbeContext& context) override {
     CellResult& result = context.result;
+    result.identity.set("dtype", chain_dtype(loaded_, context.outputs))
+        .set("inputs", describe_chain_inputs(chain_));
     ModuleFacts total{.kernel_calls = 0};
     std::set<const Module*> seen;
     for (std::size_t index = 0; index < chain_.steps.size(); ++index) {
@@ -130,6 +134,7 @@ class ChainTrial : public Trial {
 
   const Chain& chain_;
   const ChainPipeline::Loaded& loaded_;
+  bool gradients_;
   /// For each step, its counter's value at each repeat.
   std::vector<std::vector<at::Tensor>> counters_;
 };
@@ -144,8 +149,8 @@ Outputs numbered_outputs(const std::vector<at::Tensor>& tensors) {
   return outputs;
 }
 
-std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded) {
-  return std::make_unique<ChainTrial>(chain, loaded);
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients) {
+  return std::make_unique<ChainTrial>(chain, loaded, gradients);
 }
 
 }  // namespace torchlap::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -38,6 +39,8 @@ struct ModuleFacts {
   /// Of one call, where they are not the operator calls or launches that a profile shows.
   std::optional<std::int64_t> kernel_calls{};
   std::vector<std::string> warnings{};
+  /// The bytes of its weights in each dtype, as far as the file says.
+  std::map<at::ScalarType, std::int64_t> weight_types{};
 };
 
 /// One function of a loaded file.

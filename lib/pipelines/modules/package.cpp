@@ -149,6 +149,9 @@ class CompiledPackage : public Module {
     }
     for (const CompiledWeight& weight : wrapper_->weights) {
       facts_.weight_bytes += weight.folded ? 0 : weight.bytes;
+      if (weight.type.element != nullptr) {
+        facts_.weight_types[weight.type.element->dtype] += weight.bytes;
+      }
     }
     facts_.code_bytes =
         std::max<std::int64_t>(0, file_bytes - (holds_weights ? facts_.weight_bytes : 0));

@@ -59,6 +59,9 @@ class ScriptedModule : public Module {
         required_ = kinds_.size();
       }
     }
+    for (const at::Tensor& weight : module_.parameters()) {
+      facts_.weight_types[weight.scalar_type()] += weight.numel() * weight.element_size();
+    }
     facts_.weight_bytes = archive.bytes_in("data/") + archive.bytes_in("constants/");
     facts_.code_bytes = std::max<std::int64_t>(
         0,

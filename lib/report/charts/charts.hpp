@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -10,6 +11,9 @@
 namespace torchlap::detail {
 
 using Workloads = std::vector<WorkloadView>;
+
+/// Every chart that an output folder may hold.
+inline constexpr std::array kChartNames{"speedups", "times", "stages", "ratios", "errors"};
 
 // A panel a workload, and a row a backend.
 

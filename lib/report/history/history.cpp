@@ -101,7 +101,7 @@ Json history_record(const Results& results, const CellResult& cell) {
           {"gpu_utilization", number_or_null(cell.metric("gpu_utilization"))},
           {"device", fact("device")},
           {"model", fact("model")},
-          {"dtype", fact("dtype")},
+          {"dtype", cell.identity.contains("dtype") ? Json(cell.identity.get("dtype", "")) : fact("dtype")},
           {"backend", cell.backend},
           {"id", record_id(results, cell)},
           {"device_name", fact("device_name")},

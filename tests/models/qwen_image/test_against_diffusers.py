@@ -142,7 +142,7 @@ def test_the_published_layout_loads_from_the_hub_cache(pipeline, saved, measure,
     prompts = ["--prompt", PROMPTS[0], "--prompt", PROMPTS[1]]
     offline = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
     arguments = ["diffusion", "--model", "Qwen/Qwen-Image", "--save-images", *QUICK, *prompts]
-    measure("torchlap", *arguments, env=offline)
+    assert measure("torchlap", *arguments, env=offline)["identity"]["model"].startswith("digest")
     assert_saved_images(pipeline, tmp_path / "out/images/batch", PROMPTS)
 
 

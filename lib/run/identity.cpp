@@ -1,0 +1,128 @@
+#include "run/identity.hpp"
+
+#include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/digest.hpp"
+#include "core/strings.hpp"
+#include "results/identity.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+using FloatCounts = std::map<at::ScalarType, std::int64_t>;
+
+// The callbacks are plain function pointers.
+thread_local int nested_operators = 0;
+thread_local FloatCounts operand_floats;
+
+void count_operand_floats(const at::RecordFunction& call) {
+  for (const c10::IValue& operand : call.inputs()) {
+    if (!operand.isTensor()) {
+      continue;
+    }
+    const at::Tensor& tensor = operand.toTensor();
+    if (tensor.defined() && tensor.is_floating_point() && tensor.dim() > 0) {
+      operand_floats[tensor.scalar_type()] += tensor.numel();
+    }
+  }
+}
+
+/// A name can stay while a rebuilt program gives it another meaning.
+std::string backend_definition(const Backend& backend) {
+  std::vector<std::string> parts{backend.params.to_string()};
+  for (const Params& configuration : backend.configurations) {
+    parts.push_back("|" + configuration.to_string());
+  }
+  for (const auto& [name, value] : backend.environment) {
+    parts.push_back(fmt::format("env.{}={}", name, value));
+  }
+  if (backend.attention) {
+    parts.push_back(backend.attention->name);
+  }
+  std::erase(parts, "");
+  return join(parts, " ");
+}
+
+}  // namespace
+
+Params study_identity(const ResolvedStudy& study, const Params& environment) {
+  Params identity = study.plan().identity;
+  const at::Device device = study.options.device;
+  identity.set("device", c10::DeviceTypeName(device.type(), true))
+      .set("check", study.options.check);
+  for (const char* key : {"device_name", "timer", "cache"}) {
+    identity.set(key, environment.get(key, ""));
+  }
+  if (device.is_cpu()) {
+    identity.set("threads", std::to_string(at::get_num_threads()));
+  }
+  if (const auto unchecked = std::ranges::count(study.workloads, false, &Workload::check)) {
+    identity.set("workloads",
+                 fmt::format("{}, {} unchecked", identity.get("workloads", ""), unchecked));
+  }
+  for (const Backend& backend : study.chosen) {
+    if (const std::string text = backend_definition(backend);
+        !text.empty() && text != backend.name) {
+      identity.set(fmt::format("{}{}", kBackendKey, backend.name), text);
+    }
+  }
+  for (const auto& [name, source] : study.inputs) {
+    const FilesDigest files = files_digest(source.files);
+    identity.set(name, "digest " + text_digest(files.contents + source.text));
+    if (!files.modified.empty()) {
+      identity.set(fmt::format("{}{}", kModifiedKey, name), files.modified);
+    }
+  }
+  return identity;
+}
+
+Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
+                     const Outputs& outputs) {
+  Params identity{{"threads", at::get_num_threads()}, {"check", checked}};
+  const std::vector<std::string> unread = cell.workload.params.unread();
+  const std::vector<std::string> unread_elsewhere = workload.params.unread();
+  for (const auto& [name, value] : cell.workload.params.items()) {
+    const bool of_backend = cell.backend.params.contains(name);
+    // The factory or `load` may have read a workload's parameter for all its cells.
+    if (std::ranges::count(unread, name) == 0 ||
+        (!of_backend && std::ranges::count(unread_elsewhere, name) == 0)) {
+      identity.set(fmt::format("{}{}", of_backend ? kBackendKey : kParamKey, name), value);
+    }
+  }
+  if (!workload.prompts.empty()) {
+    identity.set("prompts", "digest " + text_digest(join(workload.prompts, "\x1f")));
+  }
+  if (std::ranges::any_of(outputs, [](const Outputs::value_type& output) {
+        return output.second.defined() && output.second.requires_grad();
+      })) {
+    identity.set("gradients", true);
+  }
+  return identity;
+}
+
+at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()>& work) {
+  // An operator may convert its operands for its own purposes, so only the outermost count.
+  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (nested_operators++ == 0) {
+      count_operand_floats(call);
+    }
+    return nullptr;
+  };
+  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --nested_operators; };
+  nested_operators = 0;
+  operand_floats.clear();
+  const at::CallbackHandle handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(enter, leave).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
+  work();
+  return operand_floats.empty() || operand_floats.contains(expected)
+             ? expected
+             : std::ranges::max_element(operand_floats, {}, &FloatCounts::value_type::second)->first;
+}
+
+}  // namespace torchlap::detail
