@@ -62,8 +62,8 @@ std::int64_t default_block_size(const BatchingFlags& flags, const Options& optio
   return in_place && !flags.serving.traffic.add_prefix && !flags.num_blocks ? 256 : 32;
 }
 
-Params engine_params(const BatchingFlags& flags, const Options& options) {
-  Params params{{"block_size", flags.block_size.value_or(default_block_size(flags, options))},
+Params engine_params(const BatchingFlags& flags, std::int64_t default_block) {
+  Params params{{"block_size", flags.block_size.value_or(default_block)},
                 {"max_batch_tokens", flags.max_batch_tokens},
                 {"prefix_sharing", !flags.no_prefix_sharing},
                 {"compile", flags.compile}};
@@ -76,8 +76,8 @@ Params engine_params(const BatchingFlags& flags, const Options& options) {
 }
 
 /// Padded batches read few of them. That is worth a warning only for a value that the user chose.
-Params with_defaults_read(Params params) {
-  for (const auto& [name, value] : engine_params({}).items()) {
+Params with_defaults_read(Params params, std::int64_t default_block) {
+  for (const auto& [name, value] : engine_params({}, default_block).items()) {
     if (std::ranges::count(params.items(), std::pair(name, value)) > 0) {
       params.get(name, "");
     }
@@ -128,11 +128,12 @@ Study batching_study(const BatchingFlags& flags, const Options& options) {
   for (std::string& warning : idle_serving_flags(flags, serving, options.device)) {
     study.warning(std::move(warning));
   }
+  const std::int64_t block = default_block_size(flags, options);
   study.pipeline(models::batching_pipeline(std::move(serving)))
       .define({.name = "paged", .attention = models::paged_kernel()})
       .define({.name = "padded", .params = {{"padded_batch", std::int64_t{16}}}})
       .backends({default_kernel(options)})
-      .workload("requests", {}, with_defaults_read(engine_params(flags, options)))
+      .workload("requests", {}, with_defaults_read(engine_params(flags, block), block))
       .columns({{"tokens_per_second", "tokens/s"},
                 {"tokens", "tokens"},
                 {"ttft_p50", "TTFT"},
