@@ -1,6 +1,7 @@
 // The CUDA backends' arguments, against stand-ins for libtorch's operators. tests/gpu has the real
 // ones.
 #include "attention/kernels/builtin.hpp"
+#include "attention/kernels/grouped_heads.hpp"
 #include "attention/kernels/hub_builds.hpp"
 #include "core/files.hpp"
 #include "support/catch.hpp"
@@ -96,6 +97,24 @@ TEST_CASE("every way of giving grouped heads to the efficient kernel is right") 
   CHECK_THAT((Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}}),
              torchlap::Conforms({.cases = {"layout=bshd dtype=fp16 heads=6 group=3 kv=9 " + shape +
                                            " " + hidden}}));
+}
+
+TEST_CASE("grouped keys are neither copied nor given as heads with a stride of 0") {
+  const std::int64_t batch = GENERATE(1, 2, 5);
+  const std::int64_t queries = GENERATE(1, 65);
+  const bool causal = GENERATE(false, true);
+  const at::Tensor query = at::randn({batch, queries, 6, 8});
+  const at::Tensor cache = at::zeros({batch, 9, 2, 8});
+  const auto echo = [&](const at::Tensor& q, const at::Tensor& k, const at::Tensor& /*v*/,
+                        const std::optional<at::Tensor>& /*bias*/) {
+    CHECK(k.is_alias_of(cache));
+    CHECK(k.stride(2) != 0);
+    return q;
+  };
+  const torchlap::attention::Problem problem{
+      .layout = Layout::bshd, .batch = batch, .heads = 6, .kv_heads = 2, .q_length = queries};
+  const auto attend = kernels::with_grouped_heads(problem, std::nullopt, causal, echo);
+  CHECK(attend(query, cache, cache).equal(query));
 }
 
 TEST_CASE("flash is given the block table where libtorch takes one, and else gathered keys") {

@@ -19,25 +19,36 @@ struct GroupedCall {
   }
 };
 
-// Each of these gives [batch, q, kv_heads, group, dim].
+std::optional<at::Tensor> heads_as_batch(const std::optional<at::Tensor>& bias) {
+  return bias ? std::optional(bias->transpose(0, 1)) : std::nullopt;
+}
+
+// Each of these gives [batch, q, kv_heads, group, dim]. None expands the heads of keys: given heads
+// with a stride of 0, the efficient kernel takes a block's lone query for a decoding step, drops
+// causality for it, and reads another row of the bias.
 
 /// For one query: a group's heads are as many queries of one head.
 at::Tensor group_as_queries(const GroupedCall& call, const UngroupedAttend& attend) {
-  return attend(call.q.select(1, 0).transpose(1, 2), call.k, call.v, call.bias_at(3, 0))
-      .transpose(1, 2)
-      .unsqueeze(1);
+  const at::Tensor q = call.q.select(1, 0).transpose(1, 2);
+  const std::optional<at::Tensor> bias = call.bias_at(3, 0);
+  // With a single sequence's heads as the batch, the output needs no copy to put it in order.
+  const at::Tensor output = call.batch() > 1 ? attend(q, call.k, call.v, bias)
+                                             : attend(q.transpose(0, 2), call.k.transpose(0, 2),
+                                                      call.v.transpose(0, 2), heads_as_batch(bias))
+                                                   .transpose(0, 2);
+  return output.transpose(1, 2).unsqueeze(1);
 }
 
-/// A call for each sequence: its heads of keys are the batch, each expanded to its group.
+/// A call for each sequence: the heads of a group are the batch, over which the keys are expanded.
 at::Tensor sequence_by_sequence(const GroupedCall& call, const UngroupedAttend& attend) {
   std::vector<at::Tensor> parts(call.batch());
   for (std::int64_t i = 0; i < call.batch(); ++i) {
     const auto expanded = [&](const at::Tensor& cache) {
-      return cache[i].transpose(0, 1).unsqueeze(2).expand({-1, -1, call.group(), -1});
+      return cache.narrow(0, i, 1).expand({call.group(), -1, -1, -1});
     };
-    parts[i] =
-        attend(call.q[i].transpose(0, 1), expanded(call.k), expanded(call.v), call.bias_at(0, i))
-            .transpose(0, 1);
+    parts[i] = attend(call.q[i].permute({2, 0, 1, 3}), expanded(call.k), expanded(call.v),
+                      heads_as_batch(call.bias_at(0, i)))
+                   .permute({1, 2, 0, 3});
   }
   return parts.size() == 1 ? parts.front().unsqueeze(0) : at::stack(parts);
 }
@@ -63,7 +74,7 @@ Attend with_grouped_heads(const Problem& bshd, const std::optional<at::Tensor>& 
   }
   // The one with the fewest launches.
   auto* way = bshd.batch <= group ? sequence_by_sequence : head_by_head;
-  if (bshd.q_length == 1 && bshd.batch > 1 && !causal) {
+  if (bshd.q_length == 1 && !causal) {
     way = group_as_queries;
   }
   return [way, group, attend,
