@@ -53,7 +53,7 @@ class DeviceMonitor {
 
 /// What one kind of device can do beyond c10's streams and events. It holds no decisions: those are
 /// in the code that calls it, which is tested on a simulated device. The defaults suit the CPU.
-class DeviceOps {
+class TORCHLAP_API DeviceOps {
  public:
   virtual ~DeviceOps() = default;
 

@@ -9,7 +9,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/version.h>
 
-#include <map>
+#include <algorithm>
 
 #include "core/strings.hpp"
 #include "timing/cuda/kernels.hpp"
@@ -30,14 +30,35 @@ struct Uploads {
 thread_local Uploads* uploads_of_capture = nullptr;
 
 /// The default stream cannot be captured, and one from libtorch's pool may be the pipeline's too.
-/// cuBLAS keeps a workspace for each stream that it has seen, so this one is used again.
-CUDAStream capture_stream(c10::Device device) {
-  thread_local std::map<c10::DeviceIndex, cudaStream_t> streams;
-  cudaStream_t& stream = streams[device.index()];
-  if (stream == nullptr) {
-    C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+/// cuBLAS keeps a workspace for each stream that it has seen, so these are used again.
+std::shared_ptr<CUDAStream> unused_capture_stream(c10::Device device) {
+  thread_local std::vector<std::shared_ptr<CUDAStream>> streams;
+  const auto unused = std::ranges::find_if(streams, [&](const std::shared_ptr<CUDAStream>& stream) {
+    return stream.use_count() == 1 && stream->device() == device;
+  });
+  if (unused != streams.end()) {
+    return *unused;
   }
-  return c10::cuda::getStreamFromExternal(stream, device.index());
+  cudaStream_t made = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking));
+  return streams.emplace_back(
+      std::make_shared<CUDAStream>(c10::cuda::getStreamFromExternal(made, device.index())));
+}
+
+/// No two share a stream. Its workspace lies in the pool that first needed it, and after 2.11 it is
+/// freed with any graph of that stream, while another pool's graphs would still write to it.
+struct GraphPool {
+  c10::MempoolId_t id;
+  std::shared_ptr<CUDAStream> stream;
+};
+
+/// In 2.14 a generator joins the graph by itself, at its first draw.
+template <class TorchGraph>
+void register_generator([[maybe_unused]] TorchGraph& graph,
+                        [[maybe_unused]] const at::Generator& generator) {
+  if constexpr (requires { graph.register_generator_state(generator); }) {
+    graph.register_generator_state(generator);
+  }
 }
 
 void begin_capture(at::cuda::CUDAGraph& graph, c10::MempoolId_t pool,
@@ -45,7 +66,7 @@ void begin_capture(at::cuda::CUDAGraph& graph, c10::MempoolId_t pool,
   // A generator keeps tensors that later captures write to, in whatever mode those are.
   const c10::InferenceMode ordinary(false);
   for (const at::Generator& generator : generators) {
-    graph.register_generator_state(generator);
+    register_generator(graph, generator);
   }
   // The thread-local mode leaves other threads their calls.
   graph.capture_begin(pool, cudaStreamCaptureModeThreadLocal);
@@ -88,17 +109,17 @@ void recover(std::unique_ptr<at::cuda::CUDAGraph> failed, c10::Device device, c1
 
 class CudaGraph : public Graph {
  public:
-  CudaGraph(c10::Device device, std::shared_ptr<c10::MempoolId_t> pool,
-            const Generators& generators, const Work& work)
+  CudaGraph(c10::Device device, std::shared_ptr<GraphPool> pool, const Generators& generators,
+            const Work& work)
       : pool_(std::move(pool)), uploads_{c10::cuda::getCurrentCUDAStream(device.index())} {
-    const c10::cuda::CUDAStreamGuard guard(capture_stream(device));
-    begin_capture(*graph_, *pool_, generators);
+    const c10::cuda::CUDAStreamGuard guard(*pool_->stream);
+    begin_capture(*graph_, pool_->id, generators);
     uploads_of_capture = &uploads_;
     const auto forget = c10::make_scope_exit([] { uploads_of_capture = nullptr; });
     const std::optional<std::string> in_work = fault_of(work);
     const std::optional<std::string> at_end = fault_of([&] { graph_->capture_end(); });
     if (at_end) {
-      recover(std::move(graph_), device, *pool_, generators);
+      recover(std::move(graph_), device, pool_->id, generators);
     }
     if (in_work || at_end) {
       throw Unsupported("the work cannot be captured in a CUDA graph: " +
@@ -109,7 +130,7 @@ class CudaGraph : public Graph {
   void replay() override { graph_->replay(); }
 
  private:
-  std::shared_ptr<c10::MempoolId_t> pool_;
+  std::shared_ptr<GraphPool> pool_;
   Uploads uploads_;
   std::unique_ptr<at::cuda::CUDAGraph> graph_ = std::make_unique<at::cuda::CUDAGraph>();
 };
@@ -118,15 +139,17 @@ class CudaGraph : public Graph {
 
 GraphCapturer cuda_capturer(c10::Device device, const std::vector<at::Generator>& generators) {
   // A pool ends with its last graph, and cannot be used again.
-  const auto live_pool = std::make_shared<std::weak_ptr<c10::MempoolId_t>>();
+  const auto live_pool = std::make_shared<std::weak_ptr<GraphPool>>();
   return [device, generators, live_pool](const Work& work) {
     const c10::cuda::CUDAGuard guard(device);
     synchronize(device);
-    std::shared_ptr<c10::MempoolId_t> pool = live_pool->lock();
+    std::shared_ptr<GraphPool> pool = live_pool->lock();
     if (!pool) {
       // A pool cannot use the allocator's cached blocks, and they cannot be freed during a capture.
       c10::cuda::CUDACachingAllocator::emptyCache();
-      *live_pool = pool = std::make_shared<c10::MempoolId_t>(at::cuda::graph_pool_handle());
+      pool = std::make_shared<GraphPool>(
+          GraphPool{at::cuda::graph_pool_handle(), unused_capture_stream(device)});
+      *live_pool = pool;
     }
     return std::make_unique<CudaGraph>(device, std::move(pool), generators, work);
   };
