@@ -70,7 +70,8 @@ class RegisteredStudy {
     CellResult cell;
     /// Calls in one sample.
     std::int64_t batch = 1;
-    bool short_calls = false;
+    /// Its calls are short, and the study asks to time such calls without their launch gaps.
+    bool wants_hold = false;
   };
 
   const Ready& prepare(const std::string& workload, const std::string& backend) {
@@ -84,7 +85,9 @@ class RegisteredStudy {
       workload_ = workload;
       // The baseline's outputs are needed even when a filter leaves it out.
       const Ready& baseline = prepare_once(workload, plan_.backends.front().name);
-      short_calls_ = baseline.short_calls;
+      holds_ = baseline.wants_hold && std::ranges::all_of(plan_.backends, [&](const auto& other) {
+                 return allows_hold(prepare_once(workload, other.name));
+               });
     }
     return prepare_once(workload, backend);
   }
@@ -101,17 +104,28 @@ class RegisteredStudy {
         const double timed = runner_.sample(workload, {&one, 1}).front().seconds;
         const double each = prepared.batchable ? timed : wall_time_since(start).count();
         ready.batch = static_cast<std::int64_t>(std::ceil(kBatchSeconds / std::max(each, 1e-8)));
-        ready.short_calls = timed < kBatchSeconds;
+        ready.wants_hold = prepared.wants_hold && timed < kBatchSeconds;
       }
       cells_[backend] = std::move(ready);
     }
     return cells_[backend];
   }
 
+  /// A row cannot be taken back, so every backend is tried before any is timed without its gaps.
+  bool allows_hold(const Ready& ready) {
+    constexpr std::size_t kTries = 3;  // the timer needs so many to be sure of a side stream
+    if (ready.cell.status != Status::ok) {
+      return true;
+    }
+    const std::vector<Slot> slots(
+        kTries, Slot{.backend = ready.cell.backend, .calls = ready.batch, .short_calls = true});
+    return std::ranges::none_of(runner_.sample(ready.cell.workload, slots), &Sample::hold_failed);
+  }
+
   void time(benchmark::State& state, const Ready& ready, bool may_stop_early) {
     SampleLog log;
     CallTotals totals;
-    Slot slot{.backend = ready.cell.backend, .kept = true, .short_calls = short_calls_};
+    Slot slot{.backend = ready.cell.backend, .kept = true, .short_calls = holds_};
     const auto start = std::chrono::steady_clock::now();
     for (std::int64_t left = state.max_iterations;; left -= slot.calls) {
       const bool enough = may_stop_early && has_run_long_enough(totals, state.max_iterations, wall_time_since(start));
@@ -128,11 +142,18 @@ class RegisteredStudy {
         state.SkipWithError(sample.reason);
         return;
       }
+      if (sample.hold_failed) {
+        state.SkipWithError("the stream could no longer be held; turn remove_launch_gaps off");
+        return;
+      }
       state.SetIterationTime(sample.seconds * static_cast<double>(slot.calls));
       log.add(sample, 0);
       totals.add(sample, slot.calls);
     }
     report(state, log, totals);
+    if (holds_) {
+      state.counters["launch_gaps_removed"] = 1;
+    }
   }
 
   static void report(benchmark::State& state, const SampleLog& log, const CallTotals& totals) {
@@ -159,7 +180,8 @@ class RegisteredStudy {
   bool loaded_ = false;
   std::optional<std::string> workload_;
   std::map<std::string, Ready> cells_;
-  bool short_calls_ = false;
+  /// Whether every backend of the current workload is timed without its launch gaps.
+  bool holds_ = false;
   /// By workload and backend.
   std::map<std::pair<std::string, std::string>, std::int64_t> first_iterations_;
 };

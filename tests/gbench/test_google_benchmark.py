@@ -59,3 +59,15 @@ def test_rates_and_stages_agree_with_the_mean_time(run):
     assert row["tokens_per_second"] == pytest.approx(64 / seconds)
     assert row["steps_per_second"] == pytest.approx(2 / row["wait_seconds"])
     assert 0.005 < row["wait_seconds"] <= seconds
+
+
+def test_all_backends_lose_their_launch_gaps_or_none(run, build):
+    stand_in = build / "lib/libcuda_stand_in.so"
+    if not stand_in.exists():
+        pytest.skip("it needs the cuda lane")
+    flags = ["--benchmark_format=json", "--benchmark_filter=gaps_", "--benchmark_min_time=5x"]
+    done = run("uneven_calls", *flags, env={"LD_PRELOAD": str(stand_in)})
+    rows = json.loads(done.stdout)["benchmarks"]
+    assert [row.get("error_message") for row in rows] == [None] * 6
+    removed = [row["name"].split("/")[0] for row in rows if "launch_gaps_removed" in row]
+    assert removed == ["gaps_removed", "gaps_removed"]

@@ -22,6 +22,19 @@ struct SlowReset : torchlap::Pipeline {
   }
 };
 
+/// Two backends on a GPU, of which the second has the given parameters.
+void register_pair(const char* name, bool remove_launch_gaps, const char* second) {
+  const at::Tensor x = at::ones({16}, at::kCUDA);
+  torchlap::Study study(name, {.device = at::kCUDA, .remove_launch_gaps = remove_launch_gaps});
+  study.backends({"default", second}).pipeline([x](const torchlap::Workload& workload) {
+    x.mul_(1);
+    if (workload.params.get("waits", false)) {
+      torchlap::synchronize(x.device());
+    }
+  });
+  torchlap::gbench::register_study(study);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -37,6 +50,11 @@ int main(int argc, char** argv) {
     std::this_thread::sleep_for(++calls % 5 == 0 ? 20ms : 2ms);
     return at::ones({1});
   });
+  if (torchlap::parse_device("auto").is_cuda()) {
+    register_pair("gaps_not_asked", false, "waits=off");
+    register_pair("gaps_removed", true, "waits=off");
+    register_pair("gaps_one_waits", true, "waits=on");
+  }
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
 }
