@@ -61,6 +61,9 @@ Params study_identity(const ResolvedStudy& study, const Params& environment) {
   if (device.is_cpu()) {
     identity.set("threads", std::to_string(at::get_num_threads()));
   }
+  if (!device.is_cpu() && study.options.remove_launch_gaps.value_or(false)) {
+    identity.set("launch_gaps", "remove");
+  }
   if (const auto unchecked = std::ranges::count(study.workloads, false, &Workload::check)) {
     identity.set("workloads",
                  fmt::format("{}, {} unchecked", identity.get("workloads", ""), unchecked));

@@ -32,6 +32,21 @@ TEST_CASE("launch gaps: on request, a short kernel is timed without its launch")
   CHECK(device.hold_timeouts == 0);
 }
 
+TEST_CASE("launch gaps: a run without them is not the same study as one with them") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  const auto identity_with = [&](bool removed) {
+    return Study("gaps", {.device = SimulatedDevice::device(),
+                          .rounds = 1,
+                          .console = false,
+                          .remove_launch_gaps = removed})
+        .pipeline([&](const Workload&) { device.launch(1e-4); })
+        .run()
+        .identity;
+  };
+  CHECK(identity_with(true).contains("launch_gaps"));
+  CHECK_FALSE(identity_with(false).contains("launch_gaps"));
+}
+
 TEST_CASE("launch gaps: a pipeline keeps those that its users would see, however short it is") {
   SimulatedDevice& device = SimulatedDevice::fresh();
   const std::size_t launches = GENERATE(390, 410);
