@@ -100,6 +100,9 @@ Study llm_study(const LlmFlags& flags, const Options& options) {
   for (std::string& warning : idle_model_flags(flags.llm.checkpoint, flags.llm.sampling)) {
     study.warning(std::move(warning));
   }
+  if (flags.compile && options.device.is_cpu()) {
+    study.warning("--compile had no effect: the CPU has no graphs to replay");
+  }
   if (const std::vector<std::string> prompts = given_prompts(flags); prompts.empty()) {
     add_built_in_prompts(flags, common, study);
   } else {

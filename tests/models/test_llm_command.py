@@ -103,6 +103,17 @@ def test_a_model_that_cannot_run_is_refused(run, tmp_path, changes, message):
     assert message in run("torchlap", "llm", *write_config(tmp_path, **changes), status=2).stderr
 
 
+def test_a_long_context_fills_the_room_and_the_cpu_does_not_compile(measure, tmp_path):
+    config = {"model_type": "gpt2", "n_layer": 1, "n_head": 2, "n_embd": 16, "vocab_size": 300}
+    (tmp_path / "config.json").write_text(json.dumps({**config, "n_positions": 200}))
+    flags = "--random-weights --device cpu --compile --max-new-tokens 2 --batch-size 1 --rounds 1"
+    backends = ["--backends", "native,native+long_context=on"]
+    results = measure("torchlap", "llm", "--checkpoint", tmp_path, *flags.split(), *backends)
+    assert [metric(cell, "prompt_tokens") for cell in results["cells"]] == [128, 198] * 2
+    assert {metric(cell, "compiled") for cell in results["cells"]} == {0}
+    assert "--compile had no effect" in " ".join(results["warnings"])
+
+
 def test_sampling_follows_the_seed(run, tmp_path):
     def tokens(*arguments):
         done = run("torchlap", "generate", "--prompt", "a", "--ignore-eos", "--json", *arguments)
