@@ -97,6 +97,15 @@ bool was_timed_unheld(const CellResult& cell) {
   return cell.status == Status::ok && !was_timed_held(cell);
 }
 
+void warn_of_kept_gaps(std::span<CellResult> cells) {
+  for (CellResult& cell : cells) {
+    if (cell.status == Status::ok) {
+      cell.warnings.emplace_back(
+          "timed with launch gaps, like every backend here: one of the processes had to keep them");
+    }
+  }
+}
+
 }  // namespace
 
 Loaded SeparateWorkers::load() {
@@ -164,6 +173,7 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
   }
   const Seconds start = context.now();
   std::int64_t first_round = 0;
+  bool started_over = false;
   for (std::int64_t launch = 0; launch < options_.max_launches && !blank.empty(); ++launch) {
     each.probe = launch == 0;
     if (launch > 0) {
@@ -195,9 +205,13 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
     if (starts_over) {
       launch = -1;
       first_round = 0;
+      started_over = true;
     } else if (is_decided(cells, context.planned_comparisons)) {
       break;
     }
+  }
+  if (started_over) {
+    warn_of_kept_gaps(cells);
   }
 }
 

@@ -104,11 +104,10 @@ def test_a_model_that_cannot_run_is_refused(run, tmp_path, changes, message):
 
 
 def test_a_long_context_fills_the_room_and_the_cpu_does_not_compile(measure, tmp_path):
-    config = {"model_type": "gpt2", "n_layer": 1, "n_head": 2, "n_embd": 16, "vocab_size": 300}
-    (tmp_path / "config.json").write_text(json.dumps({**config, "n_positions": 200}))
-    flags = "--random-weights --device cpu --compile --max-new-tokens 2 --batch-size 1 --rounds 1"
+    model = write_config(tmp_path, n_positions=200)
+    flags = "--device cpu --compile --max-new-tokens 2 --batch-size 1 --rounds 1"
     backends = ["--backends", "native,native+long_context=on"]
-    results = measure("torchlap", "llm", "--checkpoint", tmp_path, *flags.split(), *backends)
+    results = measure("torchlap", "llm", *model, *flags.split(), *backends)
     assert [metric(cell, "prompt_tokens") for cell in results["cells"]] == [128, 198] * 2
     assert {metric(cell, "compiled") for cell in results["cells"]} == {0}
     assert "--compile had no effect" in " ".join(results["warnings"])
