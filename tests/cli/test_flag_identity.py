@@ -19,6 +19,8 @@ NO_WORK = {
 }
 # The CPU allows one value of each, so the identity can only be seen to hold it.
 ONE_VALUE = {"--device": "cpu", "--timer": "host"}
+# It changes the work only on a GPU: tests/timing sees that on the simulated device.
+GPU_ONLY = {"--launch-gaps"}
 # A shard past the last workload loads the study, and times nothing.
 LOAD_ONLY = "--device cpu --threads 1 --isolate none --shard 99/100"
 
@@ -45,6 +47,7 @@ CHANGES = {
             "--max-new-tokens 3",
             "--max-length 99",
             "--batch-size 2",
+            "--compile",
             "--prompt-length 5",
             "--prompts a",
             "--prompt-file prompts.txt",
@@ -136,6 +139,7 @@ def flag_of(change):
 def test_each_flag_changes_the_identity_or_changes_no_work(build, run, tmp_path, command):
     arguments, changes = CHANGES[command]
     known = {*NO_WORK, *ONE_VALUE, *map(flag_of, COMMON + changes), *ELSEWHERE.get(command, ())}
+    known |= GPU_ONLY
     for names in re.findall(r"^ +((?:-[\w-]+,? *)+)", run("torchlap", command, "-h").stdout, re.M):
         assert known & set(re.findall(r"--[\w-]+", names)), f"does {names} change the work?"
 
