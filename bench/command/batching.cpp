@@ -48,9 +48,6 @@ Params serving_facts(const BatchingFlags& flags, const models::BatchingOptions& 
   if (flags.prompt_file.empty()) {
     return facts.set("prompt_length", traffic.prompt_length);
   }
-  if (!flags.prompt_column.empty()) {
-    facts.set("prompt_column", flags.prompt_column);
-  }
   return facts.set("prompt_file", flags.prompt_file);
 }
 

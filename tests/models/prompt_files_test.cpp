@@ -45,11 +45,17 @@ TEST_CASE("a record's answer and length come with its prompt") {
   CHECK(read_prompts("data/inputs/turns.jsonl").at(0).answer.empty());
   CHECK(read_prompts("data/inputs/batch_request.jsonl").at(0).output_tokens == 8);
   const auto rows = parse_prompts(
-      "instruction,input,output,text,Output Tokens\nAdd.,1 2,3,all,4.0\nRest.,,,all,\n", "p.csv", "");
+      "instruction,input,output,text,Output Tokens\nAdd.,1 2,3,all,4.0\nRest.,,,all,\n", "p.csv",
+      "");
   REQUIRE(texts_in(rows) == PromptTexts{"Add.\n\n1 2", "Rest."});
   CHECK(rows[0].answer == "3");
   CHECK(rows[0].output_tokens == 4);
   CHECK_FALSE(rows[1].output_tokens);
+}
+
+TEST_CASE("a conversation of plain texts gives its first") {
+  CHECK(parsed_texts("p.jsonl", R"({"conversations": ["Name a bird.", "A wren."]})") ==
+        PromptTexts{"Name a bird."});
 }
 
 TEST_CASE("a table gives the same prompts however it was saved") {
@@ -67,6 +73,9 @@ TEST_CASE("a table gives the same prompts however it was saved") {
       {"p.csv", "Prompts\n\nprompt\n\"a barn, a gate\"\nfog\n"},
       {"p.csv", "\"a barn, a gate\"\nfog\n"},
       {"p.csv", "a barn, a gate\nfog\n"},
+      {"p.csv", "\"a barn, a gate\",,\n,,\nfog,,\n"},
+      {"p.csv", "```csv\nprompt,n\n\"a barn, a gate\",1\nfog,2\n```\n"},
+      {"p.txt", "\n```\nprompt;n\na barn, a gate;1\nfog;2\n```"},
       {"p.txt", "A title\t\nn\tPrompt\n1\ta barn, a gate\n2\tfog\n"},
       {"stdin", "prompt,n\n\"a barn, a gate\",1\nfog,2\n"},
   }));
@@ -81,6 +90,8 @@ TEST_CASE("a prompt keeps its quotes and line breaks, and prose is no table") {
         PromptTexts{"\"Stop\" signs", "say \"go\""});
   CHECK(parsed_texts("p.txt", "text, logo\nfog, rain") == PromptTexts{"text, logo", "fog, rain"});
   CHECK(parsed_texts("p.txt", "prompt\nfog") == PromptTexts{"prompt", "fog"});
+  CHECK(parsed_texts("p.txt", "fog\ntext\tlogo\nrain") == PromptTexts{"fog", "text\tlogo", "rain"});
+  CHECK(parsed_texts("p.txt", "```\na\n```\n```\nb\n```").size() == 6);
 }
 
 TEST_CASE("the user's choice of column or key holds") {
@@ -95,19 +106,26 @@ TEST_CASE("the user's choice of column or key holds") {
 
 TEST_CASE("a prompt file that could be misread is refused with the cause") {
   const auto [name, bytes, cause] = GENERATE(table<std::string, std::string, std::string>({
-      {"p.csv", "Prompt,n,Caption\na,1,b\n", "'Prompt', 'Caption'; choose one with --prompt-column"},
+      {"p.csv", "Prompt,n,Caption\na,1,b\n",
+       "'Prompt', 'Caption'; choose one with --prompt-column"},
       {"p.csv", "text,Text\na,b\n", "different names"},
-      {"p.csv", "scene,kind\na sign,Text\nfog,Weather\n", "one of 'scene', 'kind' with --prompt-column"},
-      {"p.csv", "prompt,n\na barn, a gate,1\n", "p.csv:2: the header has 2 columns and this row 3"},
-      {"p.csv", "n,prompt\n1,a barn\nand a gate\n", "p.csv:3: the header has 2 columns and this row 1"},
+      {"p.csv", "scene,kind\na sign,Text\nfog,Weather\n",
+       "one of 'scene', 'kind' with --prompt-column"},
+      {"p.csv", "prompt,n\na barn, a gate,1\n", "p.csv:2: the table has 2 columns and this row 3"},
+      {"p.csv", "n,prompt\n1,a barn\nand a gate\n",
+       "p.csv:3: the table has 2 columns and this row 1"},
       {"p.csv", "prompt,n\n\"Stop\" signs,1\nsay \"go\",2\n", "p.csv:2: a field goes on after"},
       {"p.csv", "prompt,n\n\"fog,1\n", "p.csv:2: a quote is not closed"},
       {"p.csv", "\"prompt\"\n\"1\",\"fog\"\n", "each row begins with a number"},
       {"p.csv", "prompt,output_tokens\nfog,many\n", "p.csv:2: \"output_tokens\" is"},
+      {"p.csv", "a barn\ntext, logo\nfog\n",
+       "p.csv:2: 'text, logo' could be the header or a prompt"},
+      {"p.csv", "barn\nfog\ntext\nrain\n", "p.csv:3: 'text' could be the header or a prompt"},
       {"p.csv", "prompt,n\n", "no prompts"},
       {"p.jsonl", R"({"prompt": [1, 2]})", "the prompt is [1,2], which is not text"},
       {"p.jsonl", R"({"prompt": ["a", "b"]})", "which is not text"},
-      {"p.jsonl", R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})", "image_url"},
+      {"p.jsonl", R"({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]})",
+       "image_url"},
   }));
   CHECK_THROWS_WITH(parsed_texts(name, bytes), ContainsSubstring(cause));
 }

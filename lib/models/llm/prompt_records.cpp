@@ -87,13 +87,16 @@ std::int64_t output_length(const Json& count, std::string_view name, const std::
   return static_cast<std::int64_t>(value);
 }
 
-/// `value` is the record's text, its messages, or the user's turns alone.
+/// `value` is the record's text, its messages, or the texts of its turns.
 std::optional<Prompt> prompt_at(const Json& record, const Json& value, const std::string& where) {
   std::optional<Prompt> prompt;
-  if (value.is_array() && std::ranges::all_of(value.get_ref<const Json::array_t&>(), &Json::is_object)) {
+  if (value.is_array() &&
+      std::ranges::all_of(value.get_ref<const Json::array_t&>(), &Json::is_object)) {
     prompt = first_exchange(value, where);
   } else {
-    const bool lists_turns = value.is_array() && &value == field(record, {"turns"});
+    const bool lists_turns =
+        value.is_array() &&
+        &value == field(record, {"conversations", "messages", "turns", "conversation"});
     prompt = Prompt{.text = text_of(lists_turns ? &value.front() : &value, "prompt", where)};
   }
   if (!prompt) {

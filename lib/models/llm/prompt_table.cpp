@@ -62,6 +62,35 @@ std::optional<CsvRecord> first_full_row(std::string_view text) {
   return std::nullopt;
 }
 
+/// A field too many or too few moves the prompt, or cuts it.
+void require_row_fits(const CsvRecord& row, std::size_t columns, std::size_t place,
+                      const std::string& where) {
+  std::size_t used = row.fields.size();
+  while (used > columns && row.fields[used - 1].empty()) {
+    --used;
+  }
+  if (used > columns || used <= place) {
+    throw InputError(
+        fmt::format("{}: the table has {} columns and this row {}; a field that holds the "
+                    "separator or a line break needs quotes",
+                    where, columns, used));
+  }
+}
+
+/// A sheet of one column ends each row with separators if other columns were ever used.
+char trailing_separator(std::string_view text) {
+  for (const char separator : detail::possible_separators(text)) {
+    const std::vector<CsvRecord> rows = sampled_rows(text, separator);
+    if (!rows.empty() && std::ranges::all_of(rows, [](const CsvRecord& row) {
+          return row.fields.size() > 1 && !row.fields.front().empty() &&
+                 detail::count_values(row) == 1;
+        })) {
+      return separator;
+    }
+  }
+  return detail::kNoSeparator;
+}
+
 /// With no header, only a single column can be read.
 std::vector<Prompt> read_headerless(std::string_view text, const std::string& column,
                                     const std::string& source) {
@@ -78,8 +107,9 @@ std::vector<Prompt> read_headerless(std::string_view text, const std::string& co
   }
   std::vector<Prompt> prompts;
   for (const CsvRecord& row : detail::read_csv_rows(
-           text, detail::kNoSeparator, detail::stated_separator(text) ? 1 : 0, source)) {
+           text, trailing_separator(text), detail::stated_separator(text) ? 1 : 0, source)) {
     if (detail::count_values(row) > 0) {
+      require_row_fits(row, 1, 0, fmt::format("{}:{}", source, row.line));
       prompts.push_back({.text = std::string(detail::trim(row.fields.front()))});
     }
   }
@@ -130,32 +160,35 @@ std::vector<CsvRecord> single_column_rows(std::string_view text, std::size_t hea
   return detail::read_csv_rows(text, detail::kNoSeparator, header_line, source);
 }
 
-/// A field too many or too few moves the prompt, or cuts it.
-void require_row_fits(const CsvRecord& row, std::size_t columns, std::size_t place,
-                      const std::string& where) {
-  std::size_t used = row.fields.size();
-  while (used > columns && row.fields[used - 1].empty()) {
-    --used;
+/// A prompt such as "text, logo" holds a column's name too, and as the header would drop the
+/// prompts above it.
+bool may_be_a_prompt(std::string_view text, const CsvHeader& header) {
+  const CsvRecord& names = header.record;
+  std::size_t above = 0;
+  std::size_t below = 0;
+  std::size_t as_wide = 0;
+  for (const CsvRecord& row : sampled_rows(text, header.separator)) {
+    if (row.line > names.line) {
+      ++below;
+      as_wide += row.fields.size() == names.fields.size() ? 1 : 0;
+    } else if (row.line < names.line && !row.text.starts_with('#')) {
+      ++above;
+    }
   }
-  if (used > columns || used <= place) {
-    throw InputError(
-        fmt::format("{}: the header has {} columns and this row {}; a field that holds the "
-                    "separator or a line break needs quotes",
-                    where, columns, used));
-  }
+  return names.fields.size() == 1 ? above > 1 : above > 0 && 2 * as_wide <= below;
 }
 
 }  // namespace
 
 bool looks_like_prompt_table(std::string_view text) {
   const std::optional<CsvHeader> header = detail::find_csv_header(text, is_prompt_column);
-  if (!header || header->record.fields.size() == 1) {
+  if (!header || header->record.fields.size() == 1 || may_be_a_prompt(text, *header)) {
     return false;
   }
-  // A prompt such as "text, logo, blurry" is no header.
+  // Prose has a space after a comma.
   const std::string_view row = header->record.text;
   return header->separator == '\t' || detail::stated_separator(text) ||
-         (header->record.line == 1 &&
+         (detail::trim(text.substr(0, row.data() - text.data())).empty() &&
           row.find(std::string{header->separator, ' '}) == std::string_view::npos);
 }
 
@@ -170,6 +203,12 @@ std::vector<Prompt> read_prompt_table(std::string_view text, const std::string& 
     return read_headerless(text, column, source);
   }
   const CsvRecord& names = header->record;
+  if (column.empty() && may_be_a_prompt(text, *header)) {
+    throw InputError(fmt::format(
+        "{}:{}: '{}' could be the header or a prompt. Name its column with --prompt-column; or, if "
+        "each whole line is a prompt, end the file's name in .txt",
+        source, names.line, shorten(printable(names.text), 60)));
+  }
   std::vector<std::string> keys(names.fields.size());
   std::ranges::transform(names.fields, keys.begin(), detail::column_key);
   const std::size_t place = choose_column(names, keys, column, source);

@@ -21,12 +21,27 @@ bool is_object_line(const detail::Line& line) {
   return line.text.starts_with('{') && Json::accept(line.text);
 }
 
+/// Without the fence of a block that was copied from a chat or a README. Lines keep their numbers.
+std::string without_code_fence(std::string text) {
+  constexpr std::string_view kClosing = "\n```";
+  const std::string_view block = detail::trim(text);
+  const std::string_view opening = detail::first_line(block);
+  if (!opening.starts_with("```") || detail::words(opening).size() > 1 ||
+      !block.ends_with(kClosing) || block.find(kClosing) + kClosing.size() != block.size()) {
+    return text;
+  }
+  const std::size_t start = block.data() - text.data();
+  text.resize(start + block.size() - kClosing.size());
+  text.erase(start, opening.size());
+  return text;
+}
+
 }  // namespace
 
 std::vector<Prompt> parse_prompts(std::string_view bytes, const std::filesystem::path& file,
- const std::string& column) {
+                                  const std::string& column) {
   const std::string source = file.string();
-  const std::string text = detail::decode_text(bytes, source);
+  const std::string text = without_code_fence(detail::decode_text(bytes, source));
   const std::string extension = detail::lowercase(file.extension().string());
   const std::vector<detail::Line> lines = detail::nonblank_lines(text);
   const bool named_lines = extension == ".jsonl" || extension == ".ndjson";
@@ -41,9 +56,10 @@ std::vector<Prompt> parse_prompts(std::string_view bytes, const std::filesystem:
   } else if (record_lines) {
     for (const detail::Line& line : lines) {
       add_prompt_records(detail::parse_json(line.text, source, line.number), column,
-                  fmt::format("{}:{}", source, line.number), prompts);
+                         fmt::format("{}:{}", source, line.number), prompts);
     }
-  } else if (extension == ".csv" || extension == ".tsv" || !column.empty() || looks_like_prompt_table(text)) {
+  } else if (extension == ".csv" || extension == ".tsv" || !column.empty() ||
+             looks_like_prompt_table(text)) {
     prompts = read_prompt_table(text, column, source);
   } else {
     for (const detail::Line& line : lines) {
