@@ -95,8 +95,9 @@ TextForm text_form_of(std::string_view bytes) {
   TextForm form{.encoding = unicode_encoding_of(bytes)};
   const std::string text = as_utf8(bytes, form.encoding);
   form.byte_order_mark = text.starts_with(kByteOrderMark);
-  if (const auto end = text.find_first_of("\r\n"); end != std::string::npos) {
-    form.line_end = text.substr(end, text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
+  if (const auto end = text.find_last_of("\r\n"); end != std::string::npos) {
+    const bool is_pair = std::string_view(text).substr(0, end + 1).ends_with("\r\n");
+    form.line_end = is_pair ? "\r\n" : text.substr(end, 1);
   }
   return form;
 }
@@ -106,7 +107,8 @@ std::string encode_text(std::string_view text, const TextForm& form) {
       std::string(form.byte_order_mark ? kByteOrderMark : "").append(text));
   const char* encoding = form.encoding.c_str();
   std::string bytes(unicode.extract(0, unicode.length(), nullptr, 0, encoding), '\0');
-  unicode.extract(0, unicode.length(), bytes.data(), static_cast<std::uint32_t>(bytes.size()), encoding);
+  unicode.extract(0, unicode.length(), bytes.data(), static_cast<std::uint32_t>(bytes.size()),
+                  encoding);
   return bytes;
 }
 

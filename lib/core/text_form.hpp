@@ -12,7 +12,7 @@ namespace torchlap::detail {
 struct TextForm {
   std::string encoding = "UTF-8";
   bool byte_order_mark = false;
-  /// That of the first line.
+  /// The last one. Those inside a spreadsheet's cells differ from those of its rows.
   std::string line_end = "\n";
 };
 

@@ -102,6 +102,16 @@ TEST_CASE_METHOD(History, "a CSV that a spreadsheet saved stays in its own form"
   CHECK(occurrences(bytes, "\n") == 4);
 }
 
+TEST_CASE_METHOD(History, "a line break or a quote inside a cell changes no row") {
+  const std::string start = "run_name,\"my\nnote\"";
+  write_file(csv, start + "\r\nold,\"a \"b\" c\"\r\n");
+  add("one");
+  const std::string bytes = read_bytes(csv);
+  CHECK(bytes.starts_with(start));
+  CHECK_THAT(bytes, ContainsSubstring("\r\nold,\"a \"b\" c\","));
+  CHECK(occurrences(bytes, "\r\n") == 4);
+}
+
 TEST_CASE_METHOD(History, "a CSV keeps its title, its stated separator and its encoding") {
   const auto [start, row] = GENERATE(table<std::string, std::string>({
       {"sep=;\nrun_name;total_time", "\nsingle/flash;0,08;"},
@@ -121,8 +131,9 @@ TEST_CASE_METHOD(History, "a CSV keeps its title, its stated separator and its e
 TEST_CASE_METHOD(History, "a record with no tokens is kept, and left out of the means") {
   fs::copy("data/inputs/history_zero_tokens", folder.path());
   const HistoryCharts charts = history_charts(runs());
-  CHECK_THAT(to_svg(charts.comparison), ContainsSubstring(">100.0<") && ContainsSubstring(">10.00<") &&
-                                            ContainsSubstring("without the 1 that generated no tokens"));
+  CHECK_THAT(to_svg(charts.comparison),
+             ContainsSubstring(">100.0<") && ContainsSubstring(">10.00<") &&
+                 ContainsSubstring("without the 1 that generated no tokens"));
   CHECK(occurrences(to_svg(charts.trend), "<circle") == 2);
   add("one");
   CHECK(runs().size() == 5);

@@ -206,7 +206,8 @@ void add_dates(Page& page, const Extent& times, const Axis& across) {
 
 void add_trend(Page& page, const Setup& setup) {
   if (setup.times.empty()) {
-    page.caption("These records have no timestamps.");
+    page.caption(setup.modes.empty() ? "These records generated no tokens."
+                                     : "These records have no timestamps.");
     return;
   }
   const bool has_rate = std::ranges::any_of(

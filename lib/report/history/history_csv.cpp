@@ -52,8 +52,9 @@ StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
   const auto header =
       find_csv_header(text, [](const std::string& key) { return key == "run_name"; });
   if (!header) {
-    throw InputError(fmt::format("{}:{}: the table must begin with its columns' names, run_name among them",
-                                 source, nonblank_lines(text).front().number));
+    throw InputError(
+        fmt::format("{}:{}: the table must begin with its columns' names, run_name among them",
+                    source, nonblank_lines(text).front().number));
   }
   StoredCsv stored{.separator = header->separator,
                    .title = text.substr(0, header->record.text.data() - text.data()),
@@ -61,7 +62,10 @@ StoredCsv read_stored_csv(std::string_view text, const std::string& source) {
   for (const std::string& field : header->record.fields) {
     stored.columns.push_back(column_key(field));
   }
-  for (const CsvRecord& row : read_csv_rows(text, stored.separator, header->record.line, source)) {
+  for (const CsvRecord& row : read_csv(text, stored.separator, source, {.trim = true})) {
+    if (row.line <= header->record.line) {
+      continue;
+    }
     if (row.fields.size() > stored.columns.size()) {
       throw InputError(fmt::format("{}:{}: {} fields under {} columns", source, row.line,
                                    row.fields.size(), stored.columns.size()));
