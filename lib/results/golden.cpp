@@ -240,7 +240,9 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
                           const GoldenOptions& options) {
   using namespace detail;
   require_tolerance(options);
+  bool is_iree = false;
   const Json devices = read_golden_file(file, [&](const Json& iree) {
+    is_iree = true;
     return Json{{golden_device(results, options),
                  Json::array({iree_golden_entry(iree, results, options.device_key, file.string())})}};
   })["devices"];
@@ -278,7 +280,10 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
         {.metric = "status", .message = nothing_for_device(devices, report.device, file)});
   }
   add_unchecked(report, results, checked);
-  if (lacks_identity) {
+  if (is_iree) {
+    report.notes.emplace_back(
+        "IREE's goldens record no identity, so nothing shows that they are of this run's work.");
+  } else if (lacks_identity) {
     report.notes.emplace_back(
         "Some goldens or results record no identity, so nothing shows that they are of the same "
         "work. --update on a new run records it.");

@@ -35,7 +35,18 @@ def test_a_column_needs_a_file(run):
 def test_quantization_that_was_not_applied_is_reported(run, command):
     model = ["--checkpoint", INPUTS / "fp8_config", "--random-weights", "--backends", "native"]
     done = run("torchlap", *command, *model, *QUICK, *ONE_TOKEN)
-    assert "quantization_config was not applied" in done.stdout
+    assert "quantization_config was not applied" in " ".join(done.stdout.split())
+
+
+def test_goldens_in_the_form_of_iree_gate_a_run_under_the_given_key(run, measure, tmp_path):
+    measure("torchlap", "llm", "--prompts", "a", "--backends", "native", *QUICK, *ONE_TOKEN)
+    limits = {"golden_time_ms": {"pool": 1e9}, "golden_dispatch": {"pool": 1}}
+    (tmp_path / "golden.json").write_text(json.dumps(limits))
+    flags = ["--golden", "golden.json", "--device-key", "pool"]
+    said = " ".join(run("torchlap", "check", "out/results.json", *flags, status=1).stdout.split())
+    assert "1 of 2 checks failed" in said
+    assert "is over the limit of 1 by" in said
+    assert "--update" not in said
 
 
 def test_a_sweep_takes_the_later_flags_of_transformers(run, tmp_path):
