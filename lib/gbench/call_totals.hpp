@@ -8,8 +8,8 @@
 
 namespace torchlap::gbench {
 
-/// Sums over a benchmark's calls. Google Benchmark shows the mean time, and a rate or a stage beside
-/// it must be a mean too, or the row contradicts itself.
+/// Sums over a benchmark's calls. Google Benchmark shows the mean time, and a rate or a stage
+/// beside it must be a mean too, or the row contradicts itself.
 class CallTotals {
  public:
   void add(const torchlap::detail::Sample& sample, std::int64_t calls);

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "core/strings.hpp"
 #include "gbench/call_totals.hpp"
 #include "run/local_runner.hpp"
 #include "schedule/sample_log.hpp"
@@ -52,7 +53,8 @@ class RegisteredStudy {
       if (ready.cell.status == Status::ok) {
         // A search for the number of iterations starts from 1. A number that was given is kept.
         time(state, ready,
-             first_iterations_.try_emplace({workload, backend}, state.max_iterations).first->second == 1);
+             first_iterations_.try_emplace({workload, backend}, state.max_iterations)
+                     .first->second == 1);
       } else if (ready.cell.status == Status::skipped &&
                  std::ranges::count(plan_.settings.require, backend) == 0) {
         state.SkipWithMessage(ready.cell.reason);
@@ -114,7 +116,8 @@ class RegisteredStudy {
     Slot slot{.backend = ready.cell.backend, .kept = true, .short_calls = short_calls_};
     const auto start = std::chrono::steady_clock::now();
     for (std::int64_t left = state.max_iterations;; left -= slot.calls) {
-      const bool enough = may_stop_early && has_run_long_enough(totals, state.max_iterations, wall_time_since(start));
+      const bool enough = may_stop_early &&
+                          has_run_long_enough(totals, state.max_iterations, wall_time_since(start));
       slot.calls = std::max<std::int64_t>(1, enough ? left : std::min(left, ready.batch));
       if (!state.KeepRunningBatch(slot.calls)) {
         break;
@@ -147,11 +150,14 @@ class RegisteredStudy {
       state.counters[name] = mean;
     }
     state.counters["timed_calls"] = static_cast<double>(totals.calls());
-    if (!result.warnings.empty()) {
-      state.SetLabel(result.warnings.front());
-    } else if (totals.calls() < state.max_iterations) {
-      state.SetLabel("only timed_calls of the iterations ran: the untimed work between them is slow");
+    std::vector<std::string> label;
+    if (totals.calls() < state.max_iterations) {
+      label.emplace_back("only timed_calls of the iterations ran: the work between them is slow");
     }
+    if (!result.warnings.empty()) {
+      label.push_back(result.warnings.front());
+    }
+    state.SetLabel(torchlap::detail::join(label, "; "));
   }
 
   LocalRunner runner_;
