@@ -13,7 +13,7 @@
 namespace torchlap::detail {
 
 std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std::string& source,
- const CsvOptions& options) {
+                                const CsvOptions& options) {
   struct Parsed {
     std::vector<std::string> fields;
     bool ended = false;
@@ -42,7 +42,8 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
   std::vector<CsvRecord> records;
   std::size_t start = 0;
   std::size_t first_line = 1;
-  for (std::size_t at = 0, line = 1; at < text.size() && records.size() != options.max_records; ++line) {
+  for (std::size_t at = 0, line = 1; at < text.size() && records.size() != options.max_records;
+       ++line) {
     const std::size_t end = std::min(text.find('\n', at), text.size());
     feed(text.substr(at, end - at));
     feed("\n");

@@ -34,8 +34,8 @@ struct CsvHeader {
 TORCHLAP_API std::optional<CsvHeader> find_csv_header(
     std::string_view text, const std::function<bool(const std::string&)>& is_known);
 
-/// The records that begin after `line`, with their fields trimmed. Throws InputError with the source
-/// and line for a quote out of place.
+/// The records that begin after `line`, with their fields trimmed. Throws InputError with the
+/// source and line for a quote out of place.
 TORCHLAP_API std::vector<CsvRecord> read_csv_rows(std::string_view text, char separator,
                                                   std::size_t line, const std::string& source);
 

@@ -20,11 +20,10 @@ struct IreeLimit {
 };
 
 /// IREE's size is that of the compiled file, whose weights lie outside it.
-constexpr std::array kIreeLimits{IreeLimit{"golden_time", "time_ms", 0},
-                                 IreeLimit{"golden_time_ms", "time_ms", 0},
-                                 IreeLimit{"golden_time_tolerance_multiplier", "time_tolerance", 1},
-                                 IreeLimit{"golden_dispatch", "dispatch_count", 0},
-                                 IreeLimit{"golden_size", "code_bytes", 0}};
+constexpr std::array kIreeLimits{
+    IreeLimit{"golden_time", "time_ms", 0}, IreeLimit{"golden_time_ms", "time_ms", 0},
+    IreeLimit{"golden_time_tolerance_multiplier", "time_tolerance", 1},
+    IreeLimit{"golden_dispatch", "dispatch_count", 0}, IreeLimit{"golden_size", "code_bytes", 0}};
 
 /// Checks each limit. Other keys say how IREE runs the module, but a misspelt limit would turn a
 /// check off.
@@ -36,10 +35,10 @@ std::set<std::string> iree_device_keys(const Json& document, const std::string& 
         std::ranges::find_if(kIreeLimits, [&](const IreeLimit& known) { return key == known.key; });
     if (limit == kIreeLimits.end()) {
       if (lowercase(key).starts_with("golden")) {
-        throw InputError(fmt::format(
-            "{}: unknown key \"{}\"; IREE's limits are golden_time_ms, "
-            "golden_time_tolerance_multiplier, golden_dispatch and golden_size",
-            source, shorten(key, 60)));
+        throw InputError(
+            fmt::format("{}: unknown key \"{}\"; IREE's limits are golden_time_ms, "
+                        "golden_time_tolerance_multiplier, golden_dispatch and golden_size",
+                        source, shorten(key, 60)));
       }
       continue;
     }
@@ -101,8 +100,7 @@ std::string choose_device_key(const std::set<std::string>& keys, const Results& 
     throw InputError(fmt::format(
         "{}: {} key names the device '{}'; choose one with --device-key from: {}", source,
         fitting.empty() ? "no" : "more than one",
-        printable(
-            results.environment.get("device_name", results.environment.get("device", ""))),
+        printable(results.environment.get("device_name", results.environment.get("device", ""))),
         all));
   }
   return fitting.front();

@@ -96,9 +96,11 @@ TEST_CASE("lines pasted from pages and other tools give their cases") {
     return case_names(read_bytes("data/inputs/" + file));
   };
   const std::string problem = " 2 2 1 4 4 3 3 12 12 1 1 1 1 1 1 1 1";
-  CHECK(names_in("pasted.txt") == std::vector<std::string>{"attention batch=1 heads=2 q=16 kv=16 dim=32"});
+  CHECK(names_in("pasted.txt") ==
+        std::vector<std::string>{"attention batch=1 heads=2 q=16 kv=16 dim=32"});
   CHECK(case_names("\u200B" + kAttentionLine + "\u3000\n\u00A0") == std::vector{kAttentionLine});
-  CHECK_THROWS_WITH(names_in("thousands.txt"), ContainsSubstring("'024' in 'q=1,024' is ambiguous"));
+  CHECK_THROWS_WITH(names_in("thousands.txt"),
+                    ContainsSubstring("'024' in 'q=1,024' is ambiguous"));
   CHECK(names_in("converter_output.txt") ==
         std::vector{"grouped_conv_fwd 0 3 0 0 2 0 1" + problem,
                     "grouped_conv_bwd_data 0 3 0 2 0 1" + problem + " -1"});
@@ -110,10 +112,13 @@ TEST_CASE("the converter's whole output gives its commands, and hides no bad one
   const std::string line = "grouped_conv_bwd_weight_tile 0 4 1 2 0 1 1 1 2 3 4 3 9 1 1 0 0 all";
   const std::string output =
       "Ignored args:\n['/opt/rocm/bin/MIOpenDriver', '-m', 'conv']\nckProfiler command:\n"
-      "../build/bin/ckProfiler " + line + " --instance 2\n"
+      "../build/bin/ckProfiler " +
+      line +
+      " --instance 2\n"
       "input: dim 5, lengths {2, 1, 4, 12, 12}, strides {576, 1152, 144, 12, 1}, of 1 2 3\n"
       "ckProfiler command:\n";
-  const std::string as_list = fmt::format("['ckProfiler', '{}']\n", join(words(kWeightLine), "', '"));
+  const std::string as_list =
+      fmt::format("['ckProfiler', '{}']\n", join(words(kWeightLine), "', '"));
   CHECK(case_names(output + as_list + "tflops: 3\n" + kAttentionLine) ==
         std::vector{line, kWeightLine, kAttentionLine});
   CHECK(std::get<ConvolutionCase>(parse_case(line)).direction == Direction::backward_weight);
@@ -124,12 +129,13 @@ TEST_CASE("the converter's whole output gives its commands, and hides no bad one
 
 TEST_CASE("an MIOpenDriver line gives a case for each direction") {
   const std::string problem = " 0 2 0 1 3 2 5 3 4 1 2 3 7 8 9 2 3 4 5 1 2 0 1 2 0 1 2";
-  CHECK(case_names("MIOpen(HIP): Info [Find] 3 solvers\nMIOpen: Info [Find] done\n"
-                   "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convbfp16 -n 5 -c 8 "
-                   "-k 6 -g 2 --spatial_dim 3 --in_d 7 -H 8 -W 9 -@ 1 -y 2 -x 3 -# 2 -u 3 -v 4 "
-                   "-^ 5 -j 2 -p 1 -q 2 --in_layout NDHWC -f NDHWC -m conv -V 0 -t 1 # layer 1") ==
-        std::vector{"grouped_conv_fwd 2 1 0" + problem, "grouped_conv_bwd_data 2 1" + problem + " -1",
-                    "grouped_conv_bwd_weight 5 2" + problem + " -1"});
+  CHECK(
+      case_names("MIOpen(HIP): Info [Find] 3 solvers\nMIOpen: Info [Find] done\n"
+                 "MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver convbfp16 -n 5 -c 8 "
+                 "-k 6 -g 2 --spatial_dim 3 --in_d 7 -H 8 -W 9 -@ 1 -y 2 -x 3 -# 2 -u 3 -v 4 "
+                 "-^ 5 -j 2 -p 1 -q 2 --in_layout NDHWC -f NDHWC -m conv -V 0 -t 1 # layer 1") ==
+      std::vector{"grouped_conv_fwd 2 1 0" + problem, "grouped_conv_bwd_data 2 1" + problem + " -1",
+                  "grouped_conv_bwd_weight 5 2" + problem + " -1"});
   CHECK(case_names("MIOpenDriver lines\nMIOpenDriver convfp16 -F 4") ==
         std::vector<std::string>{
             "grouped_conv_bwd_weight 1 4 1 2 0 1 2 1 100 32 3 3 3 32 32 1 1 1 1 0 0 0 0 -1"});

@@ -18,9 +18,9 @@ struct Prompt {
   std::optional<std::int64_t> output_tokens{};
 };
 
-/// Reads a prompt a line, a CSV or TSV table, JSON Lines or a JSON list (docs/llm.md has the forms).
-/// `column` names the column or key that holds the prompt, in place of the usual ones. Throws
-/// InputError with the file, place and cause, also for a file with no prompt.
+/// Reads a prompt a line, a CSV or TSV table, JSON Lines or a JSON list (docs/llm.md has the
+/// forms). `column` names the column or key that holds the prompt, in place of the usual ones.
+/// Throws InputError with the file, place and cause, also for a file with no prompt.
 TORCHLAP_API std::vector<Prompt> read_prompts(const std::filesystem::path& file,
                                               const std::string& column = "");
 /// A short text that differs for other prompts and is the same in every build, for `Study::fact`.

@@ -183,8 +183,8 @@ void read_llama_settings(const Settings& settings, DecoderConfig& config) {
 void warn_of_quantization(const Settings& whole, const Settings& text, DecoderConfig& config) {
   for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
     if (whole.has(key) || text.has(key)) {
-      config.warnings.push_back(fmt::format(
-          "the model's {} was not applied: it ran dense, in the study's dtype", key));
+      config.warnings.push_back(
+          fmt::format("the model's {} was not applied: it ran dense, in the study's dtype", key));
       return;
     }
   }

@@ -97,7 +97,8 @@ void require_plain_list(const std::string& word, const Words& values) {
     if (padded || (word.starts_with("scale=") && values[i - 1] == "0" && parse_integer(value))) {
       throw InputError(fmt::format(
           "'{}' in '{}' is ambiguous: a comma parts the values of a list, so write one number as "
-          "1024 or 0.125", shorten(value, 40), shorten(word, 60)));
+          "1024 or 0.125",
+          shorten(value, 40), shorten(word, 60)));
     }
   }
 }
@@ -213,10 +214,9 @@ std::vector<Workload> parse_cases(std::string_view bytes, const std::string& sou
     const bool may_be_header = std::exchange(first, false);
     const std::string plain = plain_spaces(line.text);
     const auto saved = saved_call_spec(std::string_view(line.text).substr(0, line.text.find('#')));
-    const bool is_other_text =
-        after_heading || is_miopen_log_line(found) ||
-        (from_converter ? !announced && !is_case_among_output(found)
-                        : may_be_header && !resembles_case(found));
+    const bool is_other_text = after_heading || is_miopen_log_line(found) ||
+                               (from_converter ? !announced && !is_case_among_output(found)
+                                               : may_be_header && !resembles_case(found));
     try {
       if (saved) {
         cases.add_saved_call(fs::path(source).parent_path() / saved->file);
