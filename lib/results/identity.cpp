@@ -32,7 +32,8 @@ bool is_under_test(const std::string& name) {
 }
 
 bool is_of_this_machine(const std::string& name) {
-  return name == "device" || name == "device_name" || name.starts_with(kModifiedKey);
+  return name == "device" || name == "device_name" || name == "libtorch" ||
+         name.starts_with(kModifiedKey);
 }
 
 bool lists_the_cells(const std::string& name) { return name == "workloads" || name == "backends"; }
@@ -92,8 +93,9 @@ std::string describe(const Differences& found, std::string_view first, std::stri
 Differences merge_differences(const Params& first, const Params& second, bool are_shards) {
   Differences found = differences(first, second);
   std::erase_if(found, [&](const Difference& one) {
-    const bool of_other_cells =
-        lists_the_cells(one.name) || (is_under_test(one.name) && (!one.first || !one.second));
+    const bool of_other_cells = lists_the_cells(one.name) || one.name == "prompts" ||
+                                one.name == "saved_calls" ||
+                                (is_under_test(one.name) && (!one.first || !one.second));
     return is_of_this_machine(one.name) || (of_other_cells && !are_shards);
   });
   return found;

@@ -10,6 +10,7 @@
 #include "core/digest.hpp"
 #include "core/strings.hpp"
 #include "results/identity.hpp"
+#include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -18,16 +19,17 @@ using FloatCounts = std::map<at::ScalarType, std::int64_t>;
 
 // The callbacks are plain function pointers.
 thread_local int nested_operators = 0;
-thread_local FloatCounts operand_floats;
+thread_local FloatCounts returned_floats;
 
-void count_operand_floats(const at::RecordFunction& call) {
-  for (const c10::IValue& operand : call.inputs()) {
-    if (!operand.isTensor()) {
+/// Not of `inputs()`, which without NDEBUG asserts a flag that a release libtorch never sets.
+void count_returned_floats(const at::RecordFunction& call) {
+  for (const c10::IValue& output : call.outputs()) {
+    if (!output.isTensor()) {
       continue;
     }
-    const at::Tensor& tensor = operand.toTensor();
-    if (tensor.defined() && tensor.is_floating_point() && tensor.dim() > 0) {
-      operand_floats[tensor.scalar_type()] += tensor.numel();
+    const at::Tensor& tensor = output.toTensor();
+    if (tensor.defined() && tensor.is_floating_point() && tensor.numel() > 1) {
+      returned_floats[tensor.scalar_type()] += tensor.numel();
     }
   }
 }
@@ -54,12 +56,16 @@ Params study_identity(const ResolvedStudy& study, const Params& environment) {
   Params identity = study.plan().identity;
   const at::Device device = study.options.device;
   identity.set("device", c10::DeviceTypeName(device.type(), true))
-      .set("check", study.options.check);
-  for (const char* key : {"device_name", "timer", "cache"}) {
+      .set("check", study.options.check)
+      .set("launch_gaps", study.options.remove_launch_gaps.value_or(false) ? "remove" : "keep");
+  for (const char* key : {"device_name", "libtorch", "timer", "cache"}) {
     identity.set(key, environment.get(key, ""));
   }
   if (device.is_cpu()) {
     identity.set("threads", std::to_string(at::get_num_threads()));
+  }
+  if (device.is_cuda()) {
+    identity.update(math_mode());
   }
   if (const auto unchecked = std::ranges::count(study.workloads, false, &Workload::check)) {
     identity.set("workloads",
@@ -84,6 +90,9 @@ Params study_identity(const ResolvedStudy& study, const Params& environment) {
 Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
                      const Outputs& outputs) {
   Params identity{{"threads", at::get_num_threads()}, {"check", checked}};
+  if (cell.device.is_cuda()) {
+    identity.update(math_mode());
+  }
   const std::vector<std::string> unread = cell.workload.params.unread();
   const std::vector<std::string> unread_elsewhere = workload.params.unread();
   for (const auto& [name, value] : cell.workload.params.items()) {
@@ -107,22 +116,31 @@ Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
 
 at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()>& work) {
   // An operator may convert its operands for its own purposes, so only the outermost count.
-  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    if (nested_operators++ == 0) {
-      count_operand_floats(call);
-    }
+  const auto enter = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    ++nested_operators;
     return nullptr;
   };
-  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --nested_operators; };
+  const auto leave = [](const at::RecordFunction& call, at::ObserverContext*) {
+    if (--nested_operators == 0) {
+      count_returned_floats(call);
+    }
+  };
   nested_operators = 0;
-  operand_floats.clear();
-  const at::CallbackHandle handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(enter, leave).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  returned_floats.clear();
+  const at::CallbackHandle handle =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
+                                     .needsOutputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
   const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
   work();
-  return operand_floats.empty() || operand_floats.contains(expected)
-             ? expected
-             : std::ranges::max_element(operand_floats, {}, &FloatCounts::value_type::second)->first;
+  if (returned_floats.empty()) {
+    return expected;
+  }
+  const at::ScalarType commonest =
+      std::ranges::max_element(returned_floats, {}, &FloatCounts::value_type::second)->first;
+  // A model in half precision widens some steps, such as norms, and the reverse is not done.
+  const bool narrower = c10::elementSize(commonest) < c10::elementSize(expected);
+  return narrower || !returned_floats.contains(expected) ? commonest : expected;
 }
 
 }  // namespace torchlap::detail

@@ -13,8 +13,8 @@ Params study_identity(const ResolvedStudy& study, const Params& environment);
 Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
                      const Outputs& outputs);
 
-/// Runs `work`, and returns `expected` if an operator took a tensor of that dtype or none took any
-/// floats. Otherwise it returns the dtype that most of their floats had.
+/// Runs `work`. Returns the dtype of most of the floats that its operators returned, if that is
+/// narrower than `expected` or none had `expected`. Otherwise returns `expected`.
 at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()>& work);
 
 }  // namespace torchlap::detail

@@ -105,6 +105,9 @@ TEST_CASE("TF32 and cuDNN's benchmark mode are recorded, and a backend may set t
   CHECK(results.exit_status() == 0);
   CHECK(results.environment.get<bool>("tf32_convolution"));
   CHECK_FALSE(results.environment.get<bool>("tf32_matmul"));
+  CHECK_FALSE(results.identity.get<bool>("tf32_matmul"));
+  CHECK(results.cells[1].identity.get<bool>("tf32_matmul"));
+  CHECK(results.cells[2].identity.get<bool>("cudnn_benchmark"));
   CHECK(detail::math_mode() == before);
 }
 
