@@ -31,8 +31,9 @@ class Measurement {
         flags_(flags),
         out_(flags.out_folder(arguments, program)),
         rank_(rank_from_environment()),
-        log_file_(out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log")),
-        log_(std::make_shared<WorkerLog>(log_file_, flags.show_output, flags.resume)) {
+        log_(std::make_shared<WorkerLog>(
+            out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log"),
+            flags.show_output, flags.resume)) {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
       throw InputError("--max-launches goes with --isolate backend");
     }
@@ -46,11 +47,6 @@ class Measurement {
     }
     if (!rank_ || rank_->rank == 0) {
       claim_ = claim_folder(out_);
-    }
-    // The log is opened only if the worker prints.
-    if (std::error_code absent;
-        !flags.resume && fs::is_regular_file(fs::symlink_status(log_file_, absent))) {
-      fs::remove(log_file_, absent);
     }
   }
 
@@ -107,6 +103,7 @@ class Measurement {
     const auto worker = make_worker({}, [&] { group.require_all_alive(); });
     if (rank_->rank != 0) {
       group.follow(*worker);
+      log_->remove_earlier();
       return std::nullopt;
     }
     const std::unique_ptr<Runner> everywhere = group.lead(*worker);
@@ -146,7 +143,9 @@ class Measurement {
       schedule.reporters.push_back(std::make_shared<InWorker>(holder_of_reporters, *log_));
     }
     schedule.reporters.push_back(console_);
-    return run_schedule(plan, placement, schedule);
+    Results results = run_schedule(plan, placement, schedule);
+    log_->remove_earlier();
+    return results;
   }
 
   /// Stands for the reporters that the factory gave to the study, which live in the worker.
@@ -171,7 +170,6 @@ class Measurement {
   const CommonFlags& flags_;
   fs::path out_;
   std::optional<RankInfo> rank_;
-  fs::path log_file_;
   std::shared_ptr<WorkerLog> log_;
   /// Null on a rank that only follows.
   std::shared_ptr<Reporter> claim_;

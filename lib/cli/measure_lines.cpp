@@ -9,9 +9,11 @@
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "report/output_folder.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/report/markdown.hpp"
 #include "torchlap/report/reporters.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap {
 namespace {
@@ -53,6 +55,25 @@ std::filesystem::path out_folder(const Arguments& arguments) {
     }
   }
   return folder;
+}
+
+/// Locks the folder, and removes an earlier sweep's table and the rows that this one will not
+/// replace. Of several ranks, the first does so for all.
+std::shared_ptr<Reporter> claim_sweep_folder(const std::filesystem::path& folder,
+                                             std::size_t rows) {
+  if (const auto rank = detail::rank_from_environment(); rank && rank->rank != 0) {
+    return nullptr;
+  }
+  std::shared_ptr<Reporter> lock = claim_folder(folder);
+  const std::filesystem::path table = folder / "sweep.md";
+  if (std::error_code absent;
+      std::filesystem::is_regular_file(std::filesystem::symlink_status(table, absent))) {
+    std::filesystem::remove(table, absent);
+  }
+  for (std::size_t row = rows + 1; row <= kMaxFlagLines; ++row) {
+    detail::remove_run(folder / fmt::format("row-{}", row));
+  }
+  return lock;
 }
 
 class LinesTable {
@@ -114,7 +135,7 @@ int measure_lines(const Arguments& arguments, const FlagLines& lines) {
                                  file, rows.size(), kMaxFlagLines));
   }
   const std::filesystem::path folder = out_folder(arguments);
-  const std::shared_ptr<Reporter> lock = claim_folder(folder);
+  const std::shared_ptr<Reporter> lock = claim_sweep_folder(folder, rows.size());
   LinesTable table(lines);
   for (std::size_t row = 1; const detail::Line& line : rows) {
     std::cerr << fmt::format("Row {} of {}: {}\n", row, rows.size(), printable(line.text));

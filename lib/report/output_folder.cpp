@@ -1,3 +1,5 @@
+#include "report/output_folder.hpp"
+
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
@@ -180,6 +182,17 @@ class FolderClaim final : public Reporter {
 };
 
 }  // namespace
+
+void remove_run(const fs::path& folder) {
+  if (!earlier_results(folder)) {
+    return;
+  }
+  remove_earlier_run(folder, Results());
+  remove_cell_files(folder, [](const std::string& name) {
+    return name == "results.json" || name == "journal.jsonl" || name == "worker.log";
+  });
+}
+
 }  // namespace detail
 
 std::shared_ptr<Reporter> claim_folder(const std::filesystem::path& folder) {

@@ -28,4 +28,11 @@ void WorkerLog::write(int stream, std::string_view bytes) {
   }
 }
 
+void WorkerLog::remove_earlier() const {
+  if (std::error_code absent;
+      !open_ && !append_ && fs::is_regular_file(fs::symlink_status(file_, absent))) {
+    fs::remove(file_, absent);
+  }
+}
+
 }  // namespace torchlap::detail

@@ -18,6 +18,8 @@ class WorkerLog {
   void write(int stream, std::string_view bytes);
   /// From now on, output passes through to this process's own.
   void show() { show_ = true; }
+  /// Removes an earlier run's log, unless this one has replaced it or appends to it.
+  void remove_earlier() const;
 
  private:
   fs::path file_;

@@ -27,7 +27,8 @@ def test_a_folder_is_locked_and_a_cell_killed_from_outside_is_tried_again(
         os.kill(hanging_worker(tmp_path / "out/worker.log", after=worker), signal.SIGSEGV)
     assert (first.returncode, second.returncode) == (1, 2)
     assert "another run has locked the folder" in second.stderr
-    assert [c["observations"] for c in measure("misbehaving", *arguments, "--resume")["comparisons"]] == [2]
+    (comparison,) = measure("misbehaving", *arguments, "--resume")["comparisons"]
+    assert comparison["observations"] == 2
 
 
 def test_a_cell_that_crashed_by_itself_is_not_tried_again(measure):
@@ -38,10 +39,10 @@ def test_a_cell_that_crashed_by_itself_is_not_tried_again(measure):
 
 def test_an_earlier_run_s_files_are_removed_and_no_others(run, tmp_path):
     out = tmp_path / "out"
-    image = ["--backends", "native", "--size", 16, "--steps", 1, "--prompt", "a", "--trace"]
+    image = ["--backends", "native", "--size", 32, "--steps", 1, "--prompt", "a", "--trace"]
     run("torchlap", "diffusion", *QUICK, *image, "--out", out)
     run("torchlap", "check", out / "results.json", "--golden", out / "golden.json", "--update")
-    ours = {"images/single/native-1.png", "results.json.12-0.tmp"}
+    ours = {"images/single/native-1.png", "results.json.12-0.tmp", "worker.log"}
     theirs = {"images/single/mine.png", "traces/mine.json", "notes.12-0.tmp", "errors.svg"}
     for name in ours | theirs:
         (out / name).parent.mkdir(exist_ok=True, parents=True)
@@ -55,6 +56,18 @@ def test_an_earlier_run_s_files_are_removed_and_no_others(run, tmp_path):
     run("misbehaving", *QUICK, "--out", out)
     assert not ours & files_in(out)
     assert {*theirs, "golden.json"} <= files_in(out)
+
+
+def test_a_shorter_sweep_leaves_no_row_of_a_longer_one(run, tmp_path):
+    sweep = ["batching", *QUICK, "--sweep", "rows.txt", "--max-new-tokens", 1, "--out", "out"]
+    (tmp_path / "rows.txt").write_text("--samples 1\n" * 3)
+    run("torchlap", *sweep)
+    (tmp_path / "out/row-3/mine.txt").write_text("x")
+    (tmp_path / "rows.txt").write_text("--samples 1\n")
+    run("torchlap", *sweep)
+    assert not (tmp_path / "out/row-2").exists()
+    assert files_in(tmp_path / "out/row-3") == {"mine.txt"}
+    assert (tmp_path / "out/row-1/results.json").exists()
 
 
 @pytest.mark.parametrize("fault", [["--golden", "absent.json"], ["--tolerance", "0.5"], ["--what"]])
@@ -94,7 +107,8 @@ def test_output_and_traces_that_cannot_be_written_are_reported(build, run, tmp_p
     assert done.returncode == 1
     assert "cannot write to standard output" in done.stderr
     (tmp_path / "traces").write_text("a file")
-    assert "cannot trace" in run("misbehaving", *QUICK, "--trace", "--out", tmp_path, status=1).stdout
+    traced = run("misbehaving", *QUICK, "--trace", "--out", tmp_path, status=1)
+    assert "cannot trace" in traced.stdout
 
 
 @pytest.mark.parametrize(
