@@ -76,11 +76,15 @@ Params engine_params(const BatchingFlags& flags, const Options& options) {
 }
 
 /// Padded batches read few of them. That is worth a warning only for a value that the user chose.
-Params with_defaults_read(Params params) {
-  for (const auto& [name, value] : engine_params({}).items()) {
-    if (std::ranges::count(params.items(), std::pair(name, value)) > 0) {
-      params.get(name, "");
-    }
+Params with_defaults_read(const Params& params, const BatchingFlags& flags) {
+  if (!flags.block_size) {
+    params.get("block_size", "");
+  }
+  if (flags.max_batch_tokens == BatchingFlags().max_batch_tokens) {
+    params.get("max_batch_tokens", "");
+  }
+  if (!flags.no_prefix_sharing) {
+    params.get("prefix_sharing", "");
   }
   return params;
 }
@@ -98,7 +102,7 @@ std::vector<std::string> idle_serving_flags(const BatchingFlags& flags,
     warnings.emplace_back("--prompt-length had no effect: the prompts are those of --prompt-file");
   }
   if (flags.compile && device.is_cpu()) {
-    warnings.emplace_back("--compile had no effect: the CPU has no graphs to replay");
+    warnings.emplace_back(kIdleCompile);
   }
   return warnings;
 }
@@ -132,7 +136,7 @@ Study batching_study(const BatchingFlags& flags, const Options& options) {
       .define({.name = "paged", .attention = models::paged_kernel()})
       .define({.name = "padded", .params = {{"padded_batch", std::int64_t{16}}}})
       .backends({default_kernel(options)})
-      .workload("requests", {}, with_defaults_read(engine_params(flags, options)))
+      .workload("requests", {}, with_defaults_read(engine_params(flags, options), flags))
       .columns({{"tokens_per_second", "tokens/s"},
                 {"tokens", "tokens"},
                 {"ttft_p50", "TTFT"},

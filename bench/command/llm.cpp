@@ -72,6 +72,20 @@ void add_built_in_prompts(const LlmFlags& flags, const Params& common, Study& st
   study.backends(backends);
 }
 
+/// These two parameters are also facts, which must say what ran.
+LlmFlags with_size_params(LlmFlags flags, const Params& params) {
+  if (!flags.prompts.empty() || !flags.prompt_file.empty()) {
+    return flags;
+  }
+  if (params.contains("batch")) {
+    flags.batch_size = params.get<std::int64_t>("batch");
+  }
+  if (params.contains("prompt_length")) {
+    flags.prompt_length = params.get<std::int64_t>("prompt_length");
+  }
+  return flags;
+}
+
 Study llm_study(const LlmFlags& flags, const Options& options) {
   Study study("llm", options);
   study.options().delay = Seconds(flags.delay);
@@ -99,6 +113,9 @@ Study llm_study(const LlmFlags& flags, const Options& options) {
   const Params common = flags.compile ? Params{{"compile", true}} : Params();
   for (std::string& warning : idle_model_flags(flags.llm.checkpoint, flags.llm.sampling)) {
     study.warning(std::move(warning));
+  }
+  if (flags.compile && options.device.is_cpu()) {
+    study.warning(kIdleCompile);
   }
   if (const std::vector<std::string> prompts = given_prompts(flags); prompts.empty()) {
     add_built_in_prompts(flags, common, study);
@@ -135,7 +152,9 @@ int llm(const Arguments& arguments) {
            {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
            {"--benchmark-dir DIR", &flags.benchmark_dir,
             "Add the results to this folder's history and charts"}})};
-  program.make_study = [&](const Options& options) { return llm_study(flags, options); };
+  program.make_study = [&](const Options& options) {
+    return llm_study(with_size_params(flags, options.params), options);
+  };
   program.reporters = [&] {
     return flags.benchmark_dir.empty() ? Reporters()
                                        : Reporters{history_reporter(flags.benchmark_dir)};

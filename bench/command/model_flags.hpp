@@ -38,6 +38,9 @@ inline Params sampling_facts(const models::Sampling& sampling) {
       {"temperature", sampling.temperature}, {"top_k", sampling.top_k}, {"top_p", sampling.top_p}};
 }
 
+inline constexpr const char* kIdleCompile =
+    "--compile had no effect: the CPU has no graphs to replay";
+
 /// A warning for each of those flags that was given and changes nothing.
 inline std::vector<std::string> idle_model_flags(const models::Checkpoint& checkpoint,
                                                  const models::Sampling& sampling) {

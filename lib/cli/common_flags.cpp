@@ -117,6 +117,9 @@ void warn_of_idle_flags(const CommonFlags& flags, Study& study) {
   if (flags.isolate == "none" && flags.timeout != CommonFlags().timeout) {
     study.warning("--timeout had no effect: with --isolate none there is no worker to stop");
   }
+  if (flags.launch_gaps == "remove" && (study.options().device.is_cpu() || flags.timer == "host")) {
+    study.warning("--launch-gaps had no effect: only a GPU's own timers can leave them out");
+  }
   if (flags.budget && flags.rounds) {
     study.warning("--budget did not limit the sampling: --rounds is given too");
   }
@@ -298,7 +301,10 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   Study study = program.make_study(options);
   set_workload_params(options.params, study);
   for (const std::string& library : load) {
-    study.input_file(fmt::format("{}{}", kCodeKey, fs::path(library).filename().string()), library);
+    // The loader also finds a bare name among the system's libraries.
+    if (const fs::path file = library; fs::exists(file)) {
+      study.input_file(fmt::format("{}{}", kCodeKey, file.filename().string()), file);
+    }
   }
   apply_given(*this, options.out, study.options());
   if (!backends.empty()) {

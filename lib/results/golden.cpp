@@ -283,6 +283,9 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
         "Some goldens or results record no identity, so nothing shows that they are of the same "
         "work. --update on a new run records it.");
   }
+  if (!std::ranges::all_of(results.cells, is_checked)) {
+    report.notes.emplace_back("Some outputs were not checked, so a cell that passes may be wrong.");
+  }
   if (!counted.empty()) {
     report.notes.push_back(
         fmt::format("Dispatches are {}.", join({counted.begin(), counted.end()}, ", or ")));

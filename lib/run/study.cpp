@@ -78,6 +78,9 @@ Study& Study::fact(std::string name, Params::Value value) {
 }
 
 Study& Study::input_file(const std::string& name, std::filesystem::path path) {
+  if (std::error_code absent; !std::filesystem::exists(path, absent)) {
+    throw InputError("the input '" + name + "' is " + path.string() + ", which does not exist");
+  }
   parts_.inputs[name].files.push_back(std::move(path));
   return *this;
 }

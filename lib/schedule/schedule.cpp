@@ -118,6 +118,11 @@ class StudyRun {
       loaded = placement_.load();
       results_.load_s = loaded.seconds;
     } catch (const ProcessLost& lost) {
+      if (!schedule_.resumed.empty()) {
+        loaded.identity = schedule_.resumed_identity;
+        results_.errors.push_back(
+            fmt::format("nothing shows that the resumed cells are of this work: {}", lost.what()));
+      }
       for (CellResult& cell : results_.cells) {
         if (cell.status == Status::pending) {
           cell.status = lost.status;

@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,7 +15,10 @@ NO_WORK = {
     *("--isolate", "--max-launches", "--timeout", "--resume", "--shard", "--sweep"),
     *("--out", "--capture-cases", "--save-call", "--save-failing-calls", "--trace"),
     *("--show-output", "--benchmark-dir", "--save-images"),
+    *("--use-async", "--no-use-async", "--block-table"),
 }
+# These make no study, and so have no identity.
+NO_STUDY = {"generate", "backends", "conform", "selftest", "check", "compare", "report", "merge"}
 # The CPU allows one value of each, so the identity can only be seen to hold it.
 ONE_VALUE = {"--device": "cpu", "--timer": "host"}
 # A shard past the last workload loads the study, and times nothing.
@@ -24,17 +26,20 @@ LOAD_ONLY = "--device cpu --threads 1 --isolate none --shard 99/100"
 
 # One piece of code reads these for every command, so they are changed on one.
 COMMON = [
-    "--backends math",
+    "--backends native+long_context=on",
+    "--backends native+tf32=on",
+    "--param batch=3",
     "--dtype bf16",
     "--threads 2",
     "--seed 1",
     "--cache cold",
+    "--launch-gaps remove",
     "--no-verify",
     "--load {build}/lib/libfaulty_kernels.so",
-    "--param batch=2",
 ]
+PROMPTS = ["--prompt-file prompts.csv", "--prompt-column other --prompt-file prompts.csv"]
 MODEL = ["--checkpoint model --random-weights", "--random-weights", "--temperature 2"]
-MODEL += ["--top-k 3", "--top-p 0.5"]
+MODEL += ["--top-k 3", "--top-p 0.5", "--compile", *PROMPTS]
 # For each command: its arguments, and the changes to add to them in turn.
 CHANGES = {
     "llm": (
@@ -47,7 +52,6 @@ CHANGES = {
             "--batch-size 2",
             "--prompt-length 5",
             "--prompts a",
-            "--prompt-file prompts.txt",
         ],
     ),
     "batching": (
@@ -56,7 +60,6 @@ CHANGES = {
             *MODEL,
             "--do-sample",
             "--samples 1",
-            "--prompt-file prompts.txt",
             "--prompt-length 5",
             "--max-new-tokens 3",
             "--stop-at-eos",
@@ -69,14 +72,13 @@ CHANGES = {
             "--block-size 8",
             "--max-batch-tokens 64",
             "--no-prefix-sharing",
-            "--compile",
         ],
     ),
     "diffusion": (
         "--negative-prompt a",
         [
+            *PROMPTS,
             "--prompts a",
-            "--prompt-file prompts.txt",
             "--batch-size 3",
             "--size 32",
             "--width 32",
@@ -115,7 +117,7 @@ def files(tmp_path):
     (tmp_path / "model").mkdir()
     sizes = {"vocab_size": 256, "n_positions": 256, "n_embd": 8, "n_layer": 1, "n_head": 1}
     (tmp_path / "model/config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
-    (tmp_path / "prompts.txt").write_text("one\ntwo\n")
+    (tmp_path / "prompts.csv").write_text("prompt,other\none,three\ntwo,four\n")
     (tmp_path / "cases.txt").write_text("attention batch=1 heads=1 q=8 kv=8 dim=32\n")
     (tmp_path / "other_cases.txt").write_text("attention batch=2 heads=1 q=8 kv=8 dim=32\n")
     torch.jit.script(Scale()).save(str(tmp_path / "scale.pt"))
@@ -139,15 +141,22 @@ def test_each_flag_changes_the_identity_or_changes_no_work(build, run, tmp_path,
     for names in re.findall(r"^ +((?:-[\w-]+,? *)+)", run("torchlap", command, "-h").stdout, re.M):
         assert known & set(re.findall(r"--[\w-]+", names)), f"does {names} change the work?"
 
-    def identity_with(number, change):
-        words = f"{arguments} {LOAD_ONLY} {change} --out out{number}".split()
+    def identity_with(change):
+        words = f"{arguments} {LOAD_ONLY} {change} --out out".split()
         run("torchlap", command, *(word.format(build=build) for word in words), status=1)
-        return json.loads((tmp_path / f"out{number}/results.json").read_text())["identity"]
+        return json.loads((tmp_path / "out/results.json").read_text())["identity"]
 
-    with ThreadPoolExecutor(2) as pool:
-        lines = ["", "--rounds 3 --trace", *changes]
-        plain, same, *changed = pool.map(identity_with, range(len(lines)), lines)
-    assert same == plain
+    plain = identity_with("")
     assert {flag: plain[flag.removeprefix("--")] for flag in ONE_VALUE} == ONE_VALUE
-    for number, change in enumerate(changes):
-        assert changed[number] != plain, change
+    if command == "llm":
+        assert identity_with("--rounds 3 --pairing runs --trace --delay 1") == plain
+    seen = [plain]
+    for change in changes:
+        identity = identity_with(change)
+        assert identity not in seen, change
+        seen.append(identity)
+
+
+def test_no_subcommand_is_left_out(run):
+    names = re.findall(r"^  (\w+) ", run("torchlap", "--help").stdout, re.M)
+    assert set(names) == {*CHANGES, *NO_STUDY}

@@ -79,11 +79,12 @@ def test_merge_and_the_gates_refuse_other_token_counts(run, model):
 
 
 def test_param_sets_a_workload_s_parameter(measure, model):
-    single, batch = measure("torchlap", "llm", *model, "--backends", "native", "--param", "batch=2")[
-        "cells"
-    ]
-    assert (metric(single, "tokens"), metric(batch, "tokens")) == (2, 4)
-    image = ["--backends", "native", "--size", 16, "--prompt", "a", "--param", "steps=3"]
+    sizes = ["--prompt-length", 64, "--param", "batch=2", "--param", "prompt_length=8"]
+    results = measure("torchlap", "llm", *model, "--backends", "native", *sizes)
+    single, batch = results["cells"]
+    assert (metric(single, "prompt_tokens"), metric(batch, "tokens")) == (8, 4)
+    assert (results["environment"]["batch_size"], results["environment"]["prompt_length"]) == (2, 8)
+    image = ["--backends", "native", "--size", 32, "--prompt", "a", "--param", "steps=3"]
     assert metric(measure("torchlap", "diffusion", *QUICK, *image)["cells"][0], "steps") == 3
     request = ["--samples", 1, "--prompt-length", 64, "--add-prefix", "--param", "block_size=8"]
     (cell,) = measure("torchlap", "batching", *model, *request)["cells"]
@@ -93,11 +94,14 @@ def test_param_sets_a_workload_s_parameter(measure, model):
 def test_settings_that_nothing_used_are_named(measure, model):
     batching = ["torchlap", "batching", *model, "--samples", 2]
     idle = ["--top-k", 5, "--burstiness", 0.5, "--max-batch-tokens", 64]
+    idle += ["--compile", "--launch-gaps", "remove"]
     results = measure(*batching, *idle, "--backends", "padded,padded+block_size=8", status=1)
     assert [cell["status"] for cell in results["cells"]] == ["ok", "unused"]
     assert [warning.partition(" had no effect")[0] for warning in results["warnings"]] == [
         "--top-k",
         "--burstiness",
+        "--compile",
+        "--launch-gaps",
         "the workloads' parameter 'max_batch_tokens'",
     ]
 

@@ -64,12 +64,23 @@ TEST_CASE("a merge names what differs, and notes a part that has no identity") {
   CHECK(testing::mentions(merged.warnings, "no identity"));
 }
 
+TEST_CASE("only shards must have the same prompts") {
+  const auto with_prompts = [](const std::string& workload, const std::string& shard) {
+    Results results = identified_run(workload, shard);
+    results.identity.set("prompts", workload);
+    return results;
+  };
+  CHECK(merge({with_prompts("w", ""), with_prompts("x", "")}).complete);
+  CHECK_THROWS_WITH(merge({with_prompts("w", "0/2"), with_prompts("x", "1/2")}),
+                    ContainsSubstring("prompts is 'w'"));
+}
+
 TEST_CASE("the golden gate holds the work fixed, and not the code under test") {
   const TemporaryFolder folder;
   const fs::path file = folder.path() / "golden.json";
   Results results = identified_run("w");
   update_golden(results, file);
-  results.identity.set("code.unet", "digest 2").set("workloads", "5");
+  results.identity.set("code.unet", "digest 2").set("workloads", "5").set("libtorch", "9");
   CHECK(check_golden(results, file).passed());
   CHECK(check_golden(results, file).notes.empty());
 
@@ -78,6 +89,7 @@ TEST_CASE("the golden gate holds the work fixed, and not the code under test") {
         std::vector<std::string>{
             "a on w: identity: the golden is of other work: check is 'true' in the golden and "
             "'false' in this run; param.rows is '4' in the golden and '1' in this run"});
+  CHECK(testing::mentions(check_golden(results, file).notes, "outputs were not checked"));
 
   Json document = read_json(file);
   document["devices"]["Test CPU"][0]["identity"]["param.rows"] = nullptr;

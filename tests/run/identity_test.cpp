@@ -61,6 +61,20 @@ TEST_CASE("a study warns of gradients, and of a parameter that nothing read") {
   CHECK_FALSE(mentions(results.warnings, "'scale'"));
 }
 
+TEST_CASE("a model in half precision is labelled so, though it widens a step") {
+  const at::ScalarType asked = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  const at::Tensor x = at::ones({4}).to(at::kBFloat16);
+  Study study = one_round();
+  study.options().dtype = asked;
+  study.pipeline([&](const Workload&) { return (x + x + x).to(at::kFloat); });
+  CHECK(study.run().environment.get("dtype", "") == "bf16");
+}
+
+TEST_CASE("an input file that is not there is refused") {
+  CHECK_THROWS_WITH(one_round().input_file("weights", "absent.bin"),
+                    ContainsSubstring("'weights' is absent.bin"));
+}
+
 TEST_CASE("reports show the dtype and threads that each cell had, and mark an unchecked run") {
   const auto two_threads = [](const OverrideContext&) {
     at::set_num_threads(2);

@@ -124,7 +124,8 @@ class TORCHLAP_API Study {
   Study& columns(std::vector<Column> columns);
   /// Records a setting, such as "model", in the environment and in the study's identity.
   Study& fact(std::string name, Params::Value value);
-  /// Adds a digest of a file or folder, such as the weights, to the study's identity.
+  /// Adds a digest of a file or folder, such as the weights, to the study's identity. Throws
+  /// InputError if it does not exist.
   Study& input_file(const std::string& name, std::filesystem::path path);
   /// Adds a warning to the results, such as that a setting has no effect.
   Study& warning(std::string text);
