@@ -93,6 +93,25 @@ TEST_CASE("waits and copies from pageable memory are counted") {
         0);
 }
 
+TEST_CASE("a graph does its work at each replay, and none while it is captured") {
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  REQUIRE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  CHECK(counts_of([&] { detail::launch_spin(stream, 100'000); }).launches == 0);
+  cudaEvent_t captured = recorded_on(stream);
+  REQUIRE(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+  CHECK(cudaStreamQuery(stream) == cudaSuccess);
+  CHECK(cudaEventQuery(captured) == cudaErrorCapturedEvent);
+  cudaGetLastError();
+
+  REQUIRE(cudaGraphInstantiateWithFlags(&executable, graph, 0) == cudaSuccess);
+  CHECK(counts_of([&] { cudaGraphLaunch(executable, stream); }).replays == 1);
+  cudaEvent_t start = recorded_on(stream);
+  cudaGraphLaunch(executable, stream);
+  CHECK(microseconds_between(start, recorded_on(stream)) == Approx(102));
+}
+
 TEST_CASE("a call that breaks a rule of capture invalidates it") {
   cudaStream_t stream = new_stream(cudaStreamDefault);
   cudaStream_t fork = new_stream();

@@ -85,8 +85,10 @@ cudaError_t allow_wait(const CUstream_st& stream) {
 }
 
 cudaError_t allow_wait(const CUevent_st& event) {
-  Capture* capture = find_capture(event.capture);
-  return capture != nullptr ? invalidate(*capture, cudaErrorCapturedEvent) : allow_unsafe_call();
+  if (Capture* capture = find_capture(event.capture)) {
+    return invalidate(*capture, cudaErrorCapturedEvent);
+  }
+  return event.capture != 0 ? fail(cudaErrorCapturedEvent) : allow_unsafe_call();
 }
 
 cudaError_t allow_device_wait() {

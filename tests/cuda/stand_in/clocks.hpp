@@ -7,7 +7,8 @@
 #include <vector>
 
 // Virtual time. The host's clock advances only by what its calls cost and by its waits, so the
-// times that events give are the same in every run. Each stream has a clock of its own.
+// times that events give are the same in every run. Each stream has a clock of its own. Code that
+// makes no CUDA call takes no time, so a study of it would take millions of calls for a sample.
 namespace stand_in {
 
 inline constexpr double kLaunchCost = 4e-6;
@@ -45,8 +46,7 @@ void spend(double seconds);
 void enqueue(Queue& queue, Work work);
 /// Has the effect after all that is pending, and takes neither time nor room.
 void after_pending(Queue& queue, std::function<void()> effect);
-/// Lets the device run until `done`. That also takes as long in real time, so that the host's own
-/// clock never sees work end early.
+/// Lets the device run until `done`. The wait takes as long in real time, for the host timer.
 void wait_until(const std::function<bool()>& done);
 bool is_idle();
 

@@ -92,7 +92,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
       {cudaDevAttrGlobalMemoryBusWidth, 5120}};
   const auto* found =
       std::ranges::find_if(known, [&](const auto& entry) { return entry.first == attribute; });
-  return found == known.end() ? fail(cudaErrorNotSupported) : give(value, found->second);
+  // Most of the others name a feature, which this device then lacks.
+  return give(value, found == known.end() ? 0 : found->second);
 }
 
 // The driver. This library's soname is its own, so libtorch's dlopen finds these too.

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
-#include <cstring>
+#include <utility>
 
 #include "capture.hpp"
 #include "contents.hpp"
@@ -209,8 +209,11 @@ cudaError_t cudaMemsetAsync(void* destination, int value, size_t size, cudaStrea
     return fail(cudaErrorInvalidValue);
   }
   const auto fill = [=] {
-    const std::string bytes(std::min(size, Contents::kMaxWrite), static_cast<char>(value));
-    memory().contents.write(static_cast<char*>(destination), bytes.data(), size);
+    const auto* first = static_cast<const char*>(destination);
+    memory().contents.clear(first, size);
+    if (value != 0 && size <= Contents::kMaxWrite) {
+      memory().contents.write(first, std::string(size, static_cast<char>(value)).data(), size);
+    }
   };
   return submit(stream, transfer(size, kMemoryRate, fill), &counts().launches);
 }
