@@ -2,6 +2,7 @@
 #include <torch/version.h>
 
 #include "attention/cases/case_tensors.hpp"
+#include "attention/conformance/expectation.hpp"
 #include "attention/conformance/libtorch_faults.hpp"
 #include "attention/conformance/suite.hpp"
 #include "attention/kernels/builtin.hpp"
@@ -41,28 +42,48 @@ void try_case(const attention::Kernel& kernel, const cases::CaseTensors& tensors
   }
 }
 
-TEST_CASE("every case of the suite passes each CUDA backend's own argument checks") {
-  const std::map<Layout, std::vector<std::string>> backends{
-      {Layout::bhsd, {"native", "math", "flash", "cudnn"}},
-      {Layout::bshd, {"efficient"}},
-      {Layout::varlen, {"flash_varlen"}}};
-  for (const auto& [layout, names] : backends) {
-    std::map<std::string, Tally> tallies;
-    const auto suite = cases::suite_of(layout, {.device = kStandIn},
-                                       attention::find_kernel(names.front())->features);
-    for (const cases::CaseSpec& spec : suite) {
-      const cases::CaseTensors tensors(spec, kStandIn);
-      for (const std::string& name : names) {
+/// For backends with the same layouts and features, which share each case's tensors.
+void try_suite(const std::vector<std::string>& names, Layout layout) {
+  const std::vector<cases::CaseSpec> suite =
+      cases::suite_of(layout, {.device = kStandIn}, attention::find_kernel(names[0])->features);
+  std::map<std::string, Tally> tallies;
+  for (const cases::CaseSpec& spec : suite) {
+    const cases::CaseTensors tensors(spec, kStandIn);
+    for (const std::string& name : names) {
+      // libtorch's own choice may be a kernel that refuses such an address.
+      if (name != "native" || spec.view != cases::View::unaligned) {
         try_case(*attention::find_kernel(name), tensors, cases::to_line(spec), tallies[name]);
       }
     }
-    for (const auto& [name, tally] : tallies) {
-      for (const auto& [error, line] : tally.errors) {
-        FAIL_CHECK(name << ": " << error << "\n  in " << line);
-      }
-      CAPTURE(name, suite.size());
-      CHECK(4 * tally.ran > std::ssize(suite));
+  }
+  for (const auto& [name, tally] : tallies) {
+    for (const auto& [error, line] : tally.errors) {
+      FAIL_CHECK(name << ": " << error << "\n  in " << line);
     }
+    CAPTURE(name, suite.size());
+    CHECK(4 * tally.ran > std::ssize(suite));
+  }
+}
+
+TEST_CASE("every case of the suite passes each CUDA backend's own argument checks") {
+  const std::vector<std::vector<std::string>> groups{
+      {"native", "flash", "cudnn"}, {"math"}, {"efficient"}, {"flash_varlen"}};
+  for (const std::vector<std::string>& names : groups) {
+    const attention::Kernel first = *attention::find_kernel(names[0]);
+    for (const Layout layout : first.layouts) {
+      try_suite(names, layout);
+    }
+  }
+}
+
+TEST_CASE("the reference runs on the device, in every layout") {
+  const Layout layout = GENERATE(Layout::bhsd, Layout::bshd, Layout::varlen, Layout::paged);
+  const std::vector<cases::CaseSpec> suite =
+      cases::suite_of(layout, {.device = kStandIn}, attention::find_kernel("math")->features);
+  for (std::size_t i = 0; i < suite.size(); i += 7) {
+    INFO(cases::to_line(suite[i]));
+    const cases::CaseTensors tensors(suite[i], kStandIn);
+    REQUIRE(cases::expect_in_case(tensors.problem, tensors.inputs).exact.is_cuda());
   }
 }
 

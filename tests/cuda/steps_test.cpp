@@ -78,7 +78,11 @@ TEST_CASE("a decode step at Qwen3-8B's shapes") {
         models::llm_pipeline({.checkpoint = {"cuda/qwen3_8b", true}, .max_new_tokens = tokens}),
         limit.backend, {.name = "prompts", .params = {{"batch", limit.batch}}});
   };
-  require_within(counts_of_step(run), limit);
+  const CudaStandInCounts step = counts_of_step(run);
+  require_within(step, limit);
+  if (std::string_view(limit.backend) == "native+compile=on") {
+    CHECK(step.launches + step.replays <= 120);
+  }
 }
 
 TEST_CASE("a denoising step of the small Qwen-Image, which has 3 layers") {

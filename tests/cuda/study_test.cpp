@@ -3,6 +3,7 @@
 
 #include "cuda/counts.hpp"
 #include "run/local_runner.hpp"
+#include "timing/device_ops.hpp"
 #include "timing/math_mode.hpp"
 #include "torchlap/torchlap.hpp"
 
@@ -11,12 +12,13 @@ namespace {
 
 namespace allocator = c10::cuda::CUDACachingAllocator;
 
-constexpr std::int64_t kGigabyte = std::int64_t{1} << 30U;
+/// More than all that other tests leave behind.
+constexpr std::int64_t kHugeBytes = std::int64_t{16} << 30U;
 
-at::Tensor gigabyte() { return at::empty({kGigabyte}, at::device(at::kCUDA).dtype(at::kByte)); }
+at::Tensor huge_block() { return at::empty({kHugeBytes}, at::device(at::kCUDA).dtype(at::kByte)); }
 
-std::int64_t reserved_gigabytes() {
-  return allocator::getDeviceStats(0).reserved_bytes[0].current / kGigabyte;
+std::int64_t reserved_huge_blocks() {
+  return allocator::getDeviceStats(0).reserved_bytes[0].current / kHugeBytes;
 }
 
 TEST_CASE("after a failed capture, generators draw and the allocator frees") {
@@ -24,24 +26,24 @@ TEST_CASE("after a failed capture, generators draw and the allocator frees") {
   const at::Tensor input = at::ones({4}, at::kCUDA);
   const GraphCapturer capture = graph_capturer(at::kCUDA, {own});
   CHECK_THROWS_AS(capture([&] {
-                    gigabyte();
+                    huge_block();
                     synchronize(at::kCUDA);
                   }),
                   Unsupported);
   CHECK_NOTHROW(input.normal_());
   CHECK_NOTHROW(input.normal_(0, 1, own));
-  gigabyte();
+  huge_block();
   allocator::emptyCache();
-  CHECK(reserved_gigabytes() == 0);
+  CHECK(reserved_huge_blocks() == 0);
   CHECK_NOTHROW(capture([&] { input.normal_(0, 1, own); })->replay());
 }
 
 TEST_CASE("a capturer's graphs share one pool, made after the cache was emptied") {
-  gigabyte();
+  huge_block();
   const GraphCapturer capture = graph_capturer(at::kCUDA);
   std::vector<std::unique_ptr<Graph>> graphs(8);
-  std::ranges::generate(graphs, [&] { return capture([] { gigabyte().zero_(); }); });
-  CHECK(reserved_gigabytes() == 1);
+  std::ranges::generate(graphs, [&] { return capture([] { huge_block().zero_(); }); });
+  CHECK(reserved_huge_blocks() == 1);
 }
 
 TEST_CASE("a capture in inference mode leaves the generator fit for one outside it") {
@@ -91,11 +93,12 @@ TEST_CASE("the profiler runs only in a worker, or on request") {
 TEST_CASE("TF32 and cuDNN's benchmark mode are recorded, and a backend may set them") {
   const Params before = detail::math_mode();
   const Results results =
-      Study("modes", {.device = at::kCUDA, .rounds = 1, .console = false})
+      Study("modes", {.device = at::kCUDA, .budget = Seconds(0), .console = false})
           .pipeline([](const Workload&, Lap& lap) {
             const at::Context& context = at::globalContext();
             lap.note("mode", fmt::format("{:d}{:d}{:d}", context.allowTF32CuBLAS(),
                                          context.allowTF32CuDNN(), context.benchmarkCuDNN()));
+            at::ones({1}, at::kCUDA);  // only work on the device takes time here
           })
           .backends({"default", "tf32=on", "tf32=off+cudnn_benchmark=on"})
           .run();

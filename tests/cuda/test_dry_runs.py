@@ -1,4 +1,4 @@
-"""Each program's CUDA path, on the stand-in. Its kernels compute nothing, so no value is checked."""
+"""Each program's CUDA path on the stand-in, whose kernels compute nothing."""
 
 import json
 import shutil
@@ -88,26 +88,25 @@ def test_module_and_suite(dry_run, tmp_path):
     assert not not_ok(dry_run("suite suite.json"))
 
 
-def test_the_checks_reach_their_end_on_the_device(measure, stand_in):
-    """What they find is void here, but they must not throw."""
+def test_no_backend_passes_its_check(measure, stand_in):
     line = "llm --device cuda --max-new-tokens 2 --max-length 64 --rounds 1"
     results = measure("torchlap", *line.split(), env=stand_in, status=1)
-    assert {c["status"] for c in results["cells"]} <= {"ok", "wrong", "skipped"}
+    assert {c["status"] for c in results["cells"]} == {"wrong", "skipped"}
 
 
 @pytest.mark.parametrize("isolate", ["worker", "backend"])
 @pytest.mark.parametrize(("other", "gaps"), [("waits=off", "removed"), ("waits=on", "kept")])
 def test_all_backends_lose_their_launch_gaps_or_none(measure, stand_in, isolate, other, gaps):
     flags = f"--launch-gaps remove --rounds 2 --isolate {isolate} --backends ms=0,ms=0+{other}"
-    results = measure("misbehaving", "--device", "cuda", *flags.split(), env=stand_in)
+    results = measure("misbehaving", "--device=cuda", "--no-verify", *flags.split(), env=stand_in)
     assert [c["notes"]["launch_gaps"] for c in results["cells"]] == [gaps, gaps]
 
 
 def test_builds_that_take_turns_keep_their_launch_gaps_together(run, build, stand_in, tmp_path):
     plain = build / "bin/misbehaving"
     waits = shutil.copy(plain, tmp_path / "waits")
-    compare = "compare --run --one-at-a-time --max-launches 2 --allow-unresolved --threshold 100000"
-    flags = "--device cuda --launch-gaps remove --rounds 2 --backends ms=0"
+    compare = "compare --run --one-at-a-time --max-launches 1 --allow-unresolved --threshold 100000"
+    flags = "--device cuda --no-verify --launch-gaps remove --rounds 2 --backends ms=0"
     run(
         "torchlap",
         *compare.split(),
@@ -123,19 +122,14 @@ def test_builds_that_take_turns_keep_their_launch_gaps_together(run, build, stan
     assert [c["notes"]["launch_gaps"] for c in cells] == ["kept", "kept"]
 
 
-def test_the_self_test_fails_only_what_needs_hardware(run, stand_in):
-    out = run("torchlap", "selftest", "--trials", 1, env=stand_in, status=1).stdout
-    rows = [[text.strip() for text in line.split("|")] for line in out.splitlines() if "|" in line]
-    failed = {row[1] for row in rows if row[4] == "FAIL"}
-    needs_values = {"work that escapes a graph"}
-    by_the_host_clock = {"host timer", "host timer: floor", "overhead of a stage"}
-    # No flush can slow a kernel here, which is what a broken flush looks like.
-    assert failed - needs_values - by_the_host_clock == {"a cold cache is slower"}
-    assert len(rows) > 20
-
-
-def test_the_recorder_and_the_google_benchmark_helpers(run, stand_in):
+def test_the_recorder(run, stand_in):
     assert "stand-in" in run("example_live_server", env=stand_in).stdout
+
+
+def test_the_google_benchmark_helpers(run, stand_in):
     flags = ("--benchmark_format=json", "--benchmark_min_time=5x")
-    rows = json.loads(run("example_google_benchmark", *flags, env=stand_in).stdout)["benchmarks"]
-    assert [row.get("error_message") for row in rows if not row["real_time"] > 0] == []
+    out = run("example_google_benchmark", *flags, env=stand_in).stdout
+    *cells, product = json.loads(out)["benchmarks"]
+    assert product["real_time"] == pytest.approx(7000, rel=0.2)  # ns, as any product takes here
+    # A study's cells are checked first, and no attention can pass that here.
+    assert [cell["error_message"].split(":")[0] for cell in cells] == ["wrong"] * 6

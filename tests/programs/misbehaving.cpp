@@ -63,7 +63,8 @@ torchlap::Study make_study(const torchlap::Options& options) {
     const bool slow = named("slow") || environment_variable("RANK") == "1";
     std::this_thread::sleep_for(
         std::chrono::milliseconds(workload.params.get("ms", slow ? 20 : 4)));
-    return at::full({2}, named("wrong") || environment_variable("WORD") == "wrong" ? 2.0 : 1.0);
+    const bool wrong = named("wrong") || environment_variable("WORD") == "wrong";
+    return at::full({2}, wrong ? 2.0 : 1.0, at::TensorOptions(lap.device()));
   });
   return study;
 }
