@@ -9,13 +9,13 @@
 #   OUT     Where logs, reports and summary.md go (default: ./bundle-results)
 #   PYTHON  The interpreter that has the wheel
 #   DEVICE  cuda (the default), cuda:N or cpu
-#   FLAGS   More flags for the parts that measure a model
+#   FLAGS   More flags for the parts that measure a model. FLAGS_llm has those for that part
+#           alone, and likewise for the others and for selftest
 set -uo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 out=${OUT:-$PWD/bundle-results}
 python=${PYTHON:-python3}
 device=${DEVICE:-cuda}
-read -ra flags <<<"--device $device ${FLAGS:-}"
 
 default_parts=(selftest tests conform do_bench llm diffusion transformers diffusers)
 all_parts=("${default_parts[@]}" llm_compiled batching)
@@ -44,9 +44,12 @@ catch2() {
 }
 
 run_part() {
+  local own flags
+  read -ra own <<<"--device $device $(printenv "FLAGS_$1")"
+  read -ra flags <<<"${FLAGS:-} ${own[*]}"
   case $1 in
     backends) "$torchlap" backends --device "$device" ;;
-    selftest) "$torchlap" selftest --device "$device" ;;
+    selftest) "$torchlap" selftest "${own[@]}" ;;
     tests) catch2 "$here/bin/test_gpu" '~[conformance]' ;;
     conform)
       local status=0

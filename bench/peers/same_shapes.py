@@ -13,11 +13,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
 from llm_common import print_table, transformers_rate
 
 Cell = dict[str, Any]
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 NOT_INSTALLED = 77
 TURNS = 3
 
@@ -46,6 +45,7 @@ def decode_steps(cells: dict[str, Cell], config: Path) -> dict[str, tuple[float,
 def denoising_steps(cell: Cell, model: str) -> dict[str, tuple[float, float]]:
     """Seconds a denoising step of one image, ours and theirs."""
     import diffusion
+    import torch
 
     full = diffusion.Sizes(text_width=3584, layers=60, heads=24, rotary_axes=(16, 56, 56))
     sizes = {"small": diffusion.Sizes(), "full": full}[model]
@@ -69,26 +69,34 @@ def denoising_steps(cell: Cell, model: str) -> dict[str, tuple[float, float]]:
     return {cell["workload"]: (diffusion.torchlap_times(cell)[1], median(times[1:]))}
 
 
+def timed_steps(run: Path, config: Path | None) -> dict[str, tuple[float, float]]:
+    import torch
+
+    results = json.loads((run / "results.json").read_text())
+    environment = results["environment"]
+    cells = {c["workload"]: c for c in results["cells"] if c["backend"] == "native"}
+    for name, cell in cells.items():
+        if cell["status"] != "ok":
+            raise SystemExit(f"{run} has no time for native on {name}: it is {cell['status']}")
+    torch.set_num_threads(environment["threads"])
+    torch.set_default_dtype(getattr(torch, DTYPES[environment["dtype"]]))
+    with torch.device(environment["device"]), torch.inference_mode():
+        if config:
+            return decode_steps(cells, config)
+        return denoising_steps(cells["single"], environment["model"])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the run's folder")
     parser.add_argument("--config", type=Path, help="for `llm`: the folder of its config.json")
     arguments = parser.parse_args()
     peer = "transformers" if arguments.config else "diffusers"
-    for package in {peer, "transformers"}:
+    for package in (peer, "transformers"):
         if find_spec(package) is None:
             print(f"{package} is not installed")
             return NOT_INSTALLED
-    results = json.loads((arguments.run / "results.json").read_text())
-    environment = results["environment"]
-    cells = {c["workload"]: c for c in results["cells"] if c["backend"] == "native"}
-    torch.set_num_threads(environment["threads"])
-    torch.set_default_dtype(DTYPES[environment["dtype"]])
-    with torch.device(environment["device"]), torch.inference_mode():
-        if arguments.config:
-            steps = decode_steps(cells, arguments.config)
-        else:
-            steps = denoising_steps(cells["single"], environment["model"])
+    steps = timed_steps(arguments.run, arguments.config)
     print_table(
         ["One step", "torchlap (ms)", f"{peer} (ms)", "Ratio"],
         [

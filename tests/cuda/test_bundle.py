@@ -1,12 +1,19 @@
 import os
 import re
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from support.commands import call
 
 ROOT = Path(__file__).resolve().parents[2]
+PEERS = ("transformers", "diffusers")
+
+
+def section(summary, part):
+    return summary.split(f"\n## {part}\n")[1].split("\n## ")[0]
 
 
 @pytest.fixture(scope="module")
@@ -27,20 +34,55 @@ def bundle(build, stand_in, tmp_path_factory):
     return run_parts
 
 
-def test_the_default_run_passes_but_for_what_needs_hardware(bundle, stand_in, tmp_path):
-    flags = "--no-verify --budget 0.01"
-    status, summary = bundle(tmp_path, FLAGS=flags, **stand_in)
-    outcomes = dict(re.findall(r"^\| `(\w+)` \| ([^|]+?) \|", summary, re.M))
-    assert list(outcomes)[:6] == ["selftest", "tests", "conform", "do_bench", "llm", "diffusion"]
-    for part in ("selftest", "conform", "do_bench"):
-        del outcomes[part]
-    for peer in ("transformers", "diffusers"):
-        assert outcomes.pop(peer) == "not installed"
-    assert set(outcomes.values()) == {"passed"}, summary
+@pytest.fixture(scope="module")
+def quick(stand_in, tmp_path_factory):
+    """One short round of each model, at its real size and with seeded weights."""
+    return {
+        **stand_in,
+        "HF_HOME": str(tmp_path_factory.mktemp("hub")),
+        "FLAGS": "--no-verify --budget 0 --isolate none",
+        "FLAGS_selftest": "--trials 1",
+        "FLAGS_diffusion": "--steps 2",
+        **{f"FLAGS_{part}": "--max-new-tokens 3" for part in ("llm", "llm_compiled", "batching")},
+    }
+
+
+@pytest.fixture(scope="module")
+def default_run(bundle, quick, tmp_path_factory):
+    return bundle(tmp_path_factory.mktemp("results"), **quick)
+
+
+def test_the_default_run_passes_but_for_what_needs_hardware(default_run):
+    status, summary = default_run
+    outcomes = re.findall(r"^\| `(\w+)` \| ([a-z ]+) \| \d+ \|$", summary, re.M)
+    assert outcomes == [
+        ("selftest", "failed"),
+        ("tests", "passed"),
+        ("conform", "failed"),
+        ("do_bench", "failed"),
+        ("llm", "passed"),
+        ("diffusion", "passed"),
+        *((peer, ANY if find_spec(peer) else "not installed") for peer in PEERS),
+    ], summary
     assert status == 1
     assert "stand-in" in summary.splitlines()[0]
-    quick = f"{flags} --max-new-tokens 3"
-    assert bundle(tmp_path, "llm_compiled", "batching", FLAGS=quick, **stand_in)[0] == 0
+    assert "images/s" in section(summary, "diffusion")
+
+
+def test_the_self_test_fails_only_what_needs_hardware(default_run):
+    lines = section(default_run[1], "selftest").splitlines()
+    rows = [[text.strip() for text in line.split("|")] for line in lines if line.startswith("|")]
+    failed = {row[1] for row in rows if row[4] == "FAIL"}
+    needs_values = {"work that escapes a graph"}
+    by_the_host_clock = {"host timer", "host timer: floor", "overhead of a stage"}
+    # No flush can slow a kernel here, which is what a broken flush looks like.
+    assert failed - needs_values - by_the_host_clock == {"a cold cache is slower"}, lines
+    assert len(rows) > 20
+
+
+def test_the_other_parts_pass(bundle, quick, tmp_path):
+    status, summary = bundle(tmp_path, "llm_compiled", "batching", **quick)
+    assert status == 0, summary
 
 
 def test_with_no_gpu_it_fails_unless_the_cpu_was_asked_for(bundle, tmp_path):
