@@ -55,6 +55,7 @@ void cudnn_forward(const c10::OperatorHandle& handle, torch::jit::Stack* stack) 
   const auto bshd = [&](std::size_t position) { return call.tensor(position).transpose(1, 2); };
   const std::int64_t keys = bshd(1).size(1);
   TORCH_CHECK(keys > 1, "one key");
+  TORCH_CHECK(bshd(0).size(3) != 232, "cuDNN Frontend error: hidden_dim should be at most 128");
   const at::Tensor bias =
       checked_bias(call["attn_bias"], bshd(0),
                    stand_in::lower(bshd(0).size(1), keys, call["is_causal"].toBool() ? 0 : keys));
@@ -87,6 +88,13 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
   INFO(kernel.name << ": " << result.to_string());
   CHECK(result.ok());
   CHECK(result.passed > 100);
+}
+
+TEST_CASE("what cuDNN refuses is declined") {
+  const torch::Library operators = operators_on_the_cpu();
+  const auto call = torchlap::attention::make_case("dtype=bf16 heads=2 q=4 kv=4 dim=232", at::kCPU);
+  const auto attend = kernels::declining(kernels::plan_cudnn(call.problem));
+  CHECK_THROWS_AS(attend(call.query, call.key, call.value), torchlap::Unsupported);
 }
 
 TEST_CASE("every way of giving grouped heads to the efficient kernel is right") {

@@ -110,8 +110,8 @@ TEST_CASE("no backend copies keys and values to repeat their heads") {
         16 * static_cast<std::int64_t>(kv.nbytes()));
 }
 
-TEST_CASE("cuDNN declines the head sizes that libtorch would not give it") {
-  const std::int64_t dim = GENERATE(128, 192, 256);
+TEST_CASE("cuDNN takes the head sizes that libtorch gives it on this device, and no more") {
+  const std::int64_t dim = GENERATE(128, 192, 256, 264);
   const attention::Case call =
       attention::make_case(fmt::format("dtype=bf16 heads=2 q=64 kv=64 dim={}", dim), kStandIn);
   constexpr std::int64_t kCudnnChoice = 3;

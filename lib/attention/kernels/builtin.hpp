@@ -53,9 +53,8 @@ bool needs_gradient(const at::Tensor& q, const at::Tensor& k, const at::Tensor& 
 Attend declining(Attend attend);
 /// CUDA's kernels load 16 bytes at a time.
 inline constexpr std::int64_t kCudaAlignment = 8;
-/// Throws Unsupported unless the problem is fp16 or bf16, with heads of at most this size.
-void require_half_heads(const Problem& problem, std::string_view kernel,
-                        std::int64_t largest = 256);
+/// Throws Unsupported unless the problem is fp16 or bf16, with heads of at most 256.
+void require_half_heads(const Problem& problem, std::string_view kernel);
 /// For operators that need one head size for all three tensors, a multiple of `multiple` and
 /// contiguous. Pads with zeros, which changes no score if `attend` is given the problem's scale.
 /// Strides and addresses are multiples too.

@@ -65,12 +65,13 @@ Attend declining(Attend attend) {
   };
 }
 
-void require_half_heads(const Problem& problem, std::string_view kernel, std::int64_t largest) {
+void require_half_heads(const Problem& problem, std::string_view kernel) {
+  constexpr std::int64_t kMaxHeadSize = 256;
   if (problem.dtype != at::kHalf && problem.dtype != at::kBFloat16) {
     throw Unsupported(fmt::format("{} needs fp16 or bf16", kernel));
   }
-  if (std::max(problem.head_dim, value_dim_of(problem)) > largest) {
-    throw Unsupported(fmt::format("{} takes head sizes up to {}", kernel, largest));
+  if (std::max(problem.head_dim, value_dim_of(problem)) > kMaxHeadSize) {
+    throw Unsupported(fmt::format("{} takes head sizes up to {}", kernel, kMaxHeadSize));
   }
 }
 

@@ -48,12 +48,6 @@ Tensor flash_forward(const FlashCall& call, const Tensor& q, const Tensor& k, co
   }
 }
 
-std::int64_t largest_cudnn_head(at::Device device) {
-  constexpr std::int64_t kLastWithSmallHeads = 92200;
-  return device.is_cuda() && at::detail::getCUDAHooks().versionCuDNN() <= kLastWithSmallHeads ? 128
-                                                                                              : 256;
-}
-
 struct CudnnMask {
   std::optional<at::Tensor> bias;
   bool is_causal = false;
@@ -115,7 +109,8 @@ Attend plan_efficient(const Problem& bshd) {
 }
 
 Attend plan_cudnn(const Problem& bhsd) {
-  require_half_heads(bhsd, "cuDNN attention", largest_cudnn_head(bhsd.device));
+  // Above 128 it depends on the GPU and on the version of cuDNN, which then declines by itself.
+  require_half_heads(bhsd, "cuDNN attention");
   if (bhsd.kv_length == 1) {
     throw Unsupported("cuDNN attention needs more than one key");
   }
