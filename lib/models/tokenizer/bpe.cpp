@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "core/unicode.hpp"
+#include "models/tokenizer/parts.hpp"
 
 namespace torchlap::models {
 namespace {
@@ -47,13 +48,27 @@ std::int64_t token_id(const detail::SortedJson& value, const std::string& source
   return value.get<std::int64_t>();
 }
 
-BytePairs::BytePairs(const detail::SortedJson& model, const std::string& source)
-    : whole_words_(model.value("ignore_merges", false)) {
+BytePairs::BytePairs(const detail::SortedJson& model, Alphabet alphabet, const std::string& source)
+    : alphabet_(alphabet), whole_words_(model.value("ignore_merges", false)) {
   const auto& vocabulary = model.at("vocab").get_ref<const detail::SortedJson::object_t&>();
   for (const auto& [token, value] : vocabulary) {
     const std::int64_t id = token_id(value, source);
-    ids_[bytes_[id] = unspell(token)] = id;
+    ids_[bytes_[id] = spelled_bytes(token)] = id;
   }
+  if (alphabet == Alphabet::bytes) {
+    read_byte_ids(model, source);
+  } else {
+    read_fallback_ids(model, source);
+  }
+  read_merges(model.at("merges"), source);
+}
+
+std::string BytePairs::spelled_bytes(std::string_view token) const {
+  return alphabet_ == Alphabet::bytes ? unspell(token) : std::string(token);
+}
+
+void BytePairs::read_byte_ids(const detail::SortedJson& model, const std::string& source) {
+  const auto& vocabulary = model.at("vocab").get_ref<const detail::SortedJson::object_t&>();
   std::int64_t unknown = -1;
   if (model.contains("unk_token") && model["unk_token"].is_string()) {
     const auto entry = vocabulary.find(model["unk_token"].get<std::string>());
@@ -63,7 +78,20 @@ BytePairs::BytePairs(const detail::SortedJson& model, const std::string& source)
     const auto entry = ids_.find(std::string(1, static_cast<char>(byte)));
     byte_ids_[byte] = entry == ids_.end() ? unknown : entry->second;
   }
-  read_merges(model.at("merges"), source);
+}
+
+void BytePairs::read_fallback_ids(const detail::SortedJson& model, const std::string& source) {
+  if (!model.value("byte_fallback", false)) {
+    refuse_part(source, "setting byte_fallback =", false);
+  }
+  for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
+    const std::string token = fmt::format("<0x{:02X}>", byte);
+    const auto entry = ids_.find(token);
+    if (entry == ids_.end()) {
+      refuse_part(source, "vocabulary that lacks", token);
+    }
+    byte_ids_[byte] = entry->second;
+  }
 }
 
 void BytePairs::read_merges(const detail::SortedJson& merges, const std::string& source) {
@@ -74,11 +102,11 @@ void BytePairs::read_merges(const detail::SortedJson& merges, const std::string&
     if (merge.is_string()) {
       const auto& text = merge.get_ref<const std::string&>();
       const std::size_t space = text.find(' ');
-      left = unspell(text.substr(0, space));
-      right = space == std::string::npos ? "" : unspell(text.substr(space + 1));
+      left = spelled_bytes(text.substr(0, space));
+      right = space == std::string::npos ? "" : spelled_bytes(text.substr(space + 1));
     } else {
-      left = unspell(merge.at(0).get<std::string>());
-      right = unspell(merge.at(1).get<std::string>());
+      left = spelled_bytes(merge.at(0).get<std::string>());
+      right = spelled_bytes(merge.at(1).get<std::string>());
     }
     const auto id_of = [&](const std::string& bytes) {
       const auto entry = ids_.find(bytes);
@@ -97,6 +125,25 @@ const BytePairs::Merge* BytePairs::find_merge(std::int64_t left, std::int64_t ri
   return entry == merges_.end() ? nullptr : &entry->second;
 }
 
+Tokens BytePairs::unmerged(std::string_view word) const {
+  const bool by_character = alphabet_ == Alphabet::characters;
+  Tokens ids;
+  while (!word.empty()) {
+    const std::string unit(word.substr(0, by_character ? detail::decode_utf8(word).bytes : 1));
+    word.remove_prefix(unit.size());
+    if (const auto entry = by_character ? ids_.find(unit) : ids_.end(); entry != ids_.end()) {
+      ids.push_back(entry->second);
+      continue;
+    }
+    for (const char byte : unit) {
+      if (const std::int64_t id = byte_ids_[static_cast<unsigned char>(byte)]; id >= 0) {
+        ids.push_back(id);
+      }
+    }
+  }
+  return ids;
+}
+
 void BytePairs::encode(std::string_view word, Tokens& tokens) const {
   if (const auto whole = whole_words_ ? ids_.find(std::string(word)) : ids_.end();
       whole != ids_.end()) {
@@ -110,10 +157,8 @@ void BytePairs::encode(std::string_view word, Tokens& tokens) const {
     std::size_t next;
   };
   std::vector<Symbol> symbols{{-1, 0, 1}};
-  for (const char byte : word) {
-    if (const std::int64_t id = byte_ids_[static_cast<unsigned char>(byte)]; id >= 0) {
-      symbols.push_back({id, symbols.size() - 1, symbols.size() + 1});
-    }
+  for (const std::int64_t id : unmerged(word)) {
+    symbols.push_back({id, symbols.size() - 1, symbols.size() + 1});
   }
   symbols.push_back({-1, symbols.size() - 1, 0});
 

@@ -33,7 +33,7 @@ Pattern::Pattern(const std::string& expression, const std::string& source) {
   code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
 }
 
-void Pattern::split(std::string_view text, std::vector<std::string_view>& pieces) const {
+void Pattern::split(std::string_view text, Gaps gaps, std::vector<std::string_view>& pieces) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   std::size_t done = 0;
@@ -42,7 +42,9 @@ void Pattern::split(std::string_view text, std::vector<std::string_view>& pieces
                                   reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), done,
                                   PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
     if (found == PCRE2_ERROR_NOMATCH) {
-      pieces.push_back(text.substr(done));
+      if (gaps == Gaps::kept) {
+        pieces.push_back(text.substr(done));
+      }
       return;
     }
     if (found < 0) {
@@ -52,7 +54,7 @@ void Pattern::split(std::string_view text, std::vector<std::string_view>& pieces
     if (bounds[0] < done || bounds[1] <= bounds[0]) {
       throw InputError("the tokenizer's pattern matches backwards");
     }
-    if (bounds[0] > done) {
+    if (bounds[0] > done && gaps == Gaps::kept) {
       pieces.push_back(text.substr(done, bounds[0] - done));
     }
     pieces.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -10,11 +11,14 @@ namespace torchlap::models {
 /// A regular expression over Unicode text.
 class Pattern {
  public:
+  /// What lies between matches.
+  enum class Gaps : std::uint8_t { kept, dropped };
+
   /// Throws InputError.
   Pattern(const std::string& expression, const std::string& source);
 
-  /// Adds the matches in valid UTF-8 `text`, and what lies between them, to `pieces`.
-  void split(std::string_view text, std::vector<std::string_view>& pieces) const;
+  /// Adds the matches in valid UTF-8 `text`, and the gaps if they are kept, to `pieces`.
+  void split(std::string_view text, Gaps gaps, std::vector<std::string_view>& pieces) const;
 
  private:
   std::shared_ptr<void> code_;

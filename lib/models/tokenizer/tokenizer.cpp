@@ -1,149 +1,77 @@
 #include "models/tokenizer/tokenizer.hpp"
 
-#include <fmt/format.h>
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <deque>
+#include <optional>
+#include <unordered_map>
 
 #include "core/files.hpp"
+#include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "models/tokenizer/added_tokens.hpp"
 #include "models/tokenizer/bpe.hpp"
-#include "models/tokenizer/pattern.hpp"
+#include "models/tokenizer/detokenizer.hpp"
+#include "models/tokenizer/normalizer.hpp"
+#include "models/tokenizer/parts.hpp"
+#include "models/tokenizer/pre_tokenizer.hpp"
 
 namespace torchlap::models {
 namespace {
 
 using detail::SortedJson;
 
-/// How ByteLevel cuts words: contractions, letters, digits, other signs, and white space.
-constexpr const char* kByteLevelWords =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
-
-std::string composed(std::string_view text) {
-  utf8proc_uint8_t* mapped = nullptr;
-  const utf8proc_ssize_t size =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
-                   &mapped, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> owner(mapped, std::free);
-  if (size < 0) {
-    throw InputError(fmt::format("cannot normalize the text: {}", utf8proc_errmsg(size)));
-  }
-  return {reinterpret_cast<const char*>(mapped), static_cast<std::size_t>(size)};
-}
-
-/// The parts of a stage, which may be missing, one part, or a Sequence with its parts under `list`.
-std::vector<SortedJson> parts_of(const SortedJson& stage, const char* list) {
-  if (stage.is_null()) {
-    return {};
-  }
-  if (stage.at("type") != "Sequence") {
-    return std::vector<SortedJson>(1, stage);
-  }
-  std::vector<SortedJson> parts;
-  for (const SortedJson& inner : stage.at(list)) {
-    std::ranges::move(parts_of(inner, list), std::back_inserter(parts));
-  }
-  return parts;
-}
-
-[[noreturn]] void refuse_part(const std::string& source, std::string_view stage,
-                              const SortedJson& part) {
-  throw InputError(
-      fmt::format("{}: only byte-level BPE tokenizers are supported, and this has the {} {}",
-                  source, stage, shorten(part.dump(), 100)));
+SortedJson stage_of(const SortedJson& file, const char* name) {
+  return file.value(name, SortedJson());
 }
 
 class BpeTokenizer : public Tokenizer {
  public:
   BpeTokenizer(const SortedJson& file, const std::string& source)
-      : pairs_(file.at("model"), source) {
-    const auto stage = [&](const char* name, const char* list) {
-      return parts_of(file.value(name, SortedJson()), list);
-    };
-    for (const SortedJson& part : stage("normalizer", "normalizers")) {
-      if (part.at("type") != "NFC") {
-        refuse_part(source, "normalizer", part);
-      }
-      compose_ = true;
+      : normalizer_(stage_of(file, "normalizer"), source),
+        pre_tokenizer_(stage_of(file, "pre_tokenizer"), source),
+        pairs_(file.at("model"),
+               pre_tokenizer_.is_byte_level() ? BytePairs::Alphabet::bytes
+                                              : BytePairs::Alphabet::characters,
+               source) {
+    if (!pre_tokenizer_.is_byte_level()) {
+      detokenizer_.emplace(stage_of(file, "decoder"), source);
     }
-    read_splits(stage("pre_tokenizer", "pretokenizers"), source);
-    for (const SortedJson& part : stage("post_processor", "processors")) {
+    for (const SortedJson& part : parts_of(stage_of(file, "post_processor"), "processors")) {
       read_template(part, source);
     }
-    read_added(file.value("added_tokens", SortedJson::array()), source);
+    for (const SortedJson& entry : stage_of(file, "added_tokens")) {
+      read_added(entry, source);
+    }
   }
 
   Tokens encode(std::string_view raw) const override {
-    const std::string whole = detail::valid_utf8(raw);
-    const std::string_view text = whole;
+    const std::string text = detail::valid_utf8(raw);
     Tokens tokens = before_;
-    std::size_t done = 0;
-    for (std::size_t at = 0; at < text.size();) {
-      const Added* added = added_at(text.substr(at));
-      if (added == nullptr) {
-        ++at;
-        continue;
+    for (const AddedTokens::Piece& piece : raw_added_.split(text)) {
+      if (piece.id) {
+        tokens.push_back(*piece.id);
+      } else {
+        encode_normalized(normalizer_(piece.text), piece.text.data() == text.data(), tokens);
       }
-      const std::string_view plain = text.substr(done, at - done);
-      encode_plain(
-          added->strip_left ? plain.substr(0, plain.find_last_not_of(kWhiteSpace) + 1) : plain,
-          tokens);
-      tokens.push_back(added->id);
-      at += added->text.size();
-      done = at =
-          added->strip_right ? std::min(text.find_first_not_of(kWhiteSpace, at), text.size()) : at;
     }
-    encode_plain(text.substr(done), tokens);
     tokens.insert(tokens.end(), after_.begin(), after_.end());
     return tokens;
   }
 
   std::string decode(std::span<const std::int64_t> tokens) const override {
-    std::string bytes;
+    std::vector<std::string> texts;
     for (const std::int64_t id : tokens) {
       const auto added = added_texts_.find(id);
-      bytes += added == added_texts_.end() ? pairs_.bytes_of(id) : added->second;
+      const std::string_view text =
+          added == added_texts_.end() ? pairs_.bytes_of(id) : std::string_view(added->second);
+      if (!text.empty()) {
+        texts.emplace_back(text);
+      }
     }
-    return detail::valid_utf8(bytes);
+    return detail::valid_utf8(detokenizer_ ? (*detokenizer_)(std::move(texts))
+                                           : detail::join(texts, ""));
   }
 
  private:
-  struct Added {
-    std::string text;
-    std::int64_t id;
-    bool strip_left;
-    bool strip_right;
-  };
-  struct Split {
-    bool prefix_space;
-    Pattern pattern;
-  };
-
-  void read_splits(const std::vector<SortedJson>& parts, const std::string& source) {
-    if (parts.empty() || parts.back().at("type") != "ByteLevel") {
-      refuse_part(source, "pre-tokenizer", parts.empty() ? SortedJson() : parts.back());
-    }
-    for (const SortedJson& part : parts) {
-      if (&part == &parts.back()) {
-        splits_.push_back(
-            {part.value("add_prefix_space", false),
-             Pattern(part.value("use_regex", true) ? kByteLevelWords : "(?s).+", source)});
-      } else if (part.at("type") == "Digits") {
-        splits_.push_back(
-            {false,
-             Pattern(part.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)", source)});
-      } else if (part.at("type") == "Split" && part.at("behavior") == "Isolated" &&
-                 part.at("pattern").contains("Regex")) {
-        splits_.push_back({false, Pattern(part["pattern"]["Regex"].get<std::string>(), source)});
-      } else {
-        refuse_part(source, "pre-tokenizer", part);
-      }
-    }
-  }
-
   void read_template(const SortedJson& part, const std::string& source) {
     if (part.at("type") == "ByteLevel") {
       return;  // it changes offsets alone
@@ -164,59 +92,45 @@ class BpeTokenizer : public Tokenizer {
     }
   }
 
-  void read_added(const SortedJson& entries, const std::string& source) {
-    for (const SortedJson& entry : entries) {
-      const Added added{entry.at("content").get<std::string>(), token_id(entry.at("id"), source),
-                        entry.value("lstrip", false), entry.value("rstrip", false)};
-      if (entry.value("single_word", false)) {
-        refuse_part(source, "single-word token", entry);
-      }
-      if (!added.text.empty()) {
-        added_[static_cast<unsigned char>(added.text[0])].push_back(added);
-        added_texts_[added.id] = added.text;
-      }
+  void read_added(const SortedJson& entry, const std::string& source) {
+    if (entry.value("single_word", false)) {
+      refuse_part(source, "single-word token", entry);
     }
-    for (auto& group : added_) {
-      std::ranges::sort(group, std::greater(),
-                        [](const Added& added) { return added.text.size(); });
+    const std::int64_t id = token_id(entry.at("id"), source);
+    const auto content = entry.at("content").get<std::string>();
+    const bool normalized = entry.value("normalized", false);
+    const bool strip_left = entry.value("lstrip", false);
+    const bool strip_right = entry.value("rstrip", false);
+    const std::string text = normalized ? normalizer_(content) : content;
+    if (!text.empty()) {
+      (normalized ? normalized_added_ : raw_added_).add({text, id, strip_left, strip_right});
+      added_texts_[id] = text;
     }
   }
 
-  const Added* added_at(std::string_view text) const {
-    const auto& group = added_[static_cast<unsigned char>(text[0])];
-    const auto found = std::ranges::find_if(
-        group, [&](const Added& added) { return text.starts_with(added.text); });
-    return found == group.end() ? nullptr : &*found;
-  }
-
-  void encode_plain(std::string_view text, Tokens& tokens) const {
-    if (text.empty()) {
-      return;
-    }
-    std::deque<std::string> owned{compose_ ? composed(text) : std::string(text)};
-    std::vector<std::string_view> pieces{owned.back()};
-    for (const Split& split : splits_) {
-      std::vector<std::string_view> finer;
-      for (std::string_view piece : pieces) {
-        if (split.prefix_space && !piece.starts_with(' ')) {
-          piece = owned.emplace_back(" ").append(piece);
-        }
-        split.pattern.split(piece, finer);
+  void encode_normalized(std::string_view text, bool is_first, Tokens& tokens) const {
+    for (const AddedTokens::Piece& piece : normalized_added_.split(text)) {
+      if (piece.id) {
+        tokens.push_back(*piece.id);
+        continue;
       }
-      pieces = std::move(finer);
-    }
-    for (const std::string_view word : pieces) {
-      pairs_.encode(word, tokens);
+      for (const std::string& word :
+           pre_tokenizer_.words(piece.text, is_first && piece.text.data() == text.data())) {
+        pairs_.encode(word, tokens);
+      }
     }
   }
 
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
   BytePairs pairs_;
-  bool compose_ = false;
-  std::vector<Split> splits_;
+  /// Byte-level tokens need none: they hold their bytes.
+  std::optional<Detokenizer> detokenizer_;
   Tokens before_;
   Tokens after_;
-  /// By first byte, the longest first.
-  std::array<std::vector<Added>, 256> added_;
+  /// Those found before the text is normalized, and those found after.
+  AddedTokens raw_added_;
+  AddedTokens normalized_added_;
   std::unordered_map<std::int64_t, std::string> added_texts_;
 };
 

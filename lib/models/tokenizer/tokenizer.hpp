@@ -22,7 +22,7 @@ class Tokenizer {
   virtual std::string decode(std::span<const std::int64_t> tokens) const = 0;
 };
 
-/// A byte-level BPE `tokenizer.json`. Throws InputError, also for any other kind.
+/// A byte-level or byte-fallback BPE `tokenizer.json`. Throws InputError, also for any other kind.
 std::unique_ptr<Tokenizer> read_tokenizer(const std::filesystem::path& file);
 std::unique_ptr<Tokenizer> parse_tokenizer(std::string_view json, const std::string& source);
 
