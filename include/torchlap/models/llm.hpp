@@ -12,7 +12,7 @@
 
 namespace torchlap::models {
 
-/// A language model of the GPT-2, Llama, Qwen2 or Qwen3 family.
+/// A language model of the GPT-2, Llama, Mistral, Phi-3, Qwen2 or Qwen3 family.
 struct Checkpoint {
   /// A Hugging Face folder, a hub name, or "small": a built-in Llama with seeded weights.
   std::string name = "small";

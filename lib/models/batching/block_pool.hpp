@@ -13,6 +13,8 @@ namespace torchlap::models {
 using BlockId = std::int32_t;
 /// Names the tokens from a sequence's start to the end of one of its full blocks. 0 is no tokens.
 using PrefixId = std::int64_t;
+/// No tokens, in a sequence that has LongRoPE's long frequencies and so other keys.
+inline constexpr PrefixId kLongStart = -1;
 
 /// Counts the users of each cache block, and knows which prefix each full block holds. A block with
 /// no users keeps its contents until it is handed out again, the longest unused first.

@@ -10,19 +10,21 @@
 namespace torchlap::models {
 namespace {
 
-Step step_of(const Schedule& schedule, at::Device device) {
+Step step_of(const Schedule& schedule, const Decoder& decoder) {
   Tokens tokens;
   Tokens positions;
   Tokens wanted;
   for (const Chunk& chunk : schedule.chunks) {
+    const std::int64_t offset =
+        position_offset(decoder.config(), std::ssize(chunk.sequence->tokens));
     for (std::int64_t position = chunk.start; position < chunk.end; ++position) {
       tokens.push_back(chunk.sequence->tokens[position]);
-      positions.push_back(position);
+      positions.push_back(position + offset);
     }
     wanted.insert(wanted.end(), chunk.draws(), std::ssize(tokens) - 1);
   }
   const auto on_device = [&](const Tokens& values) {
-    return upload(at::tensor(values, at::kLong), device);
+    return upload(at::tensor(values, at::kLong), decoder.options().device());
   };
   return {
       .tokens = on_device(tokens), .positions = on_device(positions), .wanted = on_device(wanted)};
@@ -32,7 +34,7 @@ at::Tensor logits_of(const Service& service, const Schedule& schedule, const Pag
                      const DecodeGraphs* graphs) {
   const Decoder& decoder = service.decoder();
   const auto stage = service.lap().stage("forward");
-  Step step = step_of(schedule, decoder.options().device());
+  Step step = step_of(schedule, decoder);
   step.attend = cache.attention(schedule, service.lap());
   const bool replay = graphs != nullptr && schedule.chunks.back().size() == 1 &&
                       graphs->covers(std::ssize(schedule.chunks));
@@ -81,7 +83,7 @@ void serve_batch(Service& service, const Tokens& sequences, DenseCache cache) {
 SchedulerCounts serve_continuously(Service& service, const SchedulerOptions& options,
                                    const PagedCache& cache, const DecodeGraphs* graphs) {
   const Requests& requests = service.requests();
-  Scheduler scheduler(options);
+  Scheduler scheduler(options, service.decoder().config().rope_scaling.short_context());
   for (std::int64_t added = 0; added < std::ssize(requests.all) || !scheduler.idle();) {
     for (const std::int64_t arrived = service.arrived(scheduler.idle() ? added + 1 : 0);
          added < arrived; ++added) {

@@ -79,6 +79,7 @@ bool Scheduler::make_room(Place sequence, Schedule& schedule) {
 /// Takes blocks for all the tokens that the sequence has, or none.
 bool Scheduler::admit(Sequence& sequence) {
   const std::int64_t length = std::ssize(sequence.tokens);
+  sequence.prefix = short_context_ > 0 && length > short_context_ ? kLongStart : 0;
   // The last token is always computed, for its logits.
   while (options_.share_prefixes && sequence.computed + options_.block_size < length) {
     const auto cached =
@@ -136,11 +137,20 @@ void Scheduler::advance(const Schedule& schedule, std::span<const Drawn> drawn) 
           std::ssize(sequence->tokens) == sequence->prompt_length + sequence->output_limit) {
         release(*sequence);
         sequence = running_.erase(sequence);
+      } else if (std::ssize(sequence->tokens) == short_context_ + 1) {
+        restart(sequence++);
       } else {
         ++sequence;
       }
     }
   }
+}
+
+void Scheduler::restart(Place sequence) {
+  release(*sequence);
+  const auto later = std::ranges::find_if(
+      waiting_, [&](const Sequence& waiting) { return waiting.id > sequence->id; });
+  waiting_.splice(later, running_, sequence);
 }
 
 /// The last block first, so that a prefix's start is the last of it to be overwritten.

@@ -81,7 +81,10 @@ class Scheduler {
     bool last;
   };
 
-  explicit Scheduler(const SchedulerOptions& options) : options_(options), pool_(options.blocks) {}
+  /// With a `short_context` above 0, as LongRoPE has, the same tokens have other keys in a longer
+  /// sequence. So the two share no blocks, and a sequence that outgrows it is computed again.
+  explicit Scheduler(const SchedulerOptions& options, std::int64_t short_context = 0)
+      : options_(options), short_context_(short_context), pool_(options.blocks) {}
 
   /// Throws InputError for a sequence larger than the whole pool.
   void add(std::int64_t id, Tokens prompt, std::int64_t output_limit, std::int64_t forks);
@@ -102,12 +105,14 @@ class Scheduler {
   bool make_room(Place sequence, Schedule& schedule);
   bool admit(Sequence& sequence);
   std::int64_t add_chunk(Place sequence, std::int64_t budget, Schedule& schedule);
+  void restart(Place sequence);
   void release(Sequence& sequence);
   std::span<const std::int64_t> block_tokens(const Sequence& sequence, std::int64_t index) const;
 
   SchedulerOptions options_;
+  std::int64_t short_context_;
   BlockPool pool_;
-  /// Both in order of arrival.
+  /// Both in order of arrival, but that a restarted sequence runs again as the newest.
   std::list<Sequence> running_;
   std::list<Sequence> waiting_;
   SchedulerCounts counts_;

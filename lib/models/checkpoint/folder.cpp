@@ -73,10 +73,10 @@ bool has_weights(const fs::path& folder) {
   return !files.empty() && std::ranges::all_of(files, is_present);
 }
 
-fs::path find_checkpoint(const std::string& name, const Contents& contents) {
+std::optional<fs::path> local_checkpoint(const std::string& name, const Contents& contents) {
   std::error_code absent;
   if (fs::is_directory(name, absent)) {
-    return name;
+    return fs::path(name);
   }
   if (is_present(name)) {
     throw InputError(
@@ -90,11 +90,19 @@ fs::path find_checkpoint(const std::string& name, const Contents& contents) {
       return snapshot;
     }
   }
+  return std::nullopt;
+}
+
+fs::path find_checkpoint(const std::string& name, const Contents& contents) {
+  if (const std::optional<fs::path> folder = local_checkpoint(name, contents)) {
+    return *folder;
+  }
   std::vector<std::string> patterns{"*.json", "*.txt"};
   for (const std::string& part : contents.weights) {
     patterns.push_back((fs::path(part) / "*.safetensors").string());
   }
-  return detail::download_snapshot(name, patterns, {"onnx/*", "original/*"});
+  // Mistral's repositories hold their weights twice, the second time under other names.
+  return detail::download_snapshot(name, patterns, {"onnx/*", "original/*", "consolidated*"});
 }
 
 }  // namespace torchlap::models

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,12 @@ struct Contents {
   std::vector<std::string> weights{};
 };
 
-/// The folder of that name, or else a snapshot of that hub repository which has the contents,
-/// downloaded if the cache has none. Throws InputError.
+/// The folder of that name, or else a cached snapshot of that hub repository which has the
+/// contents. Throws InputError if the name can be neither.
+std::optional<std::filesystem::path> local_checkpoint(const std::string& name,
+                                                      const Contents& contents);
+
+/// The same, downloaded if the cache has none. Throws InputError.
 std::filesystem::path find_checkpoint(const std::string& name, const Contents& contents);
 
 }  // namespace torchlap::models

@@ -2,85 +2,16 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "core/json_count.hpp"
-#include "core/unicode.hpp"
+#include "models/decoder/rope_settings.hpp"
+#include "models/decoder/settings.hpp"
 
 namespace torchlap::models {
 namespace {
 
 using detail::Json;
 
-constexpr std::int64_t kMaxConfigSize = std::int64_t{1} << 24U;
 constexpr std::int64_t kMaxConfigCount = 4096;
-
-/// A JSON object in which null counts as missing, and whose errors name the key.
-class Settings {
- public:
-  Settings(Json object, std::string source)
-      : object_(std::move(object)), source_(std::move(source)) {}
-
-  bool has(const char* key) const { return object_.contains(key) && !object_[key].is_null(); }
-  const Json& at(const char* key) const {
-    if (!has(key)) {
-      throw InputError(fmt::format("{}: \"{}\" is missing", source_, key));
-    }
-    return object_[key];
-  }
-  Settings inner(const char* key) const { return {at(key), source_}; }
-
-  std::int64_t size(const char* key, std::int64_t most = kMaxConfigSize) const {
-    if (!at(key).is_number_integer() || at(key) < 1 || at(key) > most) {
-      reject(key, fmt::format("a whole number from 1 to {}", most));
-    }
-    return at(key).get<std::int64_t>();
-  }
-  std::int64_t size_or(const char* key, std::int64_t fallback,
-                       std::int64_t most = kMaxConfigSize) const {
-    return has(key) ? size(key, most) : fallback;
-  }
-  double real(const char* key, std::optional<double> fallback = {}) const {
-    if (!has(key) && fallback) {
-      return *fallback;
-    }
-    if (!at(key).is_number() || at(key) <= 0) {
-      reject(key, "a number above 0");
-    }
-    return at(key).get<double>();
-  }
-  bool flag(const char* key, bool fallback) const {
-    if (has(key) && !at(key).is_boolean()) {
-      reject(key, "true or false");
-    }
-    return has(key) ? at(key).get<bool>() : fallback;
-  }
-  template <class T>
-  T choice(const char* key, std::initializer_list<std::pair<const char*, T>> choices,
-           std::optional<T> fallback = {}) const {
-    if (!has(key) && fallback) {
-      return *fallback;
-    }
-    std::string known;
-    for (const auto& [name, value] : choices) {
-      if (at(key) == name) {
-        return value;
-      }
-      known += fmt::format("{}{}", known.empty() ? "one of " : ", ", name);
-    }
-    reject(key, known);
-  }
-
-  [[noreturn]] void reject(const char* key, const std::string& expected) const {
-    throw InputError(fmt::format("{}: \"{}\" is {}, and torchlap needs {}", source_, key,
-                                 has(key) ? shorten(detail::dump_json(at(key)), 60) : "missing",
-                                 expected));
-  }
-
- private:
-  Json object_;
-  std::string source_;
-};
 
 Activation activation_of(const Settings& settings, const char* key, Activation fallback) {
   return settings.choice<Activation>(key,
@@ -106,50 +37,36 @@ void read_gpt2_settings(const Settings& settings, DecoderConfig& config) {
     settings.reject("n_head", "a divisor of n_embd");
   }
   if (!settings.flag("scale_attn_weights", true)) {
-    settings.reject("scale_attn_weights", "true");
+    settings.refuse("scale_attn_weights", "true");
   }
   if (settings.flag("scale_attn_by_inverse_layer_idx", false)) {
-    settings.reject("scale_attn_by_inverse_layer_idx", "false");
+    settings.refuse("scale_attn_by_inverse_layer_idx", "false");
   }
 }
 
-void read_rope_settings(const Settings& settings, DecoderConfig& config) {
-  config.rope_theta = settings.real("rope_theta", 10000);
-  const char* key = settings.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const Settings rope = settings.has(key) ? settings.inner(key) : settings;
-  for (const Settings* each : {&settings, &rope}) {
-    if (each->real("partial_rotary_factor", 1) != 1) {
-      each->reject("partial_rotary_factor", "1");
-    }
+/// 0 for none.
+std::int64_t window_of(const Settings& settings, Family family) {
+  constexpr std::int64_t kMistralWindow = 4096;
+  if (family == Family::mistral && !settings.is_null("sliding_window")) {
+    return settings.size_or("sliding_window", kMistralWindow);
   }
-  config.rope_theta = rope.real("rope_theta", config.rope_theta);
-  enum class Kind : std::uint8_t { plain, linear, llama3 };
-  // On text alone, the three axes of "mrope" all hold the token's position.
-  const Kind kind = rope.choice<Kind>(rope.has("rope_type") ? "rope_type" : "type",
-                                      {{"default", Kind::plain},
-                                       {"mrope", Kind::plain},
-                                       {"linear", Kind::linear},
-                                       {"llama3", Kind::llama3}},
-                                      Kind::plain);
-  if (kind == Kind::linear) {
-    config.rope_scaling.factor = rope.real("factor");
-  } else if (kind == Kind::llama3) {
-    config.rope_scaling = {rope.real("factor"), rope.real("original_max_position_embeddings"),
-                           rope.real("low_freq_factor"), rope.real("high_freq_factor")};
+  const bool is_read = family == Family::phi3 ||
+                       (family != Family::llama && settings.flag("use_sliding_window", false));
+  return is_read ? settings.size_or("sliding_window", 0) : 0;
+}
+
+bool is_windowed(const Settings& settings, Family family, std::int64_t layer) {
+  if (family != Family::phi3 && settings.has("layer_types")) {
+    return settings.at("layer_types").at(layer) == "sliding_attention";
   }
+  return family == Family::phi3 || family == Family::mistral ||
+         layer >= detail::json_count(settings.at("max_window_layers"), "max_window_layers");
 }
 
 void read_window_settings(const Settings& settings, DecoderConfig& config) {
-  if (!settings.flag("use_sliding_window", false) || !settings.has("sliding_window")) {
-    return;
-  }
-  config.window = settings.size("sliding_window");
-  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
-    config.windowed.push_back(settings.has("layer_types")
-                                  ? settings.at("layer_types").at(layer) == "sliding_attention"
-                                  : layer >=
-                                        torchlap::detail::json_count(
-                                            settings.at("max_window_layers"), "max_window_layers"));
+  config.window = window_of(settings, config.family);
+  for (std::int64_t layer = 0; config.window > 0 && layer < config.layers; ++layer) {
+    config.windowed.push_back(is_windowed(settings, config.family, layer));
   }
 }
 
@@ -159,13 +76,16 @@ void read_llama_settings(const Settings& settings, DecoderConfig& config) {
   config.width = settings.size("hidden_size");
   config.mlp_width = settings.size("intermediate_size");
   config.heads = settings.size("num_attention_heads", kMaxConfigCount);
-  config.kv_heads = settings.size_or("num_key_value_heads", config.heads);
+  const bool defaults_to_eight =
+      config.family == Family::mistral && !settings.is_null("num_key_value_heads");
+  config.kv_heads = settings.size_or("num_key_value_heads", defaults_to_eight ? 8 : config.heads);
   config.head_dim = settings.size_or(
       "head_dim", config.family == Family::qwen3 ? 128 : config.width / config.heads,
       kMaxConfigCount);
   config.activation = activation_of(settings, "hidden_act", Activation::silu);
-  config.norm_epsilon = settings.real("rms_norm_eps", 1e-6);
-  config.attention_bias = config.family != Family::qwen2 && settings.flag("attention_bias", false);
+  config.norm_epsilon = settings.real("rms_norm_eps", config.family == Family::phi3 ? 1e-5 : 1e-6);
+  config.attention_bias = (config.family == Family::llama || config.family == Family::qwen3) &&
+                          settings.flag("attention_bias", false);
   config.mlp_bias = config.family == Family::llama && settings.flag("mlp_bias", false);
   if (config.heads % config.kv_heads != 0) {
     settings.reject("num_key_value_heads", "a divisor of num_attention_heads");
@@ -174,17 +94,16 @@ void read_llama_settings(const Settings& settings, DecoderConfig& config) {
     settings.reject(settings.has("head_dim") ? "head_dim" : "hidden_size", "an even head size");
   }
   read_rope_settings(settings, config);
-  if (config.family != Family::llama) {
-    read_window_settings(settings, config);
-  }
+  read_window_settings(settings, config);
 }
 
 /// Quantized weights are refused as they load, but seeded ones never come from a file.
 void warn_of_quantization(const Settings& whole, const Settings& text, DecoderConfig& config) {
   for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
     if (whole.has(key) || text.has(key)) {
-      config.warnings.push_back(fmt::format(
-          "the model's {} was not applied: it ran dense, in the study's dtype", key));
+      config.quantized = true;
+      config.warnings.push_back(
+          fmt::format("the model's {} was not applied: it ran dense, in the study's dtype", key));
       return;
     }
   }
@@ -212,6 +131,8 @@ DecoderConfig read_decoder_config(const std::filesystem::path& file) {
     DecoderConfig config;
     config.family = whole.choice<Family>("model_type", {{"gpt2", Family::gpt2},
                                                         {"llama", Family::llama},
+                                                        {"mistral", Family::mistral},
+                                                        {"phi3", Family::phi3},
                                                         {"qwen2", Family::qwen2},
                                                         {"qwen3", Family::qwen3},
                                                         {"qwen2_5_vl", Family::qwen2},

@@ -33,8 +33,8 @@ Decoder::State Decoder::embed(const at::Tensor& tokens, const at::Tensor& positi
   if (position_embedding_.defined()) {
     return {hidden.add_(position_embedding_.index_select(0, positions)), {}, {}};
   }
-  const at::Tensor angles = positions.view({-1, 1, 1}) * frequencies_;
-  return {hidden, angles.cos().to(hidden.scalar_type()), angles.sin().to(hidden.scalar_type())};
+  const auto [cos, sin] = rope_->cos_sin(positions, hidden.scalar_type());
+  return {hidden, cos, sin};
 }
 
 at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) const {
@@ -48,8 +48,7 @@ at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) con
       at::mul_out(qk, at::rms_norm(qk, {config_.head_dim}, {}, config_.norm_epsilon),
                   weights.qk_norm);
     }
-    const at::Tensor swapped = qk.roll(config_.head_dim / 2, 2);
-    qk.mul_(state.cos).addcmul_(swapped, state.sin);
+    apply_rope(qk, state.cos, state.sin);
   }
   return qkv;
 }

@@ -3,11 +3,13 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "models/checkpoint/weights.hpp"
 #include "models/decoder/config.hpp"
 #include "models/decoder/linear.hpp"
+#include "models/decoder/rope.hpp"
 
 namespace torchlap::models {
 
@@ -19,6 +21,7 @@ using LayerAttention = std::function<at::Tensor(std::int64_t layer, const at::Te
 /// knows which belong together. Tensors are int64, on the decoder's device.
 struct Step {
   at::Tensor tokens{};
+  /// Each with its sequence's `position_offset` added.
   at::Tensor positions{};
   LayerAttention attend{};
   /// The tokens whose hidden states are wanted. Undefined for all.
@@ -33,7 +36,7 @@ class Decoder {
   /// What passes from layer to layer.
   struct State {
     at::Tensor hidden;  ///< [tokens, width]
-    at::Tensor cos;     ///< [tokens, 1, head_dim], with RoPE
+    at::Tensor cos;     ///< [tokens, 1, rotated dimensions], with RoPE
     at::Tensor sin;
   };
 
@@ -79,7 +82,7 @@ class Decoder {
   DecoderConfig config_;
   at::Tensor embedding_;
   at::Tensor position_embedding_;
-  at::Tensor frequencies_;
+  std::optional<Rope> rope_;
   std::vector<Layer> layers_;
   Norm final_norm_;
   Linear head_;

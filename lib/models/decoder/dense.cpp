@@ -20,8 +20,13 @@ LayerPlans::LayerPlans(const Decoder& decoder, attention::Problem problem)
   problem.kv_heads = config_->kv_heads;
   problem.head_dim = config_->head_dim;
   problem.causal = attention::Causal::bottom_right;
-  full_ = attention::plan(problem);
-  if (!config_->windowed.empty() && problem.kv_length > config_->window) {
+  const std::vector<bool>& windowed = config_->windowed;
+  const std::int64_t narrowed =
+      problem.kv_length > config_->window ? std::ranges::count(windowed, true) : 0;
+  if (narrowed < config_->layers) {
+    full_ = attention::plan(problem);
+  }
+  if (narrowed > 0) {
     problem.window = config_->window;
     windowed_ = attention::plan(problem);
   }
@@ -66,6 +71,18 @@ std::int64_t cache_bytes_per_token(const Decoder& decoder) {
   const DecoderConfig& config = decoder.config();
   return 2 * config.layers * config.kv_heads * config.head_dim *
          static_cast<std::int64_t>(decoder.options().dtype().itemsize());
+}
+
+double attended_cache_bytes(const Decoder& decoder, std::int64_t prompt_tokens,
+                            std::int64_t new_tokens) {
+  const DecoderConfig& config = decoder.config();
+  const std::int64_t narrowed = std::ranges::count(config.windowed, true);
+  std::int64_t keys = 0;
+  for (std::int64_t length = prompt_tokens + 1; length < prompt_tokens + new_tokens; ++length) {
+    keys += narrowed * std::min(length, config.window) + (config.layers - narrowed) * length;
+  }
+  return static_cast<double>(keys) * static_cast<double>(cache_bytes_per_token(decoder)) /
+         static_cast<double>(config.layers);
 }
 
 DenseCache make_dense_cache(const Decoder& decoder, std::int64_t batch, std::int64_t capacity) {
@@ -128,7 +145,8 @@ at::Tensor last_hidden_state(const Decoder& decoder, const PaddedBatch& batch) {
       .batch = batch.tokens.size(0), .length = batch.tokens.size(1), .valid = batch.valid};
   return decoder
       .forward({.tokens = upload(batch.tokens.flatten(), device),
-                .positions = upload(batch.positions.flatten(), device),
+                .positions =
+                    upload(offset_positions(decoder.config(), batch.positions).flatten(), device),
                 .attend = dense_attention(decoder, span, {})})
       .view({span.batch, span.length, -1});
 }

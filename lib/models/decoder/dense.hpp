@@ -28,6 +28,10 @@ PaddedBatch pad(const std::vector<Tokens>& sequences, Padding side, const Decode
 /// The bytes of keys and values of one token, over all layers.
 std::int64_t cache_bytes_per_token(const Decoder& decoder);
 
+/// The bytes of keys and values that all of a sequence's decode steps attend to, within any window.
+double attended_cache_bytes(const Decoder& decoder, std::int64_t prompt_tokens,
+                            std::int64_t new_tokens);
+
 /// Keys and values of a padded batch: by layer, [batch, 2 * kv_heads, capacity, head_dim].
 using DenseCache = std::vector<at::Tensor>;
 /// Throws InputError if it cannot fit in memory.

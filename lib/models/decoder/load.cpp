@@ -2,8 +2,6 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
-#include <numbers>
-
 #include "models/decoder/decoder.hpp"
 
 namespace torchlap::models {
@@ -33,19 +31,22 @@ Linear stacked(Weights& weights, const std::string& prefix,
           biased ? at::cat(biases) : at::Tensor()};
 }
 
-/// fp32 [head_dim]. The first half is negated, which gives the sine its sign in the rotation.
-at::Tensor rope_frequencies(const DecoderConfig& config) {
-  const at::Tensor exponents = at::arange(0, config.head_dim, 2, at::kFloat) / config.head_dim;
-  const at::Tensor plain = at::pow(config.rope_theta, exponents).reciprocal();
-  const RopeScaling& scaling = config.rope_scaling;
-  at::Tensor scaled = plain / scaling.factor;
-  if (scaling.original_context > 0) {
-    const at::Tensor turns = plain * (scaling.original_context / (2 * std::numbers::pi));
-    const at::Tensor kept = (turns - scaling.low_frequency_factor) /
-                            (scaling.high_frequency_factor - scaling.low_frequency_factor);
-    scaled = at::lerp(scaled, plain, kept.clamp(0, 1));
+Linear qkv_projection(Weights& weights, const std::string& prefix, const DecoderConfig& c) {
+  const std::int64_t queries = c.heads * c.head_dim;
+  const std::int64_t keys = c.kv_heads * c.head_dim;
+  if (c.family == Family::phi3) {
+    return stacked(weights, prefix, {{"qkv_proj", queries + 2 * keys}}, c.width, false);
   }
-  return at::cat({-scaled, scaled});
+  return stacked(weights, prefix, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
+                 c.width, c.attention_bias || c.family == Family::qwen2);
+}
+
+Linear gate_up_projection(Weights& weights, const std::string& prefix, const DecoderConfig& c) {
+  if (c.family == Family::phi3) {
+    return stacked(weights, prefix, {{"gate_up_proj", 2 * c.mlp_width}}, c.width, false);
+  }
+  return stacked(weights, prefix, {{"gate_proj", c.mlp_width}, {"up_proj", c.mlp_width}}, c.width,
+                 c.mlp_bias);
 }
 
 }  // namespace
@@ -105,21 +106,17 @@ void Decoder::load_llama(Weights& weights) {
       weights, "embed_tokens.weight",
       {"model.", "", "model.language_model.", "language_model.", "language_model.model."});
   const std::int64_t queries = c.heads * c.head_dim;
-  const std::int64_t keys = c.kv_heads * c.head_dim;
   embedding_ = weights.get(root + "embed_tokens.weight", {c.vocabulary, c.width});
-  frequencies_ = rope_frequencies(c).to(weights.device());
+  rope_.emplace(c, weights.device());
   for (std::int64_t index = 0; index < c.layers; ++index) {
     const std::string layer = fmt::format("{}layers.{}.", root, index);
     const std::string attention = layer + "self_attn.";
     layers_.push_back(
         {.attention_norm = norm(layer + "input_layernorm"),
-         .qkv =
-             stacked(weights, attention, {{"q_proj", queries}, {"k_proj", keys}, {"v_proj", keys}},
-                     c.width, c.attention_bias || c.family == Family::qwen2),
+         .qkv = qkv_projection(weights, attention, c),
          .out = stacked(weights, attention, {{"o_proj", c.width}}, queries, c.attention_bias),
          .mlp_norm = norm(layer + "post_attention_layernorm"),
-         .up = stacked(weights, layer + "mlp.",
-                       {{"gate_proj", c.mlp_width}, {"up_proj", c.mlp_width}}, c.width, c.mlp_bias),
+         .up = gate_up_projection(weights, layer + "mlp.", c),
          .down =
              stacked(weights, layer + "mlp.", {{"down_proj", c.width}}, c.mlp_width, c.mlp_bias)});
     if (c.family == Family::qwen3) {

@@ -65,17 +65,25 @@ Decoding::Decoding(const Decoder& decoder, const std::vector<Tokens>& prompts,
   if (padded.valid.defined()) {
     valid_ = at::constant_pad_nd(padded.valid, {0, new_tokens}, true);
   }
+  const std::int64_t short_context = decoder.config().rope_scaling.short_context();
+  for (const Tokens& prompt : prompts) {
+    if (std::ssize(prompt) <= short_context) {
+      prefill_steps_.insert(short_context + 1 - std::ssize(prompt));
+    }
+  }
 }
 
 at::Tensor Decoding::logits(std::int64_t step, const DenseCache& cache,
                             const DenseGraphs* graphs) const {
   const std::int64_t end = prompt_length_ + step;
-  const std::int64_t start = step == 0 || cache.empty() ? 0 : end - 1;
-  const bool replays = graphs != nullptr && step > 0;
+  const std::int64_t start = prefill_steps_.contains(step) || cache.empty() ? 0 : end - 1;
+  const bool replays = graphs != nullptr && start > 0;
   const DenseSpan span{batch(), start, end - start,
                        valid_.defined() ? valid_.narrow(1, 0, end) : valid_, replays};
+  const at::Tensor positions =
+      offset_positions(decoder_->config(), positions_.slice(1, start, end));
   Step pass{.tokens = tokens_.slice(1, start, end).flatten(),
-            .positions = positions_.slice(1, start, end).flatten(),
+            .positions = positions.flatten(),
             .attend = dense_attention(*decoder_, span, cache)};
   if (span.length > 1) {
     pass.wanted =

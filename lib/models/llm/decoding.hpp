@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -34,7 +35,7 @@ class Decoding {
 
   /// The logits for new token number `step`, [batch, vocabulary]. Steps go in order from 0, each
   /// after `set` of the one before. With an empty cache every step computes all tokens. Steps
-  /// after the first use `graphs`, which must be of this cache.
+  /// that compute one column use `graphs`, which must be of this cache.
   at::Tensor logits(std::int64_t step, const DenseCache& cache,
                     const DenseGraphs* graphs = nullptr) const;
   void set(std::int64_t step, const at::Tensor& tokens) const;
@@ -47,6 +48,8 @@ class Decoding {
   at::Tensor tokens_;     ///< [batch, prompt_length + new_tokens]
   at::Tensor positions_;  ///< Likewise.
   at::Tensor valid_;      ///< Likewise, on the CPU; undefined when nothing is padding.
+  /// They compute all tokens: the first, and each at which a row outgrows LongRoPE's short context.
+  std::set<std::int64_t> prefill_steps_{0};
 };
 
 /// How many tokens to generate. Throws InputError if some prompt is empty or leaves no room.

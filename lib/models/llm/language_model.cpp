@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/files.hpp"
+#include "models/checkpoint/advice.hpp"
 #include "models/checkpoint/folder.hpp"
 #include "models/decoder/dense.hpp"
 #include "torchlap/core/error.hpp"
@@ -32,6 +34,21 @@ DecoderConfig small_decoder() {
           .end_tokens = {0}};
 }
 
+std::vector<std::string> text_files() { return {"config.json", "tokenizer.json"}; }
+
+Contents whole_checkpoint() { return {.files = text_files(), .weights = {""}}; }
+
+std::unique_ptr<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "tokenizer.json";
+  if (std::error_code absent; !std::filesystem::exists(file, absent)) {
+    throw InputError(fmt::format(
+        "{} is missing, and torchlap reads no other form, such as tokenizer.model. transformers "
+        "writes it with AutoTokenizer's save_pretrained, and --random-weights needs none",
+        file.string()));
+  }
+  return read_tokenizer(file);
+}
+
 }  // namespace
 
 LanguageModel::LanguageModel(const Checkpoint& checkpoint)
@@ -40,17 +57,26 @@ LanguageModel::LanguageModel(const Checkpoint& checkpoint)
     config_ = small_decoder();
     return;
   }
-  const std::filesystem::path folder = find_checkpoint(
-      name_, checkpoint.random_weights
-                 ? Contents{.files = {"config.json"}}
-                 : Contents{.files = {"config.json", "tokenizer.json"}, .weights = {""}});
-  config_file_ = folder / "config.json";
-  config_ = read_decoder_config(config_file_);
   if (checkpoint.random_weights) {
+    config_file_ = find_checkpoint(name_, {.files = {"config.json"}}) / "config.json";
+    config_ = read_decoder_config(config_file_);
     return;
   }
+  const std::optional<std::filesystem::path> whole = local_checkpoint(name_, whole_checkpoint());
+  needs_download_ = !whole;
+  read_folder(whole ? *whole : find_checkpoint(name_, {.files = text_files()}));
+  if (needs_download_ && config_.quantized) {
+    throw InputError(fmt::format(
+        "the weights of '{}' were not downloaded: its config.json says that they are quantized. {}",
+        name_, kExportAdvice));
+  }
+}
+
+void LanguageModel::read_folder(const std::filesystem::path& folder) {
   weights_folder_ = folder;
-  tokenizer_ = read_tokenizer(folder / "tokenizer.json");
+  config_file_ = folder / "config.json";
+  config_ = read_decoder_config(config_file_);
+  tokenizer_ = tokenizer_in(folder);
   if (const auto file = folder / "generation_config.json"; std::filesystem::exists(file)) {
     if (Tokens end_tokens = read_end_tokens(file); !end_tokens.empty()) {
       config_.end_tokens = std::move(end_tokens);
@@ -58,11 +84,29 @@ LanguageModel::LanguageModel(const Checkpoint& checkpoint)
   }
 }
 
+void LanguageModel::download_weights() {
+  const std::filesystem::path folder = find_checkpoint(name_, whole_checkpoint());
+  if (folder == weights_folder_) {
+    return;
+  }
+  // A newer snapshot, and the prompts were encoded and checked with the older one's files.
+  for (const std::string& file : text_files()) {
+    if (detail::read_text(folder / file) != detail::read_text(weights_folder_ / file)) {
+      throw InputError(fmt::format("the {} of '{}' changed on the hub after it was read: run again",
+                                   file, name_));
+    }
+  }
+  read_folder(folder);
+}
+
 void LanguageModel::load_weights(at::Device device, at::ScalarType dtype, std::uint64_t seed) {
   const auto sizes = seeded_weights(seed, at::kMeta, dtype);
   const Decoder outline(config_, *sizes);
   weight_bytes_ = sizes->bytes();
   require_memory(fmt::format("the model '{}'", name_), static_cast<double>(weight_bytes_), device);
+  if (needs_download_) {
+    download_weights();
+  }
   const auto weights = weights_folder_.empty() ? seeded_weights(seed, device, dtype)
                                                : open_weights(weights_folder_, device, dtype);
   decoder_.emplace(config_, *weights);

@@ -10,7 +10,8 @@
 
 namespace torchlap::models {
 
-/// A checkpoint. The weights load apart from the rest, so that bad prompts are refused before then.
+/// A checkpoint. The weights are downloaded and loaded apart from the rest, so that a model that
+/// cannot run and bad prompts are refused before then.
 class LanguageModel {
  public:
   /// Throws InputError.
@@ -35,11 +36,15 @@ class LanguageModel {
   bool is_end(std::int64_t token) const;
 
  private:
+  void read_folder(const std::filesystem::path& folder);
+  void download_weights();
+
   std::string name_;
   /// Empty for the built-in model.
   std::filesystem::path config_file_;
   /// Empty when the weights are seeded.
   std::filesystem::path weights_folder_;
+  bool needs_download_ = false;
   DecoderConfig config_;
   std::unique_ptr<Tokenizer> tokenizer_;
   std::optional<Decoder> decoder_;

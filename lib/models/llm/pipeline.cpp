@@ -23,6 +23,8 @@ constexpr std::int64_t kCheckedSteps = 32;
 struct SharedBatch {
   Decoding decoding;
   std::int64_t prompt_tokens;
+  /// Over all rows and decode steps.
+  double attended_bytes;
 };
 
 class LlmTrial : public Trial {
@@ -119,12 +121,11 @@ class LlmTrial : public Trial {
     return outputs;
   }
 
-  /// The least that the average decode step reads: the weights, and the cache without its padding.
+  /// The least that the average decode step reads: the weights, and the cache that it attends to.
   double bytes_per_step() const {
-    const std::int64_t cached =
-        cache_.empty() ? 0 : batch_->prompt_tokens + decoding_.batch() * decoding_.new_tokens() / 2;
-    return static_cast<double>(model_.decoder().step_bytes() +
-                               cached * cache_bytes_per_token(model_.decoder()));
+    const auto steps = static_cast<double>(decoding_.new_tokens() - 1);
+    return static_cast<double>(model_.decoder().step_bytes()) +
+           (cache_.empty() ? 0 : batch_->attended_bytes / steps);
   }
 
   const LanguageModel& model_;
@@ -156,13 +157,14 @@ class LlmPipeline : public Pipeline {
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     auto batch = cell.shared<SharedBatch>([&] {
       const std::vector<Tokens> prompts = prompts_of(cell.workload);
+      const std::int64_t new_tokens = tokens_to_generate(prompts, options_, model_->config());
       std::int64_t tokens = 0;
+      double attended = 0;
       for (const Tokens& prompt : prompts) {
         tokens += std::ssize(prompt);
+        attended += attended_cache_bytes(model_->decoder(), std::ssize(prompt), new_tokens);
       }
-      return SharedBatch{Decoding(model_->decoder(), prompts,
-                                  tokens_to_generate(prompts, options_, model_->config())),
-                         tokens};
+      return SharedBatch{Decoding(model_->decoder(), prompts, new_tokens), tokens, attended};
     });
     return std::make_unique<LlmTrial>(*model_, options_.sampling, std::move(batch), cell, input_key_of(cell.workload));
   }
