@@ -94,7 +94,7 @@ def test_bad_input_gets_one_message(run, arguments, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mamba"}, '"mamba", and torchlap needs one of gpt2, llama, qwen2, qwen3'),
+        ({"model_type": "mamba"}, '"mamba", and torchlap needs one of gpt2, llama, mistral, phi3'),
         ({"n_head": 0}, '"n_head" is 0'),
         ({"n_embd": 1 << 20}, "GB free"),
     ],

@@ -1,14 +1,18 @@
 """Tokens and logits against transformers, and the engine against plain generation."""
 
 import json
+import os
 import shutil
 
 import pytest
 from models.checkpoints import (
     CORPUS,
+    FALLBACK_STYLES,
     GPT2,
+    LONGROPE_FACTORS,
     SMOLLM2,
     TINY,
+    YARN,
     edit_json,
     real,
     train_tokenizer,
@@ -35,6 +39,10 @@ TEXTS = [
     "a" * 5000,
     " " * 300 + "end",
     "👩‍👩‍👧 <|im_start|>user",
+    "<s>the river</s> the<s> <s>",
+    " the \u2003</s>\u00a0\n the </s> ",
+    "[REF]the [REF] river[REF]",
+    "▁the▁ ▁▁river <0x41>",
 ]
 
 
@@ -76,6 +84,8 @@ def reference(folder, prompts):
             max_new_tokens=STEPS,
             do_sample=False,
             eos_token_id=None,
+            # With no cache, LongRoPE's change of frequencies reaches every token by definition.
+            use_cache=model.config.model_type != "phi3",
             return_dict_in_generate=True,
             output_logits=True,
         )
@@ -85,19 +95,22 @@ def reference(folder, prompts):
     return records, torch.stack(logits, 1).numpy()
 
 
-@pytest.mark.parametrize("name", [*TINY, GPT2, SMOLLM2])
-def test_tokens_and_logits_match_transformers_on_every_backend(run, tmp_path, checkpoint, name):
+def assert_logits(run, tmp_path, folder, prompts, theirs):
     import numpy
 
+    run("llm_logits", folder, STEPS, *prompts)
+    for backend in ["native", "math", "flash", "flash_varlen", "uncached"]:
+        ours = numpy.fromfile(tmp_path / f"{backend}.f32", "f4").reshape(STEPS, len(prompts), -1)
+        assert (ours.argmax(-1) == theirs.argmax(-1)).all(), backend
+        assert (abs(ours - theirs).max(-1) <= 1e-4 * abs(theirs).max(-1)).all(), backend
+
+
+@pytest.mark.parametrize("name", [*TINY, GPT2, SMOLLM2])
+def test_tokens_and_logits_match_transformers_on_every_backend(run, tmp_path, checkpoint, name):
     folder = checkpoint(name)
     records, expected = reference(folder, PROMPTS)
     for count in (1, len(PROMPTS)):
-        run("llm_logits", folder, STEPS, *PROMPTS[:count])
-        for backend in ["native", "math", "flash", "flash_varlen", "uncached"]:
-            ours = numpy.fromfile(tmp_path / f"{backend}.f32", "f4").reshape(STEPS, count, -1)
-            theirs = expected[:, :count]
-            assert (ours.argmax(-1) == theirs.argmax(-1)).all(), backend
-            assert (abs(ours - theirs).max(-1) <= 1e-4 * abs(theirs).max(-1)).all(), backend
+        assert_logits(run, tmp_path, folder, PROMPTS[:count], expected[:, :count])
     by_name = folder if name in TINY else name
     assert (
         generate(run, by_name, "--max-new-tokens", STEPS, "--ignore-eos", "--prompt", *PROMPTS)
@@ -105,7 +118,95 @@ def test_tokens_and_logits_match_transformers_on_every_backend(run, tmp_path, ch
     )
 
 
-@pytest.mark.parametrize("style", ["gpt2", "spaced", "smollm2", "llama3", "qwen2", GPT2, SMOLLM2])
+def test_longrope_gives_each_row_the_frequencies_of_its_own_length(run, tmp_path, checkpoint):
+    folder = checkpoint("phi3_long")
+    prompts = ["#$%&*+=?@^_~!()"[:count] for count in (15, 11, 10, 3)]
+    records, expected = reference(folder, prompts)
+    # The short context is 12: one is past it, two pass it at different steps, and one never does.
+    assert [len(record["prompt_ids"]) for record in records] == [16, 12, 11, 4]
+    assert_logits(run, tmp_path, folder, prompts, expected)
+
+
+def older_rope(**scaling):
+    return {"rope_parameters": None, "rope_theta": 300.0, "rope_scaling": scaling}
+
+
+VARIANTS = {
+    "yarn_added_by_hand": ("qwen2", older_rope(type="yarn", factor=4.0)),
+    "yarn_tuned": (
+        "llama2",
+        older_rope(**YARN, beta_fast=4, beta_slow=0.5, truncate=False, mscale=2, mscale_all_dim=1),
+    ),
+    "yarn_amplitude": ("mistral", older_rope(**YARN, attention_factor=0.8)),
+    "su": (
+        "phi3_long",
+        older_rope(type="su", **LONGROPE_FACTORS) | {"partial_rotary_factor": 0.75},
+    ),
+    "no_window": ("mistral", {"sliding_window": None}),
+    "some_windows": ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_other_settings_match_transformers(run, tmp_path, checkpoint, variant):
+    name, changes = VARIANTS[variant]
+    folder = shutil.copytree(checkpoint(name), tmp_path / "model")
+    edit_json(folder / "config.json", **changes)
+    assert_logits(run, tmp_path, folder, PROMPTS, reference(folder, PROMPTS)[1])
+
+
+@pytest.fixture
+def hub(tmp_path, checkpoint):
+    """An `hf` that serves the folder "repository" as me/tiny, and logs its arguments."""
+    shutil.copytree(checkpoint("mistral"), tmp_path / "repository")
+    hf = tmp_path / "bin/hf"
+    hf.parent.mkdir()
+    hf.write_text(
+        """#!/bin/sh
+        cd "$HF_HUB_CACHE/.." && echo "$*" >> downloads.txt
+        snapshot=cache/models--me--tiny/snapshots/first
+        mkdir -p $snapshot && cp repository/*.json $snapshot
+        case "$*" in *safetensors*) cp repository/*.safetensors $snapshot ;; esac
+        """
+    )
+    hf.chmod(0o755)
+    (tmp_path / "cache").mkdir()
+    return {
+        "PATH": f"{hf.parent}:{os.environ['PATH']}",
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_HUB_OFFLINE": "0",
+    }
+
+
+FROM_HUB = ["torchlap", "generate", "--checkpoint", "me/tiny", "--device", "cpu", "--prompt", "a"]
+
+
+def test_weights_are_downloaded_after_the_config_and_once(run, tmp_path, hub):
+    assert run(*FROM_HUB, env=hub).stdout == run(*FROM_HUB, env=hub).stdout
+    config, weights = (tmp_path / "downloads.txt").read_text().splitlines()
+    assert "safetensors" not in config
+    assert "--include *.safetensors" in weights
+    assert "--exclude consolidated*" in weights
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "mixtral"}, "'torchlap module'"),
+        ({"quantization_config": {"quant_method": "awq"}}, "says that they are quantized"),
+        ({"vocab_size": 1 << 24, "hidden_size": 1 << 20}, "GB free"),
+    ],
+)
+def test_no_weights_are_downloaded_for_a_refused_model(run, tmp_path, hub, changes, message):
+    edit_json(tmp_path / "repository/config.json", **changes)
+    assert message in run(*FROM_HUB, env=hub, status=2).stderr
+    assert "safetensors" not in (tmp_path / "downloads.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    "style",
+    ["gpt2", "spaced", "smollm2", "llama3", "qwen2", "phi4", *FALLBACK_STYLES, GPT2, SMOLLM2],
+)
 def test_tokenizer_matches_the_tokenizers_library(run, tmp_path, style):
     from tokenizers import Tokenizer
 
@@ -159,6 +260,7 @@ DAMAGE = {
     "00002-of": lambda folder: next(folder.glob("*-00002-*")).unlink(),
     "no weights": lambda folder: (folder / "model.safetensors.index.json").unlink(),
     "tokenizer.json": lambda folder: truncate(folder / "tokenizer.json", 900),
+    "such as tokenizer.model": lambda folder: (folder / "tokenizer.json").unlink(),
     "but the config implies [96, 64]": lambda folder: edit_json(
         folder / "config.json", intermediate_size=96
     ),
@@ -174,7 +276,7 @@ def test_a_damaged_checkpoint_is_named(run, tmp_path, checkpoint, message):
     assert message in run("torchlap", "llm", "--checkpoint", "model", status=2).stderr
 
 
-@pytest.mark.parametrize("name", [GPT2, "llama3", "qwen2_window"])
+@pytest.mark.parametrize("name", [GPT2, "llama3", "qwen2_window", "mistral"])
 def test_the_engine_gives_the_tokens_of_one_at_a_time_generation(run, checkpoint, name):
     kernels = ["paged"] if name == GPT2 else ["paged", "flash_varlen", "native"]
     report = json.loads(run("engine_tokens", checkpoint(name), *kernels).stdout)

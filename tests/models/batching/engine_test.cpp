@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/files.hpp"
 #include "models/llm/decoding.hpp"
 #include "serving.hpp"
 #include "support/catch.hpp"
@@ -17,6 +18,20 @@ const LanguageModel& small_model() {
     loaded.load_weights(at::kCPU, at::kFloat, 0);
     return loaded;
   }();
+  return model;
+}
+
+/// Its frequencies change for sequences of more than 12 tokens.
+LanguageModel longrope_model() {
+  const torchlap::detail::TemporaryFolder folder;
+  torchlap::detail::write_file(folder.path() / "config.json", R"({
+    "model_type": "phi3", "vocab_size": 256, "hidden_size": 32, "intermediate_size": 48,
+    "num_hidden_layers": 2, "num_attention_heads": 2, "partial_rotary_factor": 0.5,
+    "max_position_embeddings": 64, "original_max_position_embeddings": 12, "sliding_window": 9,
+    "rope_scaling": {"type": "longrope", "short_factor": [1, 1, 2, 2], "long_factor": [3, 4, 5, 6]}
+  })");
+  LanguageModel model({.name = folder.path().string(), .random_weights = true});
+  model.load_weights(at::kCPU, at::kFloat, 0);
   return model;
 }
 
@@ -89,6 +104,45 @@ TEST_CASE("a padded batch decodes the same from graphs that store its keys and v
     decoding.set(step, logits.argmax(1));
   }
   CHECK(replays == 4 * 5);
+}
+
+TEST_CASE("with LongRoPE, the engine gives the logits of padded batches") {
+  const attention::Scope scope(testing::kernel_named(GENERATE("paged", "math")));
+  const LanguageModel model = longrope_model();
+  // All begin alike. One stays short, one is long, and two become so, the last as it forks.
+  const Requests requests{{{model.passage(9), 4},
+                           {model.passage(14), 5},
+                           {model.passage(10), 7},
+                           {model.passage(12), 3}},
+                          2};
+  const std::int64_t blocks = GENERATE(6, 64);
+  const std::int64_t batch_tokens = GENERATE(5, 512);
+  std::int64_t replays = 0;
+  const DecodeGraphs graphs(model.decoder(), powers_of_two(8), rerunning(replays));
+  const auto served = testing::serve(model, requests, {blocks, 4, batch_tokens},
+                                     {.sampling = {.temperature = 1}}, &graphs);
+  CHECK(replays > 0);
+  CHECK((blocks == 6 || served.counts.shared_tokens > 0));
+
+  const DenseCache cache = make_dense_cache(model.decoder(), 4, 21);
+  const auto padded = testing::serve_with(
+      model, requests, [&](Service& service) { serve_padded(service, cache); }, {},
+      served.outputs.at("tokens"));
+  CHECK(compare_outputs(served.outputs, padded.outputs, at::kFloat) == std::nullopt);
+}
+
+TEST_CASE("with LongRoPE, graphs decode every step but the one that computes the cache again") {
+  const LanguageModel model = longrope_model();
+  const Decoding decoding(model.decoder(), {model.passage(11), model.passage(4, 20)}, 5);
+  const DenseCache cache = make_dense_cache(model.decoder(), 2, decoding.cache_length());
+  std::int64_t replays = 0;
+  const DenseGraphs graphs(model.decoder(), cache, rerunning(replays));
+  for (std::int64_t step = 0; step < 5; ++step) {
+    const at::Tensor uncached = decoding.logits(step, {});
+    CHECK(decoding.logits(step, cache, &graphs).allclose(uncached, 1e-4, 1e-4));
+    decoding.set(step, uncached.argmax(1));
+  }
+  CHECK(replays == 3 * 3);  // steps 1, 3 and 4, and 2 layers make 3 pieces
 }
 
 TEST_CASE("arrival gaps have the mean and the spread that rate and burstiness set") {
