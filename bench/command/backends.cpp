@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "subcommands.hpp"
@@ -24,23 +25,29 @@ std::set<std::string> operator_names() {
   return names;
 }
 
-/// Loads the libraries, and names the operators with attention's schema that they bring.
-std::vector<std::string> load_kernels(const std::vector<std::string>& libraries) {
+/// Loads the libraries, and names the operators that they bring.
+std::vector<std::string> load_operators(const std::vector<std::string>& libraries) {
   const std::set<std::string> before = operator_names();
   for (const std::string& library : libraries) {
     load_library(library);
   }
-  std::vector<std::string> kernels;
-  for (const std::string& name : operator_names()) {
-    try {
-      if (!before.contains(name) && attention::find_kernel(name)) {
-        kernels.push_back(name);
+  std::vector<std::string> loaded;
+  std::ranges::set_difference(operator_names(), before, std::back_inserter(loaded));
+  return loaded;
+}
+
+/// A listing must not crash or hang, so a user's code is not called.
+void print_operator(const std::string& name, std::size_t width) {
+  try {
+    if (const auto kernel = attention::find_kernel(name)) {
+      fmt::print("{:<{}}  ?    loaded; `torchlap conform` tests it\n", name, width);
+      for (const attention::KernelFact& fact : attention::describe_arguments(*kernel)) {
+        fmt::print("    {:<11} {}\n", fact.topic + ":", printable(fact.text));
       }
-    } catch (const InputError&) {
-      continue;  // an operator of another kind
     }
+  } catch (const InputError& error) {
+    fmt::print("{:<{}}  no   {}\n", name, width, printable(error.what()));
   }
-  return kernels;
 }
 
 /// Why a small call does not run, if it does not.
@@ -80,11 +87,11 @@ int backends(const Arguments& arguments) {
           {"--device DEVICE", &device_flag, "auto, cpu, cuda or cuda:N"},
           {"--dtype", &dtype_flag, "fp32, fp16 or bf16 (default: fp32 on the CPU, else bf16)"},
           {"--load LIB.so", &libraries,
-           "A shared library whose attention operators are listed too"}}};
+           "A shared library whose operators are listed too, as they were understood"}}};
   return run_command(arguments, usage, [&] {
     const c10::Device device = parse_device(device_flag);
     const c10::ScalarType dtype = dtype_flag ? parse_dtype(*dtype_flag) : default_dtype(device);
-    const std::vector<std::string> loaded = load_kernels(libraries);
+    const std::vector<std::string> loaded = load_operators(libraries);
     std::size_t width = 20;
     for (const std::string& name : loaded) {
       width = std::max(width, name.size());
@@ -95,9 +102,8 @@ int backends(const Arguments& arguments) {
       fmt::print("{:<{}}  {}\n", name == "efficient" ? "efficient (xformers)" : name, width,
                  availability(*attention::find_kernel(name), device, dtype));
     }
-    // A listing must not crash or hang, so a user's code is not called.
     for (const std::string& name : loaded) {
-      fmt::print("{:<{}}  ?    loaded; `torchlap conform` tests it\n", name, width);
+      print_operator(name, width);
     }
     return 0;
   });

@@ -1,6 +1,5 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -31,11 +30,14 @@ attention::Kernel chosen_kernel(const GenerateFlags& flags) {
   for (const std::string& library : flags.libraries) {
     load_library(library);
   }
-  if (auto kernel = attention::find_kernel(flags.backend)) {
-    return *kernel;
+  const Backend backend = parse_backend(flags.backend);
+  if (!backend.attention || !backend.params.empty() || !backend.configurations.empty() ||
+      !backend.environment.empty() || !backend.overrides.empty()) {
+    throw InputError(fmt::format(
+        "'{}' must be an attention kernel, with no parts but an operator's layout= and align=",
+        flags.backend));
   }
-  throw InputError(fmt::format("unknown backend '{}'; the known ones are {}", flags.backend,
-                               fmt::join(attention::kernel_names(), ", ")));
+  return *backend.attention;
 }
 
 /// A model can write any character, and a terminal would obey some of them.

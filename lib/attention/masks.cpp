@@ -109,6 +109,19 @@ at::Tensor mask_on_device(const Problem& problem) {
                        : mask.to(problem.device);
 }
 
+std::optional<at::Tensor> aligned_bias(const Problem& problem, const at::Tensor& mask,
+                                       std::int64_t heads) {
+  if (!mask.defined()) {
+    return std::nullopt;
+  }
+  const std::int64_t keys = problem.kv_length;
+  at::Tensor bias =
+      at::zeros({mask.size(0), mask.size(1), mask.size(2), aligned_row(keys)}, options_of(problem))
+          .narrow(3, 0, keys);
+  bias.copy_(additive(mask, problem.dtype));
+  return bias.expand({problem.batch, heads, problem.q_length, keys});
+}
+
 at::Tensor decoding_bias(const Problem& problem) {
   const at::Tensor& mask = problem.mask;
   if (problem.q_length != 1 || !mask.defined() || !mask.is_cpu() ||

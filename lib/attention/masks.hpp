@@ -25,6 +25,9 @@ at::Tensor reach_mask(const Problem& problem, at::Device device);
 at::Tensor mask_on_device(const Problem& problem);
 /// The row of a bias as CUDA's kernels want it stored, in elements.
 inline std::int64_t aligned_row(std::int64_t keys) { return (keys + 15) / 16 * 16; }
+/// [batch, heads, q, kv] in the query's dtype, with aligned rows. Broadcast dimensions stay so.
+std::optional<at::Tensor> aligned_bias(const Problem& problem, const at::Tensor& mask,
+                                       std::int64_t heads);
 /// A decoding step's bool mask on the CPU, with causality and the window, as a bias with aligned
 /// rows on the device. It costs one copy and no launch. Undefined for any other problem, and if
 /// some query sees no key.

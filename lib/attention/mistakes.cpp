@@ -88,6 +88,20 @@ void add_input_mistakes(Mistakes& mistakes, const Problem& problem, const Inputs
   }
 }
 
+/// Only where the output would have the right shape all the same.
+void add_layout_mistake(Mistakes& mistakes, const Problem& problem) {
+  if (!is_dense(problem.layout) || problem.q_length == 0 || problem.q_length != problem.kv_length ||
+      problem.heads != problem.kv_heads || problem.mask.defined() || problem.sinks.defined() ||
+      problem.query_mask.defined()) {
+    return;
+  }
+  Problem& swapped =
+      mistakes.add("with heads and tokens swapped, as under a wrong layout=").problem;
+  swapped.layout = problem.layout == Layout::bhsd ? Layout::bshd : Layout::bhsd;
+  swapped.heads = swapped.kv_heads = problem.q_length;
+  swapped.q_length = swapped.kv_length = problem.heads;
+}
+
 std::vector<Mistake> mistakes_of(const Problem& problem, const Inputs& inputs) {
   Mistakes mistakes(problem, inputs);
   if (problem.mask.defined()) {
@@ -103,6 +117,7 @@ std::vector<Mistake> mistakes_of(const Problem& problem, const Inputs& inputs) {
     mistakes.add("without the sinks").problem.sinks = at::Tensor();
   }
   add_input_mistakes(mistakes, problem, inputs);
+  add_layout_mistake(mistakes, problem);
   return std::move(mistakes.all);
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "attention/binding/bound_kernel.hpp"
 #include "core/strings.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -118,6 +119,9 @@ Backend parse_backend(const std::string& text, const std::vector<Backend>& defin
     backend = std::move(backend) + backend_part(std::string(detail::trim(part)), defined);
   }
   backend.name = text;
+  if (backend.attention) {
+    attention::detail::take_parts(*backend.attention, backend.params);
+  }
   return backend;
 }
 

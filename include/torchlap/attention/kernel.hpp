@@ -42,9 +42,20 @@ TORCHLAP_API Attend plan(const Kernel& kernel, const Problem& problem);
 /// The built-in kernels' names, without aliases.
 TORCHLAP_API std::vector<std::string> kernel_names();
 
-/// A built-in kernel, or a loaded operator named `ns::op` with the schema of
-/// `scaled_dot_product_attention`. Nothing if the name is neither. Throws InputError for an
-/// operator with another schema.
+/// A built-in kernel, or a loaded operator named `ns::op`. One with a schema other than that of
+/// `scaled_dot_product_attention` has its arguments bound by their names, and reads `layout` and
+/// `align` from a problem's parameters. Nothing if the name is neither. Throws InputError, with the
+/// reason, for an operator that is not attention.
 TORCHLAP_API std::optional<Kernel> find_kernel(const std::string& name);
+
+struct KernelFact {
+  /// "takes", "binds", "declines", ...
+  std::string topic{};
+  std::string text{};
+};
+
+/// How a loaded operator's arguments were understood, for people to read. It does not call the
+/// operator. Empty for a kernel that plans for itself.
+TORCHLAP_API std::vector<KernelFact> describe_arguments(const Kernel& kernel);
 
 }  // namespace torchlap::attention

@@ -57,7 +57,7 @@ Attend declining(Attend attend) {
                                                            (says("support") || says("should be")));
       if (cudnn_refuses || says("only supports Ampere") || says("was not enabled for build") ||
           says("No execution plans") || says("No valid execution plans") ||
-          says("no kernel found to launch")) {
+          says("no kernel found to launch") || says("block size must be divisible by")) {
         throw Unsupported(std::string(line));
       }
       throw;

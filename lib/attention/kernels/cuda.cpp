@@ -9,20 +9,6 @@
 namespace torchlap::attention::detail {
 namespace {
 
-/// [batch, heads, q, kv] in the query's dtype, with aligned rows. Broadcast dimensions stay so.
-std::optional<at::Tensor> aligned_bias(const Problem& problem, const at::Tensor& mask,
-                                       std::int64_t heads) {
-  if (!mask.defined()) {
-    return std::nullopt;
-  }
-  const std::int64_t keys = problem.kv_length;
-  at::Tensor bias =
-      at::zeros({mask.size(0), mask.size(1), mask.size(2), aligned_row(keys)}, options_of(problem))
-          .narrow(3, 0, keys);
-  bias.copy_(additive(mask, problem.dtype));
-  return bias.expand({problem.batch, heads, problem.q_length, keys});
-}
-
 template <class Tensor>
 concept TakesBlockTable = requires(const Tensor& t, std::optional<std::int64_t> window) {
   at::_flash_attention_forward(t, t, t, t, t, 1, 1, 0.0, false, false, 1.0, window, window,

@@ -10,7 +10,8 @@
 namespace torchlap::attention::detail {
 namespace {
 
-Attend plan_dense_flash(const Problem& bhsd, FlashCall call, const FlashOperator& flash) {
+Attend plan_dense_flash(const Problem& bhsd, const FlashOperator& flash) {
+  FlashCall call = flash_call_of(bhsd);
   if (has_effect(bhsd.mask)) {
     throw Unsupported("FlashAttention takes no mask; its varlen form packs the tokens instead");
   }
@@ -41,23 +42,40 @@ void add_block_table(const Problem& paged, FlashCall& call) {
   call.kv_lengths = upload(lengths, paged.device, at::kInt);
 }
 
-Attend plan_packed_flash(const Problem& varlen, FlashCall call, const FlashOperator& flash) {
-  if (varlen.causal == Causal::top_left && varlen.q_offsets != varlen.kv_offsets) {
-    throw Unsupported("FlashAttention aligns packed sequences bottom-right only");
-  }
+void add_offsets(const Problem& varlen, FlashCall& call) {
   // Given a longest query of 1, FlashAttention takes it that no sequence has none.
   if (varlen.q_offsets.back() != varlen.batch) {
     call.q_length = std::max<std::int64_t>(call.q_length, 2);
   }
   call.q_offsets = upload(varlen.q_offsets, varlen.device, at::kInt);
   call.kv_offsets = upload(varlen.kv_offsets, varlen.device, at::kInt);
-  if (varlen.layout == Layout::paged) {
-    add_block_table(varlen, call);
+}
+
+Attend plan_packed_flash(const Problem& varlen, const FlashOperator& flash) {
+  if (varlen.causal == Causal::top_left && varlen.q_offsets != varlen.kv_offsets) {
+    throw Unsupported("FlashAttention aligns packed sequences bottom-right only");
   }
-  return flash.bind(call);
+  return flash.bind(flash_call_of(varlen));
 }
 
 }  // namespace
+
+FlashCall flash_call_of(const Problem& problem) {
+  FlashCall call{.q_length = problem.q_length,
+                 .kv_length = problem.kv_length,
+                 .causal = problem.causal != Causal::none,
+                 .scale = scale_of(problem)};
+  if (problem.window > 0) {
+    call.window_left = problem.window - 1;
+  }
+  if (!is_dense(problem.layout)) {
+    add_offsets(problem, call);
+  }
+  if (problem.layout == Layout::paged) {
+    add_block_table(problem, call);
+  }
+  return call;
+}
 
 Attend plan_flash_call(const Problem& problem, const FlashOperator& flash) {
   require_half_heads(problem, "FlashAttention");
@@ -66,15 +84,8 @@ Attend plan_flash_call(const Problem& problem, const FlashOperator& flash) {
     return gathered({.plan = [&](const Problem& varlen) { return plan_flash_call(varlen, flash); }},
                     problem);
   }
-  FlashCall call{.q_length = problem.q_length,
-                 .kv_length = problem.kv_length,
-                 .causal = problem.causal != Causal::none,
-                 .scale = scale_of(problem)};
-  if (problem.window > 0) {
-    call.window_left = problem.window - 1;
-  }
   const auto planner = is_dense(problem.layout) ? plan_dense_flash : plan_packed_flash;
-  return with_padded_heads(problem, kCudaAlignment, planner(problem, call, flash));
+  return with_padded_heads(problem, kCudaAlignment, planner(problem, flash));
 }
 
 }  // namespace torchlap::attention::detail

@@ -21,6 +21,10 @@ struct FlashCall {
   std::optional<at::Tensor> kv_lengths;
 };
 
+/// Those of a problem, with its offsets and block table uploaded. It reads neither its mask nor its
+/// alignment.
+FlashCall flash_call_of(const Problem& problem);
+
 /// FlashAttention 2 takes only blocks of a multiple of this many tokens.
 inline constexpr std::int64_t kFlash2BlockSize = 256;
 

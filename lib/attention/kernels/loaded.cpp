@@ -1,11 +1,13 @@
 // A user's dispatcher operator or function as a kernel.
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 
+#include "attention/binding/arguments.hpp"
+#include "attention/binding/bound_kernel.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "torchlap/attention/sdpa.hpp"
@@ -17,21 +19,34 @@ namespace {
 constexpr std::array kSdpaTypes{"Tensor", "Tensor", "Tensor", "Tensor?",
                                 "float",  "bool",   "float?", "bool"};
 
-void require_sdpa_schema(const c10::FunctionSchema& schema) {
+bool has_sdpa_schema(const c10::FunctionSchema& schema) {
   const auto& arguments = schema.arguments();
   bool fits = arguments.size() >= kSdpaTypes.size() && !schema.returns().empty() &&
               schema.returns()[0].type()->str() == "Tensor";
   for (std::size_t i = 0; fits && i < kSdpaTypes.size(); ++i) {
     fits = arguments[i].type()->str() == kSdpaTypes[i];
   }
-  if (!fits) {
-    throw InputError(
-        fmt::format("the operator {} is not attention: its schema must start as (Tensor query, "
-                    "Tensor key, Tensor value, "
-                    "Tensor? attn_mask, float dropout_p, bool is_causal, float? scale, bool "
-                    "enable_gqa) and return a Tensor",
-                    c10::toString(schema)));
-  }
+  return fits;
+}
+
+Argument argument_of(const c10::Argument& argument) {
+  return {argument.name(), argument.type()->str(), argument.default_value()};
+}
+
+Kernel own_schema_kernel(const std::string& name, const c10::OperatorHandle& handle) {
+  Signature signature{.name = name};
+  std::ranges::transform(handle.schema().arguments(), std::back_inserter(signature.arguments),
+                         argument_of);
+  std::ranges::transform(handle.schema().returns(), std::back_inserter(signature.results),
+                         argument_of);
+  return bound_kernel(std::move(signature), [handle](std::vector<c10::IValue> stack) {
+    handle.callBoxed(stack);
+    if (stack.size() == 1 && stack.front().isTensorList()) {
+      const std::vector<at::Tensor> results = stack.front().toTensorVector();
+      stack.assign(results.begin(), results.end());
+    }
+    return stack;
+  });
 }
 
 /// An operator claims a feature by naming it in its schema.
@@ -58,30 +73,10 @@ c10::IValue extra_argument(const c10::FunctionSchema& schema, const c10::Argumen
   if (name == "sinks" && argument.type()->str() == "Tensor?") {
     return problem.sinks.defined() ? c10::IValue(problem.sinks) : c10::IValue();
   }
-  if (!params.contains(name)) {
-    if (argument.default_value()) {
-      return *argument.default_value();
-    }
-    throw InputError(fmt::format("{0} needs its argument '{1}': name the backend {0}+{1}=VALUE",
-                                 schema.name(), name));
+  if (!params.contains(name) && argument.default_value()) {
+    return *argument.default_value();
   }
-  const std::string type = argument.type()->str();
-  const auto is = [&](const std::string& plain) { return type == plain || type == plain + "?"; };
-  if (is("int")) {
-    return params.get<std::int64_t>(name);
-  }
-  if (is("float")) {
-    return params.get<double>(name);
-  }
-  if (is("bool")) {
-    return params.get<bool>(name);
-  }
-  if (is("str")) {
-    return params.get<std::string>(name);
-  }
-  throw InputError(fmt::format(
-      "the argument '{}' of {} is a {}, and a parameter can set only an int, float, bool or str",
-      name, schema.name(), type));
+  return read_parameter(schema.name(), argument_of(argument), params);
 }
 
 /// For an operator whose second result is the log-sum-exp, which goes into `sums`.
@@ -147,7 +142,9 @@ std::optional<Kernel> find_loaded_kernel(const std::string& name) {
   if (!handle) {
     return std::nullopt;
   }
-  require_sdpa_schema(handle->schema());
+  if (!has_sdpa_schema(handle->schema())) {
+    return own_schema_kernel(name, *handle);
+  }
   return Kernel{name,
                 SdpaPlanner{[found = *handle](const Problem& problem) {
                   return plan_operator(found, problem);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "attention/binding/bound_call.hpp"
+
+namespace torchlap::attention::detail {
+
+/// A kernel that calls a function, with its arguments bound by their names. It reads `layout` and
+/// `align` from each problem's parameters, until `take_parts` fixes them. Throws InputError if the
+/// signature is not that of attention.
+Kernel bound_kernel(Signature signature, Invoke invoke);
+
+/// Moves `layout` and `align` from the parameters into a kernel of `bound_kernel`, whose layouts
+/// then are its function's. Any other kernel leaves them. Throws InputError for a bad value.
+void take_parts(Kernel& kernel, Params& params);
+
+/// Null unless the kernel is from `bound_kernel`.
+const Binding* binding_of(const Kernel& kernel);
+
+}  // namespace torchlap::attention::detail

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attention/shapes.hpp"
+
+// What a function's arguments mean for attention, by their names. It knows nothing of how the
+// function is called.
+namespace torchlap::attention::detail {
+
+/// An argument or a result.
+struct Argument {
+  std::string name{};
+  /// As a schema spells it: "Tensor", "float?", "int[]". Empty if it is not declared.
+  std::string type{};
+  std::optional<c10::IValue> default_value{};
+
+  bool is_optional() const { return type.ends_with('?'); }
+  bool is_required() const { return !default_value && !is_optional(); }
+  /// The type without its "?".
+  std::string_view plain_type() const {
+    return std::string_view(type).substr(0, type.size() - (is_optional() ? 1 : 0));
+  }
+};
+
+struct Signature {
+  std::string name{};
+  std::vector<Argument> arguments{};
+  /// One of the type "Tensor[]", or of none, stands for any number.
+  std::vector<Argument> results{};
+};
+
+enum class Role : std::uint8_t {
+  query,
+  key,
+  value,
+  output,
+  mask,  ///< Bool or additive, as in scaled_dot_product_attention.
+  bias,  ///< Additive, [batch, heads, q, kv].
+  dropout,
+  scale,
+  causal,
+  mask_type,  ///< 0 for none, 1 for top-left and 2 for bottom-right.
+  window_left,
+  window_right,
+  window_sides,  ///< The two above, as a list.
+  window_keys,   ///< How many keys a query sees, its own included.
+  softcap,
+  sinks,
+  grouped,
+  kv_heads,
+  tensor_layout,
+  kv_layout,
+  return_sums,
+  offsets,  ///< Of both queries and keys.
+  q_offsets,
+  kv_offsets,
+  q_length,
+  kv_length,
+  kv_lengths,
+  block_table,
+  block_size,
+  parameter,  ///< None of those: the backend's parameter of that name sets it.
+  unused,     ///< Nor that: it keeps its default, or is None.
+};
+
+std::string_view role_meaning(Role role);
+
+/// A signature, with a role for each argument.
+class Binding {
+ public:
+  /// Throws InputError, with the reason, if it is not the signature of attention.
+  explicit Binding(Signature signature);
+
+  const std::string& name() const { return signature_.name; }
+  const std::vector<Argument>& arguments() const { return signature_.arguments; }
+  Role role_at(std::size_t position) const { return roles_.at(position); }
+  std::optional<std::size_t> position_of(Role role) const;
+  /// Null if no argument has the role.
+  const Argument* find(Role role) const;
+  bool has(Role role) const { return find(role) != nullptr; }
+  bool needs(Role role) const { return has(role) && find(role)->is_required(); }
+  bool takes_none_for(Role role) const { return has(role) && find(role)->is_optional(); }
+
+  bool takes_dense() const;
+  bool takes_varlen() const;
+  bool takes_paged() const;
+  /// Packed tokens with no offsets, as FlashInfer's single_prefill_with_kv_cache takes them.
+  bool takes_one_sequence() const;
+  bool takes_offsets() const { return has(Role::q_offsets) || has(Role::offsets); }
+  bool takes_mask() const { return has(Role::mask) || has(Role::bias); }
+  bool takes_window() const;
+  /// Whether it has a causal flag, whose meaning `align=` gives.
+  bool needs_alignment() const { return has(Role::causal) && !has(Role::mask_type); }
+
+  /// Whether it must be given a tensor to write its output to.
+  bool writes_output() const { return needs(Role::output) || !returns_output_; }
+  /// Which of its results is the log-sum-exp.
+  std::optional<std::size_t> sums_position() const { return sums_position_; }
+  Features features() const;
+
+ private:
+  void require_attention() const;
+  std::optional<std::size_t> find_sums() const;
+
+  Signature signature_;
+  std::vector<Role> roles_;
+  // Worked out once, since a hooked call is planned inside the measured time.
+  bool returns_output_;
+  std::optional<std::size_t> sums_position_;
+};
+
+/// The value of an argument that only tunes a kernel or asks for more, where it has no default.
+std::optional<c10::IValue> neutral_value(const Argument& argument);
+
+}  // namespace torchlap::attention::detail
