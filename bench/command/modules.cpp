@@ -59,7 +59,8 @@ int suite(const Arguments& arguments) {
       .usage = {.subcommand = "suite",
                 .description =
                     "Time a suite's compiled modules, and the pipelines chained from them.",
-                .example = "torchlap suite sdxl/suite.json --entries scheduled_unet,end_to_end",
+                .example =
+                    "torchlap suite sdxl/suite.json --entries end_to_end --backends native,math",
                 .flags = {{.names = "SUITE",
                            .target = &file,
                            .help = "The suite file",

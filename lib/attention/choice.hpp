@@ -69,9 +69,15 @@ struct Choice {
   std::atomic<std::int64_t> calls{0};
   /// Whether the model asked which layouts the kernel takes, and so may be built round them.
   std::atomic<bool> layouts_read{false};
+  /// Whether the kernel ran in place of libtorch's fused layer, which `native` runs as a whole.
+  std::atomic<bool> replaced_fused_layer{false};
+  /// Why a hook left some attention call to libtorch, or null.
+  std::atomic<const char*> passed_over{nullptr};
 
   /// Why the kernel declined a call. TorchScript turns Unsupported into another exception.
   std::optional<std::string> declined;
+  /// Why a package's call failed. The package passes on only that it did.
+  std::optional<std::string> hidden_error;
   std::mutex declined_mutex;
   /// Keeps the first reason.
   void decline(const std::string& reason);

@@ -3,6 +3,8 @@
 #include <torch/library.h>
 
 #include "attention/choice.hpp"
+#include "attention/hooks/fused_layer.hpp"
+#include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
 
 namespace torchlap::attention {
@@ -118,8 +120,10 @@ void install_hook() {
           c10::DispatchKey::AutogradCUDA}) {
       hook->impl("scaled_dot_product_attention", torch::dispatch(key, TORCH_FN(hooked_attention)));
     }
+    detail::hook_fused_layer(*hook);
     return hook;
   }();
+  detail::hook_packages();
 }
 
 }  // namespace torchlap::attention

@@ -57,6 +57,18 @@ at::Tensor keys_left_in(const at::Tensor& mask) {
   return mask.le(mask.scalar_type() == at::kHalf ? -65504.0 : -0.99e9).logical_not();
 }
 
+at::Tensor compact_mask(at::Tensor mask) {
+  while (mask.dim() < 4) {
+    mask = mask.unsqueeze(0);
+  }
+  for (std::int64_t d = 0; d < 3; ++d) {
+    if (mask.size(d) > 1 && mask.stride(d) == 0) {
+      mask = mask.narrow(d, 0, 1);
+    }
+  }
+  return mask;
+}
+
 bool has_effect(const at::Tensor& mask) {
   if (!mask.defined()) {
     return false;

@@ -13,6 +13,10 @@ bool has_effect(const at::Tensor& mask);
 /// An additive mask: one of `dtype` for a bool mask, or else the mask itself.
 at::Tensor additive(const at::Tensor& mask, at::ScalarType dtype);
 
+/// The mask with four dimensions, and a size of 1 where it was only expanded over the batch, the
+/// heads or the queries.
+at::Tensor compact_mask(at::Tensor mask);
+
 /// Whether causality and the window hide any key.
 bool limits_reach(const Problem& problem);
 /// Whether `is_causal` of scaled_dot_product_attention hides the same keys as they do.

@@ -168,6 +168,7 @@ Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& mar
     const auto unmix = c10::make_scope_exit([&] {
       selection->mixer = nullptr;
       selection->declined.reset();  // it may be the other kernel's
+      selection->hidden_error.reset();
     });
     Timeline timeline;
     run_untimed([&](const auto& run) {

@@ -11,6 +11,7 @@
 #include "attention/kernels/builtin.hpp"
 #include "core/files.hpp"
 #include "run/loss.hpp"
+#include "run/unused_kernel.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
@@ -206,13 +207,12 @@ std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& opti
   return run_audited(cell, options, true, result).fault;
 }
 
-std::optional<std::string> why_unused(const BoundCell& cell) {
+std::optional<std::string> why_unused(BoundCell& cell) {
   const Backend& backend = cell.cell().backend;
   // `native` asks for no change, so it needs no attention call to have had its effect.
   if (cell.selection() && cell.selection()->calls == 0 && backend.attention->name != "native" &&
       !cell.log().backend_took_effect()) {
-    return "the pipeline made no attention call that this kernel could take: compiled code has its "
-           "attention built in, and a model's own threads need an attention::Scope";
+    return why_kernel_is_unused(cell);
   }
   for (const std::string& name : cell.cell().workload.params.unread()) {
     if (backend.params.contains(name) && name != kToleranceParam) {

@@ -36,6 +36,6 @@ std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& opti
                                        CellResult& result);
 
 /// Why the backend, having run, made no difference; or nothing.
-std::optional<std::string> why_unused(const BoundCell& cell);
+std::optional<std::string> why_unused(BoundCell& cell);
 
 }  // namespace torchlap::detail

@@ -172,6 +172,10 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
     outcome = {Status::failed, "an exception that is not a std::exception"};
   }
   if (cell && cell->selection()) {
+    if (const auto hidden = std::exchange(cell->selection()->hidden_error, std::nullopt);
+        hidden && outcome.reason.find(*hidden) == std::string::npos) {
+      outcome.reason = fmt::format("{} ({})", *hidden, outcome.reason);
+    }
     if (const auto& declined = cell->selection()->declined;
         declined && outcome.reason.find(*declined) != std::string::npos) {
       outcome = {Status::skipped, *declined};
@@ -245,6 +249,9 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   if (const auto why = why_unused(cell); why && result.status == Status::ok) {
     result.status = Status::unused;
     result.reason = *why;
+  } else if (const char* reason =
+                 cell.selection() ? cell.selection()->passed_over.load() : nullptr) {
+    result.warnings.push_back(fmt::format("some attention did not run on this kernel: {}", reason));
   }
   prepared.unmixable = current_->first.empty()
                            ? ""

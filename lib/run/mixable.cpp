@@ -1,5 +1,6 @@
 #include "run/mixable.hpp"
 
+#include "attention/kernels/builtin.hpp"
 #include "run/loss.hpp"
 
 namespace torchlap::detail {
@@ -7,6 +8,12 @@ namespace {
 
 bool reads_layouts(const BoundCell& cell) {
   return cell.selection() && cell.selection()->layouts_read;
+}
+
+/// In a mixed run both would get the first's projections, and not only its attention.
+bool replaces_fused_layer_of(const BoundCell& cell, const BoundCell& other) {
+  return cell.selection() && cell.selection()->replaced_fused_layer &&
+         attention::detail::is_native(other.kernel());
 }
 
 /// A backend with no kernel can take effect only by its name, which the pipeline reads.
@@ -46,6 +53,9 @@ std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
   }
   if (baseline.recorded_attention() || other.recorded_attention()) {
     return "the pipeline replays attention from a graph";
+  }
+  if (replaces_fused_layer_of(baseline, other) || replaces_fused_layer_of(other, baseline)) {
+    return "native runs libtorch's fused layer, whose attention is no call of its own";
   }
   if (std::max(baseline.attention_calls(), other.attention_calls()) < 2) {
     return "a run makes fewer than two attention calls";

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
@@ -19,6 +20,7 @@ using kineto::KinetoEvent;
 // The callbacks are plain function pointers.
 thread_local int operator_depth = 0;
 thread_local std::int64_t operator_calls = 0;
+thread_local std::set<std::string> operator_names;
 
 bool is_stage(const KinetoEvent& event) {
   return event.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE);
@@ -88,6 +90,19 @@ std::int64_t count_operator_calls(const std::function<void()>& work) {
   const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
   work();
   return operator_calls;
+}
+
+std::set<std::string> operators_called(const std::function<void()>& work) {
+  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    operator_names.insert(call.name());
+    return nullptr;
+  };
+  operator_names.clear();
+  const at::CallbackHandle handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(enter).scopes({at::RecordScope::FUNCTION}));
+  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
+  work();
+  return std::exchange(operator_names, {});
 }
 
 Profile profile_work(c10::Device device, const std::function<void()>& work,

@@ -186,7 +186,7 @@ CALL = ("--function=second", "--parameters=b.safetensors")
 
 
 @pytest.mark.reference
-def test_a_package_runs_with_its_attention_baked_in(module, package):
+def test_a_package_runs_with_weights_from_a_file(module, package):
     results = module(
         package,
         *CALL,
@@ -194,11 +194,9 @@ def test_a_package_runs_with_its_attention_baked_in(module, package):
         "--expected=@y.npy",
         "--backends",
         "default,math",
-        status=1,
     )
-    assert statuses(results) == {"default": "ok", "math": "unused"}
-    timed, unused = results["cells"]
-    assert unused["samples_s"] == []
+    assert statuses(results) == {"default": "ok", "math": "ok"}
+    timed = results["cells"][0]
     assert timed["notes"]["dispatch"] == "compiled kernel calls"
     assert timed["metrics"]["weight_bytes"]["value"] == 16 * 4
     assert any("such as 'linear.bias'" in warning for warning in timed["warnings"])

@@ -135,6 +135,17 @@ def test_the_suite_computes_what_diffusers_does(run_suite, sdxl):
     )
 
 
+def test_the_suite_compares_attention_backends(measure, sdxl):
+    suite = json.loads((sdxl / "suite.json").read_text())
+    suite["pipelines"][0]["expected"] = ["@image.npy"]
+    (sdxl / "suite.json").write_text(json.dumps(suite))
+    flags = ("--entries", "end_to_end", "--device", "cpu", "--threads", 1, "--rounds", 2)
+    backends = ("--backends", "native,math,flash_varlen")
+    results = measure("torchlap", "suite", sdxl / "suite.json", *backends, *flags)
+    assert [cell["status"] for cell in results["cells"]] == ["ok"] * 3
+    assert [c["backend"] for c in results["comparisons"]] == ["math", "flash_varlen"]
+
+
 def test_int8_weights_stay_close_to_diffusers(sdxl):
     inputs = [
         torch.from_numpy(np.load(sdxl / f"{name}.npy")) for name in ("noise", "states", "pooled")

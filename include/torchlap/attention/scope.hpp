@@ -18,7 +18,8 @@ using Selection = std::shared_ptr<detail::Choice>;
 TORCHLAP_API Selection current_selection();
 
 /// While it lives, this thread's calls to `at::scaled_dot_product_attention` and to `plan(problem)`
-/// run on the chosen kernel. Other threads are not affected.
+/// run on the chosen kernel, and so does the attention of AOTInductor packages and of libtorch's
+/// fused layer. Other threads are not affected.
 class TORCHLAP_API Scope {
  public:
   explicit Scope(Kernel kernel);
@@ -39,7 +40,7 @@ TORCHLAP_API Attend plan(const Problem& problem);
 /// The layouts that this thread's kernel takes with no copy, the preferred one first.
 TORCHLAP_API std::vector<Layout> current_layouts();
 
-/// Installs the hook on `scaled_dot_product_attention`, which the first Scope otherwise does.
+/// Installs the hooks on those calls, which the first Scope otherwise does.
 /// libtorch reads its dispatch table without a lock, so a program that already serves on other
 /// threads calls this before it starts them.
 TORCHLAP_API void install_hook();

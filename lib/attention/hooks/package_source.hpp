@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace torchlap::attention::detail {
+
+/// What a package does with the log-sum-exp that an attention operator returns.
+enum class LogSumExpUse : std::uint8_t { unread, read, unknown };
+
+/// From the C++ that AOTInductor generated, for all its calls of the function `entry`. A call gives
+/// no sign of it, since it asks for every result whether or not it reads it.
+LogSumExpUse log_sum_exp_use(std::string_view source, std::string_view entry);
+
+}  // namespace torchlap::attention::detail

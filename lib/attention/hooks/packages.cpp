@@ -1,0 +1,117 @@
+#include "attention/hooks/packages.hpp"
+
+#include <ATen/DynamicLibrary.h>
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "attention/hooks/imports.hpp"
+#include "attention/hooks/package_entries.hpp"
+#include "core/files.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::attention::detail {
+namespace {
+
+void for_each_package(const std::function<void(const LoadedLibrary&)>& visit) {
+  for_each_library([&](const LoadedLibrary& library) {
+    if (library.defines("AOTInductorModelContainerRun")) {
+      visit(library);
+    }
+  });
+}
+
+std::vector<Import> attention_imports(const LoadedLibrary& package) {
+  std::vector<Import> imports = package.imports("aoti_torch_");
+  std::erase_if(imports, [](const Import& imported) {
+    return imported.name.find("attention") == std::string_view::npos;
+  });
+  return imports;
+}
+
+bool is_rebound(const Import& imported, const PackageEntry& entry) {
+  return std::ranges::count(entry.replacements, *imported.slot) > 0;
+}
+
+/// libtorch unpacks a package's source beside its library.
+LogSumExpUse log_sum_exp_use_in(const LoadedLibrary& package, const PackageEntry& entry) {
+  try {
+    const auto file = std::filesystem::path(package.path).replace_extension(".cpp");
+    return log_sum_exp_use(torchlap::detail::read_bytes(file), entry.name);
+  } catch (const InputError&) {
+    return LogSumExpUse::unknown;
+  }
+}
+
+void hook_package(const LoadedLibrary& package) {
+  for (const Import& imported : attention_imports(package)) {
+    const PackageEntry* entry = find_package_entry(imported.name);
+    // A replacement must be able to find the function that it stands for.
+    if (entry != nullptr && !is_rebound(imported, *entry) &&
+        dlsym(RTLD_DEFAULT, entry->name) != nullptr) {
+      package.rebind(imported, entry->replacement(log_sum_exp_use_in(package, *entry)));
+    }
+  }
+}
+
+/// Stands for `at::DynamicLibrary::sym`, which libtorch calls on a package that it has just loaded.
+void* hooked_symbol_lookup(at::DynamicLibrary* library, const char* name) {
+  if (std::string_view(name).starts_with("AOTInductor")) {
+    hook_packages();
+  }
+  return library->sym(name);
+}
+
+/// Without this, a package that is loaded inside a Scope would run unhooked until the next Scope.
+void hook_package_loader() {
+  for_each_library([](const LoadedLibrary& library) {
+    if (library.path.filename().string().starts_with("libtorch_cpu")) {
+      for (const Import& imported : library.imports("_ZN2at14DynamicLibrary3symEPKc")) {
+        library.rebind(imported, reinterpret_cast<void*>(hooked_symbol_lookup));
+      }
+    }
+  });
+}
+
+std::string why_unhooked(const LoadedLibrary& package) {
+  const std::vector<Import> imports = attention_imports(package);
+  if (imports.empty()) {
+    return "a loaded package imports no attention operator: it has no attention, or AOTInductor "
+           "compiled that into its own kernels, as it does where libtorch has no fused one";
+  }
+  for (const Import& imported : imports) {
+    const PackageEntry* entry = find_package_entry(imported.name);
+    if (entry == nullptr || !is_rebound(imported, *entry)) {
+      return fmt::format("a loaded package calls {}, which {}", imported.name,
+                         entry == nullptr ? "torchlap does not hook" : "could not be rebound");
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+void hook_packages() {
+  static std::once_flag once;
+  std::call_once(once, hook_package_loader);
+  static std::atomic<std::uint64_t> hooked_at{0};
+  if (const std::uint64_t loaded = libraries_loaded(); loaded != hooked_at) {
+    for_each_package(hook_package);
+    hooked_at = loaded;
+  }
+}
+
+std::string why_package_is_unhooked() {
+  std::string reason;
+  for_each_package([&](const LoadedLibrary& package) {
+    if (reason.empty()) {
+      reason = why_unhooked(package);
+    }
+  });
+  return reason;
+}
+
+}  // namespace torchlap::attention::detail

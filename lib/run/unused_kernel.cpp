@@ -1,0 +1,45 @@
+#include "run/unused_kernel.hpp"
+
+#include "attention/hooks/packages.hpp"
+#include "timing/profiler.hpp"
+#include "workers/ranks.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+bool writes_attention_out(BoundCell& cell) {
+  // A run that this rank makes alone could wait for the others for ever.
+  if (rank_from_environment()) {
+    return false;
+  }
+  const BoundCell::BackendScope backend_scope(cell);
+  std::set<std::string> called;
+  cell.run_untimed([&](const std::function<void()>& run) { called = operators_called(run); });
+  return called.contains("aten::bmm") && called.contains("aten::_softmax");
+}
+
+std::string cause_of_no_call(BoundCell& cell) {
+  if (const char* reason = cell.selection()->passed_over.load()) {
+    return reason;
+  }
+  if (writes_attention_out(cell)) {
+    return "it runs matrix products and a softmax in place of scaled_dot_product_attention. "
+           "libtorch's C++ MultiheadAttention and Transformer layers do so, and "
+           "torchlap/attention/nn.hpp has functions to call instead; Python's MultiheadAttention "
+           "does so unless need_weights=False";
+  }
+  if (std::string reason = attention::detail::why_package_is_unhooked(); !reason.empty()) {
+    return reason;
+  }
+  return "it has no attention, computes it without scaled_dot_product_attention, or calls that on "
+         "threads of its own, which need an attention::Scope";
+}
+
+}  // namespace
+
+std::string why_kernel_is_unused(BoundCell& cell) {
+  return "the pipeline made no attention call that this kernel could take: " +
+         cause_of_no_call(cell);
+}
+
+}  // namespace torchlap::detail
