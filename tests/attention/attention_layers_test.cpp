@@ -15,7 +15,6 @@ constexpr double kLayerTolerance = 1e-4;
 template <class Holder>
 Holder with_random_weights(Holder module) {
   const at::NoGradGuard no_gradients;
-  at::manual_seed(0);
   for (const at::Tensor& weight : module->parameters()) {
     weight.normal_(0, 0.4);
   }

@@ -46,7 +46,9 @@ struct EntryCall {
     AtenTensorHandle mask = in(bias);
     const auto function =
         TORCHLAP_REPLACEMENT(aoti_torch_cpu__scaled_dot_product_flash_attention_for_cpu, use);
-    REQUIRE(function(in(q), in(k), in(v), dropout, 1, &mask, &scale, out(0), out(1)) == 0);
+    const AOTITorchError code =
+        function(in(q), in(k), in(v), dropout, 1, &mask, &scale, out(0), out(1));
+    REQUIRE(code == AOTI_TORCH_SUCCESS);
   }
 
   /// Holds the results to attention in which query i sees the keys up to i + `diagonal`.

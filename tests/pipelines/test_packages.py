@@ -204,9 +204,10 @@ def test_the_manual_s_one_command_gives_verdicts_and_a_scaling_chart(
     assert [comparison["backend"] for comparison in results["comparisons"]] == [kernel] * 3
     for comparison in results["comparisons"]:
         assert comparison["verdict"] in {"faster", "slower", "same", "unresolved"}
+        assert None not in comparison["interval"]
     chart = "".join(ElementTree.parse(tmp_path / "out/scaling.svg").getroot().itertext())
     assert "batch" in chart
-    assert "flash_attn_func" in chart
+    assert "own::flash" in chart
 
 
 class Encoder(nn.Module):

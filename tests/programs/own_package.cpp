@@ -1,5 +1,6 @@
 // own_package PACKAGE INPUT...: loads a package as a user's program does, and prints how many
 // attention calls each run made on a kernel, and how far its output is from the first run's.
+#include <ATen/ATen.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <iostream>
