@@ -36,7 +36,7 @@ class Mlp : public torchlap::Pipeline {
   std::unique_ptr<torchlap::Trial> bind(const torchlap::Cell& cell) override {
     const torchlap::Params& params = cell.workload.params;
     const auto input = cell.shared<at::Tensor>(
-        [&] { return at::randn({params.get<int>("rows"), 64}, weight_.options()); });
+        [&] { return at::randn({params.get<int>("rows"), 64}).to(weight_.options()); });
     return std::make_unique<MlpTrial>(weight_, *input, params.get("in_place", false));
   }
 

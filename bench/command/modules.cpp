@@ -34,7 +34,7 @@ int modules(const Arguments& arguments) {
                           {.names = "--input SPEC",
                            .target = &call.inputs,
                            .help = "The next input: 1x64xi64, f32=1, '2x2xf32=1 2 3 4', @x.npy or "
-                                   "2x2xi32=@raw.bin"},
+                                   "2x2xi32=@raw.bin. {batch}x64xi64 takes a size from --axis"},
                           {.names = "--parameters FILE",
                            .target = &parameters,
                            .help =

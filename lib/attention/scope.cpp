@@ -4,6 +4,7 @@
 
 #include "attention/choice.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "tensors/autocast.hpp"
 
 namespace torchlap::attention {
 namespace {
@@ -97,6 +98,15 @@ Attend detail::plan_on(const Selection& choice, const Problem& problem, Attend a
 }
 
 Attend plan(const Problem& problem) {
+  // A plan keeps its dtype under autocast, whatever the layers before it gave.
+  if (torchlap::detail::autocast_is_on()) {
+    const torchlap::detail::NoAutocast while_planning;
+    return [attend = plan(problem), dtype = problem.dtype](const at::Tensor& q, const at::Tensor& k,
+                                                           const at::Tensor& v) {
+      const torchlap::detail::NoAutocast while_attending;
+      return attend(q.to(dtype), k.to(dtype), v.to(dtype));
+    };
+  }
   return selected ? detail::plan_on(Selection(selected), problem)
                   : plan(Kernel{"native", detail::plan_native}, problem);
 }

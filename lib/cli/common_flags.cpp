@@ -3,11 +3,15 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <fmt/format.h>
 
+#include <set>
+
 #include "cli/flags/parse.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "results/identity.hpp"
 #include "results/results_json.hpp"
+#include "run/axes.hpp"
+#include "run/seeded_defaults.hpp"
 #include "run/study_plan.hpp"
 #include "torchlap/timing/device.hpp"
 #include "workers/ranks.hpp"
@@ -110,6 +114,33 @@ void set_workload_params(const Params& params, Study& study) {
   }
 }
 
+void add_axes(const std::vector<std::string>& texts, const Params& params, Study& study) {
+  std::set<std::string> names;
+  for (const std::string& text : texts) {
+    StudyAxis axis = parse_axis(text);
+    if (!names.insert(axis.name).second || params.contains(axis.name)) {
+      throw InputError(
+          fmt::format("--axis {}: another --axis or a --param sets it too", axis.name));
+    }
+    study.axis(std::move(axis.name), std::move(axis.values));
+  }
+}
+
+/// Calls the factory again, from the state that the CPU's default generator has now, so that it
+/// draws the same weights.
+PipelineForDtype factory_in_dtype(const Program& program, const Options& options) {
+  const at::Tensor state = at::globalContext().defaultGenerator(at::kCPU).get_state();
+  return [make_study = program.make_study, options, state](at::ScalarType dtype) {
+    const SeededDefaults restored(at::kCPU, 0);
+    at::Generator generator = at::globalContext().defaultGenerator(at::kCPU);
+    generator.set_state(state);
+    Options changed = options;
+    changed.dtype = dtype;
+    const Study study = make_study(changed);
+    return study.parts().pipeline;
+  };
+}
+
 void warn_of_idle_flags(const CommonFlags& flags, Study& study) {
   if (flags.save_failing_calls && !study.options().check) {
     study.warning("--save-failing-calls had no effect: no call is checked");
@@ -187,6 +218,9 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--param NAME=VALUE",
        .target = &params,
        .help = "A setting for the study's factory, or a new value for a workload's parameter"},
+      {.names = "--axis NAME=A,B,C",
+       .target = &axes,
+       .help = "Run each workload at each of these values of a parameter, and chart the scaling"},
       {.names = "--out DIR",
        .target = &out,
        .help = "The folder for reports (default: torchlap-results/COMMAND)"},
@@ -295,7 +329,12 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   apply_given(*this, options.out, options);
   options.dtype = options.dtype.value_or(default_dtype(options.device));
 
+  PipelineForDtype again = factory_in_dtype(program, options);
   Study study = program.make_study(options);
+  if (!study.parts().pipeline_for_dtype) {
+    study.pipeline_for_dtype(std::move(again));
+  }
+  add_axes(axes, options.params, study);
   set_workload_params(options.params, study);
   for (const std::string& library : load) {
     study.input_file(fmt::format("{}{}", kCodeKey, fs::path(library).filename().string()), library);

@@ -23,6 +23,7 @@ struct CommonFlags {
   std::vector<std::string> load;
   std::vector<std::string> require;
   std::vector<std::string> params;
+  std::vector<std::string> axes;
   std::string out;
   std::string capture_cases;
   std::optional<std::int64_t> save_call;

@@ -63,6 +63,7 @@ class RegisteredStudy {
       workload_.reset();
       state.SkipWithError(error.what());
     }
+    runner_.restore_threads();  // other benchmarks run in between
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <tuple>
 
@@ -11,6 +12,7 @@
 #include "report/change.hpp"
 #include "report/losses.hpp"
 #include "report/phrases.hpp"
+#include "report/scaling.hpp"
 #include "report/wording.hpp"
 
 namespace torchlap::detail {
@@ -253,7 +255,10 @@ Answer choice_answer(const Results& results, const std::vector<WorkloadView>& wo
   WorkloadGroup all(workloads.size());
   std::ranges::transform(workloads, all.begin(), [](const WorkloadView& one) { return &one; });
   const std::set<std::string> wrong = wrong_backends(results);
-  return {.headline = Sentence(all, wrong, "").text(), .lines = workload_lines(all, wrong)};
+  Answer answer{.headline = Sentence(all, wrong, "").text(),
+                .lines = winner_changes(workloads, wrong)};
+  std::ranges::move(workload_lines(all, wrong), std::back_inserter(answer.lines));
+  return answer;
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct CsvColumns {
   std::set<std::string> metrics;
   std::set<std::string> stages;
   std::set<std::string> notes;
+  std::set<std::string> params;
 };
 
 CsvColumns csv_columns(const Results& results) {
@@ -33,6 +34,9 @@ CsvColumns csv_columns(const Results& results) {
     }
     for (const auto& [name, note] : cell.notes) {
       columns.notes.insert(name);
+    }
+    for (const auto& [name, value] : cell.params.items()) {
+      columns.params.insert(name);
     }
   }
   return columns;
@@ -51,6 +55,9 @@ Row csv_header(const CsvColumns& columns) {
   }
   for (const std::string& name : columns.notes) {
     row.push_back(csv_text("note:" + name));
+  }
+  for (const std::string& name : columns.params) {
+    row.push_back(csv_text("param:" + name));
   }
   row.insert(row.end(), {"dtype", "threads", "checked", "warnings", "pairing"});
   return row;
@@ -86,6 +93,11 @@ Row csv_row(const CellResult& cell, const Comparison* comparison, const CsvColum
   for (const std::string& name : columns.notes) {
     const auto note = cell.notes.find(name);
     row.push_back(note == cell.notes.end() ? "" : csv_text(note->second));
+  }
+  const Params params = Params().update(cell.params);  // to report one is not to read it
+  for (const std::string& name : columns.params) {
+    const std::string value = params.get(name, "");
+    row.push_back(parse_real(value) && printable(value) == value ? value : csv_text(value));
   }
   row.push_back(csv_text(cell.identity.get("dtype", "")));
   row.push_back(csv_text(cell.identity.get("threads", "")));

@@ -261,10 +261,12 @@ std::vector<NamedChart> charts_of(const Results& results) {
   };
   if (is_sweep(results, workloads.size())) {
     add("ratios", sweep_ratios(results, workloads));
+    add("scaling", scaling_lines(results, workloads));
     add("errors", speed_against_error(results, workloads));
     add("times", sweep_times(results, workloads));
   } else {
     add("speedups", speedup_intervals(results, workloads));
+    add("scaling", scaling_lines(results, workloads));
     add("errors", speed_against_error(results, workloads));
     add("times", time_bars(results, workloads));
     add("stages", stage_bars(results, workloads));

@@ -138,6 +138,18 @@ Json to_json(const std::vector<StageTime>& stages) {
   return array;
 }
 
+Json to_json(const AxisPoint& point) {
+  return {{"workload", point.workload}, {"values", to_json(point.values)}};
+}
+
+std::optional<AxisPoint> point_in(const Json& object) {
+  if (!object.contains("point")) {
+    return std::nullopt;
+  }
+  const Json& point = object["point"];
+  return AxisPoint{point.at("workload").get<std::string>(), params_from_json(point.at("values"))};
+}
+
 Json to_json(const CellResult& cell) {
   Json object = {{"workload", cell.workload},      {"backend", cell.backend},
                  {"params", to_json(cell.params)}, {"status", to_string(cell.status)},
@@ -156,6 +168,9 @@ Json to_json(const CellResult& cell) {
   }
   if (!cell.identity.empty()) {
     object["identity"] = to_json(cell.identity);
+  }
+  if (cell.point) {
+    object["point"] = to_json(*cell.point);
   }
   return object;
 }
@@ -225,6 +240,7 @@ CellResult cell_from_json(const Json& object) {
                   .warnings = object.value("warnings", Strings()),
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
+  cell.point = point_in(object);
   if (object.contains("paired_calls")) {
     cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
   }

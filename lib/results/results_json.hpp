@@ -10,6 +10,9 @@ inline constexpr int kResultsFormat = 1;
 
 Json to_json(const std::map<std::string, Metric>& metrics);
 Json to_json(const std::vector<StageTime>& stages);
+Json to_json(const AxisPoint& point);
+/// That under the key "point" of a cell or a workload.
+std::optional<AxisPoint> point_in(const Json& object);
 Json to_json(const CellResult& cell);
 Json to_json(const Results& results);
 

@@ -24,6 +24,18 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
     if (cell.cell_.device.is_cuda()) {
       overrides_.push_back(apply_math_mode(cell.cell_.workload.params));
     }
+    // The count stays until a cell needs another. A change empties libtorch's caches, which must
+    // not come between a lead-in and its sample.
+    if (cell.timing_.threads) {
+      use_threads(cell.parts_.threads.value_or(*cell.timing_.threads));
+    }
+    if (auto autocast = apply_autocast(cell.parts_, cell.cell_.device)) {
+      overrides_.push_back(std::move(autocast));
+    }
+    // Not while it binds: other cells could not write to the state that it shares with them.
+    if (auto mode = cell.trial_ ? apply_inference_mode(cell.parts_) : nullptr) {
+      overrides_.push_back(std::move(mode));
+    }
     for (const Override& apply : cell.backend_.overrides) {
       overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
     }
@@ -52,7 +64,9 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
                      SharedState& shared)
     : timing_(timing),
       backend_(std::move(backend)),
-      cell_{workload, backend_, timing.device(), timing.dtype, timing.seed, shared},
+      parts_(parts_of(workload, backend_.params)),
+      cell_{workload,    backend_, timing.device(), parts_.dtype.value_or(timing.dtype),
+            timing.seed, shared},
       log_(timing.stream, timing.seed),
       lap_(log_) {
   // A plain copy would share the record of what was read with every other cell.
@@ -76,6 +90,14 @@ BoundCell::~BoundCell() {
   if (selection_) {  // a plan that the pipeline keeps may outlive the cell
     selection_->observer = nullptr;
   }
+}
+
+Outputs BoundCell::run_trial() {
+  Outputs outputs = trial_->run(lap_);
+  if (parts_.autocast) {  // or only the first call of a batch would convert the weights
+    clear_autocast_cache();
+  }
+  return outputs;
 }
 
 void BoundCell::make_timer(bool holds) {
@@ -118,7 +140,7 @@ Outputs BoundCell::run_untimed(const std::function<void(const std::function<void
   Outputs outputs;
   const auto run = [&] {
     const std::int64_t before = selection_ ? selection_->calls.load() : 0;
-    outputs = trial_->run(lap_);
+    outputs = run_trial();
     attention_calls_ = selection_ ? selection_->calls - before : 0;
   };
   if (around) {
@@ -193,7 +215,7 @@ Sample BoundCell::sample(const Slot& slot) {
   }
   const Body body = [this]() -> const Outputs& {
     log_.begin_run();
-    return outputs_ = trial_->run(lap_);
+    return outputs_ = run_trial();
   };
 
   Sample sample;

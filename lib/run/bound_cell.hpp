@@ -7,6 +7,7 @@
 #include <typeindex>
 
 #include "attention/choice.hpp"
+#include "run/builtin_parts.hpp"
 #include "run/cudnn_shapes.hpp"
 #include "run/output_watch.hpp"
 #include "run/shared_state.hpp"
@@ -27,6 +28,8 @@ struct TimingSetup {
   std::function<void()> flush;
   /// Called before every step that `--timeout` limits.
   std::function<void()> heartbeat;
+  /// Where cells differ in their threads, those of a cell that does not say.
+  std::optional<int> threads{};
 
   at::Device device() const { return stream.device(); }
 };
@@ -68,13 +71,16 @@ class BoundCell {
                       bool checking = false, LapLog::Stages stages = LapLog::Stages::timed);
 
   const Cell& cell() const { return cell_; }
+  const BuiltInParts& parts() const { return parts_; }
+  /// The coarser of the cell's dtype and its autocast's.
+  at::ScalarType precision() const { return coarser(cell_.dtype, parts_.autocast).value(); }
   Trial& trial() { return *trial_; }
   Lap& lap() { return lap_; }
   const LapLog& log() const { return log_; }
   OutputWatch& watch() { return watch_; }
   /// Why the outputs of a run after the checked one are wrong, or nothing.
   std::optional<std::string> fault_in(const Outputs& outputs) const {
-    return log_.outputs_vary() ? std::nullopt : watch_.fault_in(outputs, cell_.dtype);
+    return log_.outputs_vary() ? std::nullopt : watch_.fault_in(outputs, precision());
   }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
@@ -93,12 +99,14 @@ class BoundCell {
   std::int64_t held_bytes() const { return held_bytes_; }
 
  private:
+  Outputs run_trial();
   void make_timer(bool holds);
   /// Whether a held time is too far below the unheld one for launch gaps to be all that it lacks.
   bool escaped_hold(double seconds);
 
   const TimingSetup& timing_;
   Backend backend_;
+  BuiltInParts parts_;
   Cell cell_;
   attention::Selection selection_;
   LapLog log_;

@@ -11,53 +11,11 @@
 #include "attention/kernels/builtin.hpp"
 #include "core/files.hpp"
 #include "run/loss.hpp"
+#include "run/seeded_defaults.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {
-
-/// Unmodified code draws from the default generators. Seeding them makes its outputs comparable.
-class SeededDefaults {
- public:
-  SeededDefaults(at::Device device, std::uint64_t seed) {
-    seed_default(at::kCPU, seed);
-    if (device.is_cuda()) {
-      seed_default(device, seed);
-    }
-  }
-  SeededDefaults(const SeededDefaults&) = delete;
-  SeededDefaults& operator=(const SeededDefaults&) = delete;
-  ~SeededDefaults() {
-    for (auto& [generator, before, seeded] : saved_) {
-      const std::scoped_lock lock(generator.mutex());
-      generator.set_state(before);
-    }
-  }
-
-  bool were_drawn_from() {
-    return std::ranges::any_of(saved_, [](Saved& saved) {
-      const std::scoped_lock lock(saved.generator.mutex());
-      return !saved.generator.get_state().equal(saved.seeded);
-    });
-  }
-
- private:
-  struct Saved {
-    at::Generator generator;
-    at::Tensor before;
-    at::Tensor seeded;
-  };
-
-  void seed_default(at::Device device, std::uint64_t seed) {
-    at::Generator generator = at::globalContext().defaultGenerator(device);
-    const std::scoped_lock lock(generator.mutex());
-    const at::Tensor before = generator.get_state();
-    generator.set_current_seed(seed);
-    saved_.push_back({generator, before, generator.get_state()});
-  }
-
-  std::vector<Saved> saved_;
-};
 
 /// The trial may write the same tensors again, and so may the next backend.
 Outputs copy_of(Outputs outputs) {
@@ -149,13 +107,16 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
     result.metrics["tolerance"] = {*tolerance};
   }
   std::map<std::string, Metric> measured;
+  const auto part_dtype = coarser(cell.parts().coarsest(), setup.baseline_part_dtype);
   const CheckContext context{run.outputs,
                              setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
                              cell.lap(),
-                             cell.cell().dtype,
+                             coarser(coarser(cell.cell().dtype, setup.baseline_dtype), part_dtype)
+                                 .value(),
                              run.calls > 0 && setup.same_but_for_kernel,
                              sum_of(tolerance, setup.baseline_tolerance),
-                             &measured};
+                             &measured,
+                             part_dtype};
   std::optional<std::string> fault = run.fault;
   if (!fault && !setup.check) {
     fault = output_not_finite(run.outputs, setup.baseline);
@@ -217,6 +178,9 @@ std::optional<std::string> why_unused(const BoundCell& cell) {
   for (const std::string& name : cell.cell().workload.params.unread()) {
     if (backend.params.contains(name) && name != kToleranceParam) {
       return fmt::format("nothing read the parameter '{}'", name);
+    }
+    if (cell.cell().workload.point.contains(name)) {
+      return fmt::format("nothing read the axis '{}', so every point is the same work", name);
     }
   }
   return std::nullopt;

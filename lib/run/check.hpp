@@ -25,6 +25,10 @@ struct CheckSetup {
   /// Whether the baseline's backend differs from this cell's in its attention kernel alone.
   bool same_but_for_kernel;
   std::optional<double> baseline_tolerance;
+  /// The coarsest that the baseline's parts `dtype` and `autocast` name.
+  std::optional<at::ScalarType> baseline_part_dtype{};
+  /// The dtype that the baseline was given.
+  std::optional<at::ScalarType> baseline_dtype{};
 };
 
 /// Runs the cell once, untimed. Marks `result` as wrong if it is, adds notes and the error, and

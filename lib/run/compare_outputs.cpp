@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "run/builtin_parts.hpp"
 #include "run/loss.hpp"
 #include "tensors/compare.hpp"
 #include "tensors/dtypes.hpp"
@@ -107,7 +108,7 @@ std::optional<std::string> CheckContext::compare(const Outputs& actual, const Ou
   if (tolerance && loss && (kernel_only || (loss->is_all && loss->accuracy.error <= *tolerance))) {
     return std::nullopt;
   }
-  auto difference = compare_outputs(actual, expected, precision);
+  auto difference = compare_outputs(actual, expected, detail::coarser(precision, part_dtype).value());
   if (!difference || !loss || !loss->is_all || !std::isfinite(loss->accuracy.error)) {
     return difference;
   }

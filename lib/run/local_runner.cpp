@@ -7,14 +7,21 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "run/axes.hpp"
 #include "run/identity.hpp"
 #include "run/loss.hpp"
+#include "run/memory_limit.hpp"
 #include "run/mixable.hpp"
+#include "run/part_effects.hpp"
 #include "run/probes.hpp"
+#include "run/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
 namespace {
+
+/// Of a cell that runs on a copy of the pipeline. It holds the dtype.
+constexpr const char* kSecondCopyNote = "second_copy";
 
 std::string message_of(const std::exception& error) {
   const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
@@ -51,6 +58,24 @@ at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
   return fallback;
 }
 
+void mark_unused(const std::optional<std::string>& why, CellResult& result) {
+  if (why && result.status == Status::ok) {
+    result.status = Status::unused;
+    result.reason = *why;
+  }
+}
+
+/// Allows for the precision of the baseline's backend, in whichever configuration it ran.
+void allow_for_baseline(CheckSetup& setup, const Workload& workload, const Backend& baseline) {
+  for (const Params& configuration :
+       baseline.configurations.empty() ? std::vector<Params>(1) : baseline.configurations) {
+    const BuiltInParts parts = parts_of(workload, Params(baseline.params).update(configuration));
+    setup.baseline_part_dtype = coarser(setup.baseline_part_dtype, parts.coarsest());
+    setup.baseline_dtype =
+        coarser(setup.baseline_dtype, parts.dtype ? parts.dtype : setup.options.dtype);
+  }
+}
+
 }  // namespace
 
 LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat)
@@ -75,7 +100,7 @@ LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> hea
     backends_[backend.name] = backend;
   }
   for (const Workload& workload : study_.workloads) {
-    workloads_[workload.name] = &workload;
+    workloads_[full_name(workload)] = &workload;
   }
 }
 
@@ -104,10 +129,13 @@ Loaded LocalRunner::load() {
   }
   const Seconds start = ops.now();
   try {
-    study_.pipeline->load({device(), timing_.dtype, timing_.seed, study_.workloads, &study_.inputs});
-    synchronize(device());
+    pipelines_.load();
   } catch (const c10::Error& error) {
     throw Error("cannot load the pipeline: " + message_of(error));
+  }
+  if (study_.varies(kThreadsPart)) {
+    timing_.threads = at::get_num_threads();
+    threads_before_ = threads_before_.value_or(*timing_.threads);
   }
   // The profiler stays attached and slows all later work, which matters unless this is a worker.
   const bool counts_launches = device().is_cuda() && (heartbeat_ || options.count_launches);
@@ -132,13 +160,13 @@ Loaded LocalRunner::load() {
 }
 
 LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
-  if (!current_ || current_->workload.name != workload) {
-    const auto found = workloads_.find(workload);
-    if (found == workloads_.end()) {
-      throw InputError(fmt::format("the study has no workload '{}'", workload));
-    }
+  const auto found = workloads_.find(workload);
+  if (found == workloads_.end()) {
+    throw InputError(fmt::format("the study has no workload '{}'", workload));
+  }
+  if (!current_ || &current_->workload != found->second) {
     current_.reset();
-    current_.emplace(Current{.workload = *found->second, .shared = SharedState(device())});
+    current_.emplace(Current{.workload = *found->second});
   }
   return *current_;
 }
@@ -151,7 +179,16 @@ const Backend& LocalRunner::backend_named(const std::string& name) const {
   return found->second;
 }
 
-void LocalRunner::release() { current_.reset(); }
+void LocalRunner::release() {
+  current_.reset();
+  restore_threads();
+}
+
+void LocalRunner::restore_threads() const {
+  if (timing_.threads) {
+    use_threads(*timing_.threads);
+  }
+}
 
 LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
                                           const std::unique_ptr<BoundCell>& cell,
@@ -168,6 +205,9 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
     outcome = {Status::wrong, error.what()};
   } catch (const std::exception& error) {
     outcome = {Status::failed, message_of(error)};
+    if (!current_->workload.point.empty() && is_out_of_memory(error)) {
+      outcome = {Status::skipped, fmt::format("out of memory: {}", first_line(outcome.reason)), true};
+    }
   } catch (...) {
     outcome = {Status::failed, "an exception that is not a std::exception"};
   }
@@ -188,10 +228,26 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
 void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result) {
   require_environment(backend);
   backend.configurations.clear();
+  const BuiltInParts parts = parts_of(current_->workload, backend.params);
+  const at::ScalarType dtype = parts.dtype.value_or(timing_.dtype);
+  const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
+                                                         : std::optional(timing_.stream));
+  Pipeline& pipeline = pipelines_.in_dtype(dtype);
+  if (&pipeline != study_.pipeline.get()) {
+    result.notes[kSecondCopyNote] = dtype_name(dtype);
+  }
+  const std::tuple key(reinterpret_cast<std::uintptr_t>(&pipeline), dtype, parts.autocast);
   cell = std::make_unique<BoundCell>(timing_, std::move(backend), current_->workload,
-                                     current_->shared);
+                                     current_->shared.try_emplace(key, device()).first->second);
   result.params = cell->cell().workload.params;
-  cell->bind(*study_.pipeline);
+  if (parts.dtype && pipelines_.loads_any_dtype()) {
+    cell->cell().workload.params.get(kDtypePart, "");
+  }
+  std::optional<SeededDefaults> seeded;
+  if (study_.varies(kDtypePart) || study_.varies(kAutocastPart)) {
+    seeded.emplace(device(), timing_.seed + 1);  // each precision must draw the same inputs
+  }
+  cell->bind(pipeline);
 }
 
 void LocalRunner::check(BoundCell& cell, std::string baseline_file, CellResult& result) {
@@ -206,11 +262,15 @@ void LocalRunner::check(BoundCell& cell, std::string baseline_file, CellResult& 
   const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
   const bool alike = !baseline || (other != backends_.end() &&
                                    differs_in_kernel_alone(cell.cell(), other->second));
-  Outputs outputs =
-      check_cell(cell,
-                 {study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
-                  other != backends_.end() ? tolerance_of(other->second) : std::nullopt},
-                 result);
+  CheckSetup setup{study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
+                   other != backends_.end() ? tolerance_of(other->second) : std::nullopt};
+  if (other != backends_.end()) {
+    allow_for_baseline(setup, current_->workload, other->second);
+  }
+  Outputs outputs = check_cell(cell, setup, result);
+  if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked
+    mark_unused(why_part_is_unused(cell), result);
+  }
   if (!baseline && result.status == Status::ok) {
     if (!inputs.empty()) {
       result.notes["check"] = "no earlier backend has these inputs, so no outputs were compared";
@@ -241,11 +301,9 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
     check(cell, request.baseline_file, result);
   } else {
     result.notes["check"] = "off";
+    mark_unused(why_part_is_unused(cell), result);
   }
-  if (const auto why = why_unused(cell); why && result.status == Status::ok) {
-    result.status = Status::unused;
-    result.reason = *why;
-  }
+  mark_unused(why_unused(cell), result);
   prepared.unmixable = current_->first.empty()
                            ? ""
                            : why_unmixable(*current_->cells.at(current_->first), cell, timing_);
@@ -255,9 +313,29 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
 }
 
 Prepared LocalRunner::prepare(const CellRequest& request) {
+  Prepared prepared = prepare_once(request);
+  const CellResult& first = prepared.cell;
+  // Only a run shows whether a pipeline follows a cell's dtype, or needs a copy for it.
+  if (first.status != Status::ok && first.status != Status::pending &&
+      std::ranges::count(first.params.unread(), kDtypePart) > 0) {
+    const auto dtype = parts_of(current_->workload, first.params).dtype;
+    if (dtype && study_.varies(kDtypePart) && pipelines_.ask_for(*dtype)) {
+      prepared = prepare_once(request);
+    }
+  }
+  if (const auto copy = prepared.cell.notes.find(kSecondCopyNote);
+      copy != prepared.cell.notes.end()) {
+    prepared.cell.warnings.push_back(fmt::format(
+        "it runs on a second copy of the weights, in {}, which takes memory beside the first",
+        copy->second));
+  }
+  return prepared;
+}
+
+Prepared LocalRunner::prepare_once(const CellRequest& request) {
   Current& current = enter(request.workload);
   Backend backend = backend_named(request.backend);
-  if (!study_.options.capture_cases.empty() && request.workload == study_.workloads.front().name &&
+  if (!study_.options.capture_cases.empty() && &current.workload == study_.workloads.data() &&
       request.backend == study_.chosen.front().name) {
     write_file(study_.options.capture_cases, "");
   }
@@ -279,6 +357,10 @@ Prepared LocalRunner::prepare(const CellRequest& request) {
   result.status = Status::ok;
   std::unique_ptr<BoundCell> cell;
   const Outcome outcome = attempt(request.backend, cell, [&] {
+    std::optional<HostMemoryLimit> limit;
+    if (device().is_cpu() && !current.workload.point.empty()) {
+      limit.emplace();
+    }
     bind(std::move(backend), cell, result);
     first_runs(*cell, request, prepared);
   });
@@ -365,12 +447,19 @@ CellResult LocalRunner::probe(CellResult result) {
     }
     result.identity.update(cell_identity(cell.cell(), current.workload, checked, outputs));
     cell.trial().probe({result, outputs});
-    add_roofline(result, ceilings_, float_type_of(outputs, timing_.dtype),
+    const std::optional<at::ScalarType> autocast = cell.parts().autocast;
+    if (autocast) {
+      result.identity.set("dtype", fmt::format("{} with {} autocast",
+                                               result.identity.get("dtype", ""),
+                                               dtype_name(*autocast)));
+    }
+    add_roofline(result, ceilings_, autocast.value_or(float_type_of(outputs, cell.cell().dtype)),
                  timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
     warn_if_launch_bound(result);
   });
   if (outcome.status != Status::ok) {
-    result.status = outcome.status == Status::wrong ? Status::wrong : Status::failed;
+    result.status =
+        outcome.status == Status::wrong || outcome.out_of_memory ? outcome.status : Status::failed;
     result.reason = "after timing: " + outcome.reason;
   }
   return result;
@@ -381,7 +470,16 @@ CellResult LocalRunner::profile(CellResult result) {
   std::unique_ptr<BoundCell> cell;
   const Outcome outcome = attempt(result.backend, cell, [&] {
     Backend backend = backend_named(result.backend);
-    backend.params.update(result.params);  // with the configuration that was chosen
+    if (const auto copy = result.notes.find(kSecondCopyNote); copy != result.notes.end()) {
+      pipelines_.ask_for(parse_dtype(copy->second));  // this may be a new worker
+    }
+    // With the configuration that was chosen. A workload's own parameters are no built-in parts.
+    for (const auto& item : result.params.items()) {
+      if (backend.params.contains(item.first) ||
+          std::ranges::count(current_->workload.params.items(), item) == 0) {
+        backend.params.set(item.first, item.second);
+      }
+    }
     bind(std::move(backend), cell, result);
     const BoundCell::BackendScope backend_scope(*cell);
     probe_profile(*cell, study_.options.trace_folder, result);

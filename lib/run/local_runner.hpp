@@ -2,10 +2,12 @@
 
 #include <map>
 #include <memory>
+#include <tuple>
 #include <unordered_map>
 
 #include "run/bound_cell.hpp"
 #include "run/check.hpp"
+#include "run/pipeline_copies.hpp"
 #include "run/study_plan.hpp"
 #include "timing/roofline.hpp"
 
@@ -33,12 +35,16 @@ class TORCHLAP_API LocalRunner : public Runner {
   void report(const Results& results) override;
 
   at::Device device() const { return timing_.device(); }
+  /// Puts the study's threads back, where the last cell that ran had its own.
+  void restore_threads() const;
 
  private:
   /// What lives for one workload. Cells go first, since they use the rest.
   struct Current {
     const Workload& workload;
-    SharedState shared;
+    /// By pipeline, dtype and autocast, each of which may change what a maker makes.
+    std::map<std::tuple<std::uintptr_t, at::ScalarType, std::optional<at::ScalarType>>, SharedState>
+        shared;
     /// By their trials' `input_key`.
     std::map<std::string, std::optional<Baseline>> baselines;
     /// The first backend that was ready to be timed.
@@ -50,6 +56,8 @@ class TORCHLAP_API LocalRunner : public Runner {
   struct Outcome {
     Status status = Status::ok;
     std::string reason;
+    /// Such a cell is skipped, even once it has been timed.
+    bool out_of_memory = false;
   };
 
   Current& enter(const std::string& workload);
@@ -59,17 +67,19 @@ class TORCHLAP_API LocalRunner : public Runner {
   Outcome attempt(const std::string& backend, const std::unique_ptr<BoundCell>& cell,
                   const std::function<void()>& work);
   void bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result);
+  Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
   void check(BoundCell& cell, std::string baseline_file, CellResult& result);
   Timeline run_mixed(const Slot& slot);
 
   ResolvedStudy study_;
+  PipelineCopies pipelines_{study_};
   std::function<void(std::int64_t)> heartbeat_;
   std::int64_t slot_ = 0;
   TimingSetup timing_;
   std::map<std::string, Backend> backends_;
-  std::unordered_map<std::string_view, const Workload*> workloads_;
+  std::unordered_map<std::string, const Workload*> workloads_;
   std::optional<int> threads_before_;
   std::unique_ptr<DeviceMonitor> monitor_;
   Ceilings ceilings_;

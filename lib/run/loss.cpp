@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/strings.hpp"
+#include "tensors/autocast.hpp"
 #include "tensors/quality.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -92,6 +93,7 @@ std::optional<Loss> measure_loss(const Outputs& outputs, const Outputs& expected
   if (outputs.empty() || !std::ranges::equal(outputs, expected, alike)) {
     return std::nullopt;
   }
+  const NoAutocast exact;
   Loss loss;
   for (const auto& [name, output] : outputs) {
     if (output.defined()) {

@@ -1,5 +1,6 @@
 #include "torchlap/run/study.hpp"
 
+#include "run/axes.hpp"
 #include "run/local_runner.hpp"
 #include "schedule/schedule.hpp"
 
@@ -10,6 +11,11 @@ Study::Study(std::string name, StudyOptions options)
 
 Study& Study::pipeline(std::shared_ptr<Pipeline> pipeline) {
   parts_.pipeline = std::move(pipeline);
+  return *this;
+}
+
+Study& Study::pipeline_for_dtype(PipelineForDtype make) {
+  parts_.pipeline_for_dtype = std::move(make);
   return *this;
 }
 
@@ -50,6 +56,18 @@ Study& Study::param(const std::string& name, const Params::Value& value) {
     if (workload.params.contains(name) && std::ranges::count(items, std::pair(name, value)) == 0) {
       workload.params.set(name, value);
     }
+  }
+  return *this;
+}
+
+Study& Study::axis(std::string name, std::vector<Params::Value> values) {
+  detail::StudyAxis added{std::move(name), std::move(values)};
+  detail::require_valid_axis(added);
+  const auto same = std::ranges::find(parts_.axes, added.name, &detail::StudyAxis::name);
+  if (same == parts_.axes.end()) {
+    parts_.axes.push_back(std::move(added));
+  } else {
+    *same = std::move(added);
   }
   return *this;
 }

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "run/axes.hpp"
 #include "timing/device_ops.hpp"
 
 namespace torchlap::detail {
@@ -27,6 +29,24 @@ void require_sensible(const StudyOptions& options) {
        (options.device.has_index() && options.stream->device() != options.device))) {
     throw InputError(fmt::format("the study's stream is on {}, and its device is {}",
                                  options.stream->device().str(), options.device.str()));
+  }
+}
+
+bool sets_param(const Backend& backend, const std::string& name) {
+  return backend.params.contains(name) ||
+         std::ranges::any_of(backend.configurations,
+                             [&](const Params& params) { return params.contains(name); });
+}
+
+/// Such a backend would do the same work at every point.
+void require_axes_unset(const std::vector<StudyAxis>& axes, const std::vector<Backend>& backends) {
+  for (const StudyAxis& axis : axes) {
+    for (const Backend& backend : backends) {
+      if (sets_param(backend, axis.name)) {
+        throw InputError(
+            fmt::format("'{}' is an axis, so the backend '{}' cannot set it", axis.name, backend.name));
+      }
+    }
   }
 }
 
@@ -62,13 +82,21 @@ ResolvedStudy::ResolvedStudy(StudyParts parts) : StudyParts(std::move(parts)) {
   if (workloads.empty()) {
     workloads = {{.name = "default"}};
   }
-  std::set<std::string_view> names;
+  require_axes_unset(axes, chosen);
+  workloads = at_each_point(std::move(workloads), axes);
+  std::set<std::string> names;
   for (Workload& workload : workloads) {
     workload.name = valid_utf8(workload.name);
-    if (!names.insert(workload.name).second) {
-      throw InputError(fmt::format("two workloads are named '{}'", workload.name));
+    if (!names.insert(full_name(workload)).second) {
+      throw InputError(fmt::format("two workloads are named '{}'", full_name(workload)));
     }
   }
+}
+
+bool ResolvedStudy::varies(const std::string& param) const {
+  return std::ranges::count(axes, param, &StudyAxis::name) > 0 ||
+         std::ranges::any_of(chosen,
+                             [&](const Backend& backend) { return sets_param(backend, param); });
 }
 
 Plan ResolvedStudy::plan() const {
@@ -86,7 +114,10 @@ Plan ResolvedStudy::plan() const {
   }
   std::string work;
   for (const Workload& workload : workloads) {
-    plan.workloads.push_back({workload.name, workload.params});
+    plan.workloads.push_back({full_name(workload), workload.params});
+    if (!workload.point.empty()) {
+      plan.workloads.back().point = AxisPoint{workload.name, workload.point};
+    }
     work += fmt::format("{}\x1f{}\x1f{}\x1e", workload.name, join(workload.prompts, "\x1f"),
                         workload.params.to_string());
   }

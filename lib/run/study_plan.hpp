@@ -14,6 +14,8 @@ struct ResolvedStudy : StudyParts {
   explicit ResolvedStudy(StudyParts parts);
 
   Plan plan() const;
+  /// Whether a backend or an axis sets this parameter.
+  bool varies(const std::string& param) const;
 
   std::vector<Backend> chosen;
 };

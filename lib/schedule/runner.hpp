@@ -35,6 +35,7 @@ struct BackendPlan {
 struct WorkloadPlan {
   std::string name;
   Params params;
+  std::optional<AxisPoint> point{};
 };
 
 /// A study, as far as it can be known without loading its pipeline.

@@ -77,6 +77,7 @@ class StudyRun {
                 : CellResult{.workload = workload.name,
                              .backend = backend.name,
                              .params = Params(workload.params).update(backend.params)});
+        results_.cells.back().point = workload.point;
         fail_if_required(results_.cells.back());
       }
     }
@@ -185,6 +186,7 @@ class StudyRun {
     for (CellResult& cell : finished) {
       fail_if_required(cell);
       const auto cells = cells_of(done_);
+      cell.point = cells.front().point;
       *std::ranges::find(cells, cell.backend, &CellResult::backend) = cell;
     }
     report_progress({.phase = Phase::finished}, finished);
@@ -239,6 +241,7 @@ class StudyRun {
           cell.warnings.push_back(fmt::format("not profiled: {}", lost.what()));
         }
         cell.identity = identity;
+        cell.point = cells_of(done_).front().point;
         *std::ranges::find(cells_of(done_), cell.backend, &CellResult::backend) = std::move(cell);
       }
     }

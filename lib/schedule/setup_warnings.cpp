@@ -43,7 +43,9 @@ std::vector<std::string> setup_warnings(const Plan& plan, const Results& results
   }
   const std::vector<std::string> dtypes = cell_values(results, "dtype");
   if (!requested_dtype.empty() && !dtypes.empty() &&
-      std::ranges::count(dtypes, requested_dtype) == 0) {
+      std::ranges::none_of(dtypes, [&](const std::string& dtype) {
+        return dtype.starts_with(requested_dtype);  // autocast may follow
+      })) {
     warnings.push_back(fmt::format("--dtype {} had no effect: the cells ran in {}", requested_dtype,
                                    fmt::join(dtypes, " and ")));
   }

@@ -4,6 +4,7 @@
 #include <torch/csrc/profiler/orchestration/observer.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -41,12 +42,19 @@ class MemoryMeter : public profiler::ProfilerStateBase {
     }
   }
 
+  void reportOutOfMemory(std::int64_t /*bytes*/, std::size_t /*allocated*/,
+                         std::size_t /*reserved*/, c10::Device /*device*/) override {
+    ran_out_ = true;
+  }
+
   MemoryUse use() const { return use_; }
+  bool ran_out() const { return ran_out_; }
 
  private:
   c10::DeviceType type_;
   std::unordered_map<void*, std::int64_t> blocks_;
   MemoryUse use_;
+  std::atomic<bool> ran_out_ = false;
 };
 
 }  // namespace
@@ -56,6 +64,17 @@ MemoryUse measure_memory(c10::Device device, const std::function<void()>& work) 
   const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, meter);
   work();
   return meter->use();
+}
+
+bool runs_out_of_memory(const std::function<void()>& work) {
+  const auto meter = std::make_shared<MemoryMeter>(c10::Device(c10::kCPU));
+  const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, meter);
+  try {
+    work();
+  } catch (const std::exception&) {
+    return meter->ran_out();
+  }
+  return false;
 }
 
 }  // namespace torchlap::detail

@@ -18,4 +18,7 @@ struct MemoryUse {
 /// statistics alone. What a nested measurement counts is not counted again.
 MemoryUse measure_memory(c10::Device device, const std::function<void()>& work);
 
+/// Whether `work` throws after an allocation has failed, whatever its exception says.
+bool runs_out_of_memory(const std::function<void()>& work);
+
 }  // namespace torchlap::detail

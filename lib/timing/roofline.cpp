@@ -1,12 +1,14 @@
 #include "timing/roofline.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "results/analysis.hpp"
+#include "tensors/autocast.hpp"
 #include "timing/device_ops.hpp"
 #include "timing/math_mode.hpp"
 #include "torchlap/timing/timer.hpp"
@@ -58,10 +60,15 @@ double product_rate(c10::Stream stream, c10::ScalarType dtype) {
   return best;
 }
 
+int threads_at_work(c10::Stream stream) {
+  return stream.device().is_cpu() ? at::get_num_threads() : 0;
+}
+
 }  // namespace
 
 double Ceilings::bandwidth() {
-  if (!bandwidth_) {
+  const int threads = threads_at_work(stream_);
+  if (!bandwidths_.contains(threads)) {
     const c10::Device device = stream_.device();
     const std::int64_t bytes =
         std::min(std::max<std::int64_t>(4 * ops_for(device).cache_bytes(device), 256 << 20),
@@ -69,17 +76,19 @@ double Ceilings::bandwidth() {
     const at::Tensor from = at::ones({bytes / 4}, at::TensorOptions(device).dtype(at::kFloat));
     const at::Tensor to = at::empty_like(from);
     // Reading alone can beat a copy, and decoding only reads.
-    bandwidth_ =
+    bandwidths_[threads] =
         static_cast<double>(bytes) * std::max(2 / best_seconds(stream_, [&] { to.copy_(from); }),
                                               1 / best_seconds(stream_, [&] { from.sum(); }));
   }
-  return *bandwidth_;
+  return bandwidths_[threads];
 }
 
 double Ceilings::matrix_rate(c10::ScalarType dtype) {
   // TF32 makes fp32 several times faster, and a backend may turn it on or off.
-  const std::pair key{dtype, dtype == at::kFloat ? math_mode().to_string() : ""};
+  const std::pair key{dtype, fmt::format("{} {}", threads_at_work(stream_),
+                                         dtype == at::kFloat ? math_mode().to_string() : "")};
   if (!matrix_rates_.contains(key)) {
+    const NoAutocast in_that_dtype;
     // A CPU kernel may widen half precision, and so beat the half-precision product.
     const bool widens = stream_.device().is_cpu() && c10::elementSize(dtype) < 4;
     matrix_rates_[key] =
@@ -89,7 +98,7 @@ double Ceilings::matrix_rate(c10::ScalarType dtype) {
 }
 
 void Ceilings::forget() {
-  bandwidth_.reset();
+  bandwidths_.clear();
   matrix_rates_.clear();
 }
 

@@ -4,7 +4,7 @@
 #include <c10/core/Stream.h>
 
 #include <map>
-#include <optional>
+#include <string>
 
 #include "torchlap/results/results.hpp"
 
@@ -25,7 +25,8 @@ class Ceilings {
 
  private:
   c10::Stream stream_;
-  std::optional<double> bandwidth_;
+  /// By the CPU threads, which a backend may change.
+  std::map<int, double> bandwidths_;
   std::map<std::pair<c10::ScalarType, std::string>, double> matrix_rates_;
 };
 

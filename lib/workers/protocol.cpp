@@ -32,6 +32,9 @@ Json plan_to_json(const Plan& plan) {
   }
   for (const WorkloadPlan& w : plan.workloads) {
     object["workloads"].push_back({{"name", w.name}, {"params", to_json(w.params)}});
+    if (w.point) {
+      object["workloads"].back()["point"] = to_json(*w.point);
+    }
   }
   for (const Column& column : plan.columns) {
     object["columns"].push_back({{"metric", column.metric}, {"title", column.title}});
@@ -67,7 +70,7 @@ Plan plan_from_json(const Json& object) {
                              b.value("environment", std::map<std::string, std::string>())});
   }
   for (const Json& w : object.at("workloads")) {
-    plan.workloads.push_back({w.at("name"), params_at(w, "params")});
+    plan.workloads.push_back({w.at("name"), params_at(w, "params"), point_in(w)});
   }
   for (const Json& column : object.value("columns", Json::array())) {
     plan.columns.push_back({column.at("metric"), column.at("title")});

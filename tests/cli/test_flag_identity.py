@@ -32,6 +32,7 @@ COMMON = [
     "--no-verify",
     "--load {build}/lib/libfaulty_kernels.so",
     "--param batch=2",
+    "--axis batch=1,2",
 ]
 MODEL = ["--checkpoint model --random-weights", "--random-weights", "--temperature 2"]
 MODEL += ["--top-k 3", "--top-p 0.5"]

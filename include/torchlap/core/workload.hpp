@@ -14,6 +14,8 @@ struct Workload {
   Params params{};
   /// False times this workload without checking its outputs.
   bool check = true;
+  /// Those of `params` that the study's axes have set. Results add them to the name.
+  Params point{};
 };
 
 }  // namespace torchlap

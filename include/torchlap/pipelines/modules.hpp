@@ -17,7 +17,8 @@ struct ModuleOptions {
   std::vector<std::filesystem::path> files{};
   /// A package's model, or a TorchScript method. By default the only model, or `forward`.
   std::string function{};
-  /// In IREE's form: "1x4x128x128xf16", "2xi32=1 2", "@x.npy".
+  /// In IREE's form: "1x4x128x128xf16", "2xi32=1 2", "@x.npy". In "{batch}x64xi64", the parameter
+  /// `batch` gives the size.
   std::vector<std::string> inputs{};
   /// A safetensors file of weights that are kept outside the files.
   std::filesystem::path parameters{};

@@ -89,6 +89,16 @@ struct PairedCalls {
   bool operator==(const PairedCalls&) const = default;
 };
 
+/// Where a workload lies on a study's axes.
+struct AxisPoint {
+  /// The workload that it was made from.
+  std::string workload{};
+  /// A value for each axis, in the order of the axes.
+  Params values{};
+
+  bool operator==(const AxisPoint&) const = default;
+};
+
 /// One backend on one workload.
 struct TORCHLAP_API CellResult {
   std::string workload{};
@@ -116,6 +126,8 @@ struct TORCHLAP_API CellResult {
   /// What decided the work of a timed cell, laid over the study's identity: the parameters that
   /// were read, and the dtype and threads that it really had. docs/identity.md lists the keys.
   Params identity{};
+  /// Set if the study has axes.
+  std::optional<AxisPoint> point{};
 
   std::optional<double> metric(const std::string& name) const;
 

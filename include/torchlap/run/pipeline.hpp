@@ -56,6 +56,7 @@ struct TORCHLAP_API Cell {
   Workload workload;
   const Backend& backend;
   at::Device device;
+  /// The study's, unless the backend has the part `dtype`.
   at::ScalarType dtype;
   std::uint64_t seed;
   detail::SharedState& shared_state;
@@ -78,6 +79,7 @@ struct TORCHLAP_API CheckContext {
   const Outputs& baseline;
   /// For a check that runs the model again. The backend is in force, and nothing is timed.
   Lap& lap;
+  /// The coarsest that this cell or the baseline's was given, autocast included.
   at::ScalarType dtype;
   /// The two differ in their attention kernel alone, which has passed on this run's real calls.
   bool kernel_only;
@@ -85,6 +87,9 @@ struct TORCHLAP_API CheckContext {
   std::optional<double> tolerance{};
   /// Where `compare` records what it measures.
   std::map<std::string, Metric>* metrics = nullptr;
+  /// The coarsest that the parts `dtype` and `autocast` name, of this backend and the baseline's.
+  /// `compare` allows for it, whatever its `precision`.
+  std::optional<at::ScalarType> part_dtype{};
 
   /// As `compare_outputs`, but it records the error, and allows the `tolerance`. A lossy kernel is
   /// held to that on its calls, so with `kernel_only` any difference that follows from it passes.
@@ -140,6 +145,9 @@ class TORCHLAP_API Pipeline {
   virtual void load(const LoadContext& /*context*/) {}
   /// Called with the backend in force. Throws Unsupported to skip the cell.
   virtual std::unique_ptr<Trial> bind(const Cell& cell) = 0;
+  /// For a pipeline whose weights follow the dtype of its `load`: another like it, not yet loaded.
+  /// Backends with the part `dtype` then run on such a copy. It must be cheap to make.
+  virtual std::shared_ptr<Pipeline> unloaded_copy() const { return nullptr; }
 };
 
 }  // namespace torchlap

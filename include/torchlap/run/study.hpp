@@ -76,7 +76,15 @@ struct StudyOptions {
 /// Says why `context.outputs` are wrong, or nothing.
 using Check = std::function<std::optional<std::string>(const CheckContext&)>;
 
+/// Makes a study's pipeline again, with its weights in another dtype. It may return null.
+using PipelineForDtype = std::function<std::shared_ptr<Pipeline>(at::ScalarType)>;
+
 namespace detail {
+struct StudyAxis {
+  std::string name{};
+  std::vector<Params::Value> values{};
+};
+
 struct StudyParts {
   std::string name;
   StudyOptions options;
@@ -90,6 +98,8 @@ struct StudyParts {
   Params facts{};
   InputSources inputs{};
   std::vector<std::string> warnings{};
+  std::vector<StudyAxis> axes{};
+  PipelineForDtype pipeline_for_dtype{};
 };
 }  // namespace detail
 
@@ -105,6 +115,10 @@ class TORCHLAP_API Study {
     return pipeline(detail::pipeline_from(detail::run_function(std::move(run))));
   }
 
+  /// For backends with the part `dtype`, where the pipeline does not follow `Cell::dtype`.
+  /// `torchlap::main` sets it to call the study's factory again.
+  Study& pipeline_for_dtype(PipelineForDtype make);
+
   /// Chooses the backends by name, as `parse_backend` reads them. The first is the baseline.
   Study& backends(std::vector<std::string> names);
   /// Defines a backend and adds it to the chosen ones.
@@ -116,6 +130,9 @@ class TORCHLAP_API Study {
   Study& workload(Workload workload);
   /// Changes a parameter in each workload that has it.
   Study& param(const std::string& name, const Params::Value& value);
+  /// Makes each workload into one for each value of that parameter, when the study runs. It
+  /// replaces an axis of the same name. Throws InputError for no value, or the same one twice.
+  Study& axis(std::string name, std::vector<Params::Value> values);
 
   /// Replaces the check of outputs. An attention kernel is still held against the reference.
   Study& check(Check check);

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <numeric>
 
@@ -27,7 +28,7 @@ std::int64_t engine_setting(const Params& params, const char* name, std::int64_t
 
 struct Server {
   BatchingOptions options;
-  std::optional<LanguageModel> model{};
+  std::shared_ptr<LanguageModel> model{};
   Requests requests{};
   /// What the pool may take when its size is not given.
   std::int64_t spare_bytes = 0;
@@ -182,19 +183,48 @@ std::string requests_text(const Requests& requests) {
   return text;
 }
 
+bool has_traffic_axis(const Workload& workload) {
+  constexpr std::array kNames{"samples", "prompt_length", "max_new_tokens", "request_rate"};
+  return std::ranges::any_of(kNames, [&](const char* name) { return workload.point.contains(name); });
+}
+
+/// With the same model, and the requests that the cell's axes ask for.
+Server server_at_point(Server server, const Cell& cell) {
+  const Params& point = cell.workload.point;
+  const Params& params = cell.workload.params;
+  Traffic& traffic = server.options.traffic;
+  if (point.contains("samples")) {
+    traffic.samples = engine_setting(params, "samples", 1);
+  }
+  if (point.contains("prompt_length") && traffic.prompts.empty()) {
+    traffic.prompt_length = engine_setting(params, "prompt_length", 1);
+  }
+  if (point.contains("max_new_tokens")) {
+    traffic.max_new_tokens = engine_setting(params, "max_new_tokens", 1);
+  }
+  if (point.contains("request_rate")) {
+    traffic.request_rate = params.get<double>("request_rate");
+  }
+  server.requests = make_requests(traffic, *server.model, cell.seed);
+  return server;
+}
+
 class BatchingPipeline : public Pipeline {
  public:
   explicit BatchingPipeline(BatchingOptions options) : server_{std::move(options)} {}
 
   void load(const LoadContext& context) override {
     require_valid(server_.options.sampling);
-    LanguageModel& model = server_.model.emplace(server_.options.checkpoint);
+    server_.model = std::make_shared<LanguageModel>(server_.options.checkpoint);
+    LanguageModel& model = *server_.model;
     server_.requests = make_requests(server_.options.traffic, model, context.seed);
     model.load_weights(context.device, context.dtype, context.seed);
     server_.spare_bytes = available_memory(context.device) / 2;
     for (const Workload& workload : context.workloads) {
       // On a copy, since to check a parameter is not to use it.
-      scheduler_options(server_, Params().update(workload.params));
+      if (!has_traffic_axis(workload)) {
+        scheduler_options(server_, Params().update(workload.params));
+      }
     }
     model.record_files(context);
     if (!server_.options.traffic.prompts.empty()) {
@@ -202,8 +232,16 @@ class BatchingPipeline : public Pipeline {
     }
   }
 
+  std::shared_ptr<Pipeline> unloaded_copy() const override {
+    return batching_pipeline(server_.options);
+  }
+
   std::unique_ptr<Trial> bind(const Cell& cell) override {
-    return std::make_unique<ServingTrial>(server_, cell);
+    if (!has_traffic_axis(cell.workload)) {
+      return std::make_unique<ServingTrial>(server_, cell);
+    }
+    const auto server = cell.shared<Server>([&] { return server_at_point(server_, cell); });
+    return std::make_unique<ServingTrial>(*server, cell);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/files.hpp"
+#include "core/out_of_memory.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "models/checkpoint/folder.hpp"
@@ -79,19 +80,20 @@ class SeededWeights : public Weights {
 
  private:
   at::Tensor make(const std::string& name, at::IntArrayRef shape, at::ScalarType dtype) override {
-    at::Tensor values = at::empty(shape, at::device(device()).dtype(dtype));
+    // libtorch draws other numbers in half precision, and dtypes are compared on the same weights.
+    const at::Tensor values = at::empty(shape, at::device(device()).dtype(at::kFloat));
     if (values.is_meta() || values.numel() == 0) {
-      return values;
+      return at::empty(shape, values.options().dtype(dtype));
     }
     at::Generator generator = at::globalContext().defaultGenerator(device()).clone();
     generator.set_current_seed(seed_ ^ detail::stable_hash(name));
     const std::int64_t fan_in = shape.empty() ? 1 : values.numel() / shape[0];
     if (fan_in == 1) {
       const double centre = name.ends_with("bias") ? 0 : 1;
-      return values.uniform_(centre - 0.05, centre + 0.05, generator);
+      return values.uniform_(centre - 0.05, centre + 0.05, generator).to(dtype);
     }
     const double bound = std::sqrt(3.0 / static_cast<double>(fan_in));
-    return values.uniform_(-bound, bound, generator);
+    return values.uniform_(-bound, bound, generator).to(dtype);
   }
 
   std::uint64_t seed_;
@@ -119,8 +121,8 @@ std::unique_ptr<Weights> seeded_weights(std::uint64_t seed, at::Device device,
 void require_memory(const std::string& what, double bytes, at::Device device) {
   const auto available = static_cast<double>(available_memory(device));
   if (bytes > available) {
-    throw InputError(fmt::format("{} needs {:.1f} GB, but {} has {:.1f} GB free", what, bytes / 1e9,
-                                 device.str(), available / 1e9));
+    throw detail::OutOfMemory(fmt::format("{} needs {:.1f} GB, but {} has {:.1f} GB free", what,
+                                          bytes / 1e9, device.str(), available / 1e9));
   }
 }
 

@@ -42,6 +42,9 @@ at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) con
   const std::int64_t rotated_heads = config_.heads + config_.kv_heads;
   at::Tensor qkv = weights.qkv(normalize(weights.attention_norm, state.hidden))
                        .view({-1, rotated_heads + config_.kv_heads, config_.head_dim});
+  if (qkv.scalar_type() != state.hidden.scalar_type()) {  // under autocast; the cache keeps its own
+    qkv = qkv.to(state.hidden.scalar_type());
+  }
   if (state.cos.defined()) {
     at::Tensor qk = qkv.narrow(1, 0, rotated_heads);
     if (weights.qk_norm.defined()) {

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "models/decoder/parallel.hpp"
+#include "tensors/autocast.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -140,7 +141,7 @@ at::Tensor multiply_few_rows(const Linear& linear, const at::Tensor& input) {
 
 at::Tensor Linear::operator()(const at::Tensor& input) const {
 #if defined(__x86_64__)
-  if (suits_few_rows(*this, input)) {
+  if (suits_few_rows(*this, input) && !detail::autocast_is_on()) {
     return multiply_few_rows(*this, input);
   }
 #endif

@@ -149,9 +149,11 @@ class LlmPipeline : public Pipeline {
     model_->load_weights(context.device, context.dtype, context.seed);
     model_->record_files(context);
     for (const Workload& workload : context.workloads) {
-      own_params_[workload.name] = Params().update(workload.params);
+      own_params_[workload.name + workload.point.to_string()] = Params().update(workload.params);
     }
   }
+
+  std::shared_ptr<Pipeline> unloaded_copy() const override { return llm_pipeline(options_); }
 
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     auto batch = cell.shared<SharedBatch>([&] {
@@ -192,7 +194,7 @@ class LlmPipeline : public Pipeline {
   }
 
   std::string input_key_of(const Workload& workload) const {
-    const auto own = own_params_.find(workload.name);
+    const auto own = own_params_.find(workload.name + workload.point.to_string());
     if (!workload.prompts.empty() || own == own_params_.end()) {
       return "";
     }

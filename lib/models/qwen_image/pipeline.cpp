@@ -88,9 +88,17 @@ class DiffusionPipeline : public Pipeline {
     }
   }
 
+  std::shared_ptr<Pipeline> unloaded_copy() const override { return diffusion_pipeline(options_); }
+
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     // A backend may change a parameter such as `steps`, and then has inputs of its own.
     const Request request = read_request(cell.workload, model_->config());
+    if (!cell.workload.point.empty()) {
+      require_memory("a run",
+                     working_values(request, model_->config()) *
+                         static_cast<double>(at::elementSize(cell.dtype)),
+                     cell.device);
+    }
     auto& requests = *cell.shared<std::vector<Request>>([] { return std::vector<Request>(); });
     const auto variant = std::ranges::find(requests, request) - requests.begin();
     if (variant == std::ssize(requests)) {
@@ -106,7 +114,10 @@ class DiffusionPipeline : public Pipeline {
   void require_room(const Config& config, const LoadContext& context) const {
     double working = 0;
     for (const Workload& workload : context.workloads) {
-      working = std::max(working, working_values(read_request(workload, config), config));
+      const double own = working_values(read_request(workload, config), config);
+      if (workload.point.empty()) {  // a point that does not fit is only skipped
+        working = std::max(working, own);
+      }
     }
     const QwenImage unallocated(config, seeded_components(context, at::kMeta));
     require_memory(fmt::format("the model '{}' in {}, with these workloads,",

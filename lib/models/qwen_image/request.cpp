@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::int64_t kMaxSide = 16384;
 constexpr std::int64_t kMaxSteps = 1000;
+constexpr std::int64_t kMaxImagesInBatch = 1024;
 
 }  // namespace
 
@@ -25,6 +26,15 @@ Request read_request(const Workload& workload, const Config& config) {
   const Params& params = workload.params;
   Request request{.prompts = workload.prompts};
   require(!request.prompts.empty(), "it has no prompts");
+  if (params.contains("batch")) {
+    const auto batch = params.get<std::int64_t>("batch");
+    require(batch >= 1 && batch <= kMaxImagesInBatch,
+            fmt::format("the batch is {}, and must be from 1 to {}", batch, kMaxImagesInBatch));
+    request.prompts.resize(batch);
+    for (std::size_t i = 0; i < request.prompts.size(); ++i) {
+      request.prompts[i] = workload.prompts[i % workload.prompts.size()];
+    }
+  }
 
   const std::int64_t unit = config.token_pixels();
   for (const auto& [name, side] :

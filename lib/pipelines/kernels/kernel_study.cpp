@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <set>
 
@@ -6,10 +8,23 @@
 #include "core/strings.hpp"
 #include "pipelines/kernels/convolution.hpp"
 #include "pipelines/kernels/trials.hpp"
+#include "run/axes.hpp"
+#include "tensors/autocast.hpp"
 #include "torchlap/pipelines/kernels.hpp"
 
 namespace torchlap {
 namespace {
+
+/// The case's line, in which an axis replaces the field of its name.
+std::string case_line_at_point(const Workload& workload) {
+  Params fields;
+  for (const auto& [name, value] : workload.point.items()) {
+    if (workload.name.find(fmt::format(" {}=", name)) != std::string::npos) {
+      fields.set(name, workload.params.get(name, ""));
+    }
+  }
+  return detail::name_at(workload.name, fields);
+}
 
 class CasePipeline : public Pipeline {
  public:
@@ -26,7 +41,10 @@ class CasePipeline : public Pipeline {
   }
 
   std::unique_ptr<Trial> bind(const Cell& cell) override {
-    const detail::Case parsed = detail::parse_case(cell.workload.name);
+    if (detail::autocast_is_on()) {
+      throw Unsupported("a kernel case has one dtype, so autocast does not apply: use dtype=");
+    }
+    const detail::Case parsed = detail::parse_case(case_line_at_point(cell.workload));
     if (const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed)) {
       return detail::bind_convolution(*conv, cell);
     }
@@ -138,6 +156,7 @@ Study kernel_study(std::vector<Workload> cases, std::vector<std::string> backend
   define_builtin_convolutions(study, survey);
   define_convolution_operators(study, backends, survey);
   study.pipeline(std::make_shared<CasePipeline>())
+      .pipeline_for_dtype([](at::ScalarType) { return nullptr; })  // it has no weights to copy
       .backends(std::move(backends))
       .columns({{"tflops_per_second", "TFLOP/s"}, {"gigabytes_per_second", "GB/s"}});
   for (Workload& workload : cases) {

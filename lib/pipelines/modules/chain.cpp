@@ -9,6 +9,9 @@
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "pipelines/modules/chain_identity.hpp"
+#include "pipelines/modules/named_sizes.hpp"
+#include "run/builtin_parts.hpp"
+#include "timing/memory_meter.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -51,9 +54,17 @@ std::string why_not_here(const Chain& chain, at::Device device) {
   return {};
 }
 
+at::Tensor make_chain_input(const Chain& chain, const std::string& name, std::uint64_t seed) {
+  return make_input(chain.inputs.at(name), chain.folder, seed ^ stable_hash(name));
+}
+
 class ChainLoader {
  public:
-  explicit ChainLoader(const LoadContext& context) : device_(context.device), seed_(context.seed) {}
+  /// Gives a chain's input of that name. Files that are compared must get the very same tensors.
+  using InputOf = std::function<at::Tensor(const Chain&, const std::string&)>;
+
+  ChainLoader(at::Device device, ChainPipeline::Modules& modules, InputOf input_of)
+      : device_(device), modules_(modules), input_of_(std::move(input_of)) {}
 
   ChainPipeline::Loaded load(const Chain& chain) {
     ChainPipeline::Loaded loaded{.skip = why_not_here(chain, device_)};
@@ -61,18 +72,15 @@ class ChainLoader {
       return loaded;
     }
     for (const auto& [name, spec] : chain.inputs) {
-      at::Tensor& input = inputs_[{name, spec}];
-      if (!input.defined()) {
-        input = make_input(spec, chain.folder, seed_ ^ stable_hash(name)).to(device_);
-      }
-      loaded.inputs[name] = input;
+      loaded.inputs[name] = input_of_(chain, name);
     }
     loaded.expected = expected_outputs(chain);
     NamedTensors known = loaded.inputs;
     for (const ChainStep& step : chain.steps) {
       auto& module = modules_[step.source];
       if (!module) {
-        module = load_module(step.source, device_);
+        // Measured apart, so that weights never count towards the cell that first needs them.
+        measure_memory(device_, [&] { module = load_module(step.source, device_); });
       }
       loaded.modules.push_back(module);
       check_call(step, *module, known, loaded.inputs, chain.steps.size() == 1);
@@ -114,31 +122,96 @@ class ChainLoader {
   }
 
   at::Device device_;
-  std::uint64_t seed_;
-  std::map<ModuleSource, std::shared_ptr<Module>> modules_;
-  /// By name and spec, so that files that are compared get the very same tensors.
-  std::map<std::pair<std::string, std::string>, at::Tensor> inputs_;
+  ChainPipeline::Modules& modules_;
+  InputOf input_of_;
 };
+
+/// What can be loaded before the named sizes are known.
+Chain without_tensors(Chain chain) {
+  chain.inputs.clear();
+  chain.expected.clear();
+  return chain;
+}
+
+Params sizes_of_one(const std::set<std::string>& names) {
+  Params sizes;
+  for (const std::string& name : names) {
+    sizes.set(name, std::int64_t{1});
+  }
+  return sizes;
+}
 
 }  // namespace
 
 void ChainPipeline::load(const LoadContext& context) {
-  ChainLoader loader(context);
+  std::map<std::pair<std::string, std::string>, at::Tensor> inputs;
+  ChainLoader loader(context.device, modules_, [&](const Chain& chain, const std::string& name) {
+    at::Tensor& input = inputs[{name, chain.inputs.at(name)}];
+    if (!input.defined()) {
+      input = make_chain_input(chain, name, context.seed).to(context.device);
+    }
+    return input;
+  });
   loaded_.clear();
+  modules_.clear();
   for (const Chain& chain : chains_) {
-    loaded_.push_back(loader.load(chain));
+    const std::set<std::string> names = size_names(chain);
+    require_sizes(names, context.workloads);
+    loaded_.push_back(loader.load(names.empty() ? chain : without_tensors(chain)));
     if (loaded_.back().skip.empty()) {
-      record_chain(chain, context);
+      record_chain(with_sizes(chain, sizes_of_one(names)), context);
     }
   }
 }
 
+ChainPipeline::Loaded ChainPipeline::load_for_cell(Chain chain, const Cell& cell,
+                                                   std::optional<at::ScalarType> dtype) {
+  const std::string converted_to = dtype ? dtype_name(*dtype) : "";
+  for (ChainStep& step : chain.steps) {
+    step.source.dtype = converted_to;
+  }
+  ChainLoader loader(cell.device, modules_, [&](const Chain& own, const std::string& name) {
+    const auto make = [&] {
+      const at::Tensor input = make_chain_input(own, name, cell.seed);
+      const bool converts = dtype && input.is_floating_point() && input.dim() > 0;
+      return input.to(cell.device, converts ? *dtype : input.scalar_type());
+    };
+    return *cell.shared<at::Tensor>(make, join({name, own.inputs.at(name), converted_to}, " "));
+  });
+  try {
+    Loaded loaded = loader.load(chain);
+    if (dtype && chain_dtype(loaded, {}) != converted_to) {
+      throw Unsupported("it has no weights or inputs to convert to " + converted_to);
+    }
+    return loaded;
+  } catch (const InputError& error) {  // other points, and other backends, may still fit
+    throw Unsupported(error.what());
+  }
+}
+
 std::unique_ptr<Trial> ChainPipeline::bind(const Cell& cell) {
+  const Params& params = cell.workload.params;
+  std::optional<at::ScalarType> dtype = parts_of(cell.workload, cell.backend.params).dtype;
+  if (dtype) {
+    params.get(kDtypePart, "");
+  }
   const std::size_t index = choose_(cell);
   if (!loaded_.at(index).skip.empty()) {
     throw Unsupported(loaded_[index].skip);
   }
-  return bind_chain(chains_[index], loaded_[index], cell.workload.params.get("gradients", false));
+  if (dtype && chain_dtype(loaded_[index], {}) == dtype_name(*dtype)) {
+    dtype.reset();
+  }
+  const std::set<std::string> names = size_names(chains_[index]);
+  const Chain chain = with_sizes(chains_[index], params);
+  Loaded loaded = names.empty() && !dtype ? loaded_[index] : load_for_cell(chain, cell, dtype);
+  for (const std::string& name : names) {
+    loaded.items = loaded.items.value_or(1) * params.get<double>(name);
+    if (cell.backend.params.contains(name)) {
+      loaded.input_key = describe_chain_inputs(chain);
+    }
+  }
+  return bind_chain(chain, loaded, params.get("gradients", false));
 }
 
 }  // namespace torchlap::detail

@@ -26,9 +26,18 @@ class ChainPipeline : public Pipeline {
     std::vector<std::shared_ptr<Module>> modules{};
     NamedTensors inputs{};
     Outputs expected{};
+    /// The product of the named sizes, if the chain has any.
+    std::optional<double> items{};
+    /// Not empty if the backend sets one of them.
+    std::string input_key{};
   };
+  using Modules = std::map<ModuleSource, std::shared_ptr<Module>>;
 
  private:
+  /// For a cell that has sizes or a dtype of its own. Throws Unsupported.
+  Loaded load_for_cell(Chain chain, const Cell& cell, std::optional<at::ScalarType> dtype);
+
+  Modules modules_;
   std::vector<Chain> chains_;
   Chooser choose_;
   std::vector<Loaded> loaded_;

@@ -1,11 +1,15 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
+#include "core/out_of_memory.hpp"
 #include "core/strings.hpp"
 #include "pipelines/modules/chain.hpp"
 #include "pipelines/modules/chain_identity.hpp"
+#include "run/builtin_parts.hpp"
+#include "timing/memory_meter.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
@@ -13,12 +17,12 @@ namespace {
 
 class ChainTrial : public Trial {
  public:
-  ChainTrial(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients)
-      : chain_(chain), loaded_(loaded), gradients_(gradients) {
-    for (const ChainStep& step : chain.steps) {
+  ChainTrial(Chain chain, ChainPipeline::Loaded loaded, bool gradients)
+      : chain_(std::move(chain)), loaded_(std::move(loaded)), gradients_(gradients) {
+    for (const ChainStep& step : chain_.steps) {
       auto& counts = counters_.emplace_back();
       for (std::int64_t i = 0; i < step.repeat && !step.counter.empty(); ++i) {
-        counts.push_back(at::full_like(loaded.inputs.at(step.counter), i));
+        counts.push_back(at::full_like(loaded_.inputs.at(step.counter), i));
       }
     }
   }
@@ -68,6 +72,8 @@ class ChainTrial : public Trial {
         context.outputs, loaded_.expected.empty() ? context.baseline : loaded_.expected, coarsest);
   }
 
+  std::string input_key() const override { return loaded_.input_key; }
+
   void probe(const ProbeContext& context) override {
     CellResult& result = context.result;
     result.identity.set("dtype", chain_dtype(loaded_, context.outputs))
@@ -93,6 +99,14 @@ class ChainTrial : public Trial {
       result.notes["weights"] =
           "not shared with the other files, and their place in memory can move the time";
     }
+    if (const double time = result.metric("median_time").value_or(0); loaded_.items && time > 0) {
+      result.metrics["items_per_second"] = {*loaded_.items / time, "1/s", Better::higher};
+    }
+    if (total.kernel_calls && result.params.contains(kThreadsPart)) {
+      result.warnings.emplace_back(
+          "a package's own loops may keep the threads that they were compiled for: export it with "
+          "cpp.dynamic_threads");
+    }
     if (total.kernel_calls) {
       result.metrics["dispatch_count"] = {static_cast<double>(*total.kernel_calls), "",
                                           Better::lower};
@@ -114,6 +128,13 @@ class ChainTrial : public Trial {
     } catch (const Unsupported&) {
       throw;
     } catch (const std::exception& error) {
+      // A package's error does not give its cause.
+      const auto is_prepared = [](const at::Tensor& input) { return input.defined(); };
+      if (loaded_.items && std::ranges::all_of(inputs, is_prepared) &&
+          runs_out_of_memory([&] { module.run(inputs); })) {
+        throw OutOfMemory(fmt::format("{} could not allocate a tensor",
+                                      step.source.file.filename().string()));
+      }
       std::vector<std::string> types(inputs.size());
       std::ranges::transform(step.inputs, types.begin(), [&](const std::string& name) {
         return array_type_of(values.at(name)).to_string();
@@ -132,8 +153,8 @@ class ChainTrial : public Trial {
     return outputs;
   }
 
-  const Chain& chain_;
-  const ChainPipeline::Loaded& loaded_;
+  Chain chain_;
+  ChainPipeline::Loaded loaded_;
   bool gradients_;
   /// For each step, its counter's value at each repeat.
   std::vector<std::vector<at::Tensor>> counters_;

@@ -63,6 +63,9 @@ std::unique_ptr<Module> load_module(const ModuleSource& source, at::Device devic
   try {
     const Archive archive(source.file);
     if (!archive.find("data/aotinductor/").empty()) {
+      if (!source.dtype.empty()) {
+        throw InputError("a package's dtype is compiled in: export another in " + source.dtype);
+      }
       return load_package(source, archive, device);
     }
     if (!archive.find("constants.pkl").empty()) {

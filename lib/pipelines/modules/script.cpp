@@ -1,3 +1,4 @@
+#include <ATen/autocast_mode.h>
 #include <fmt/format.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -7,6 +8,7 @@
 #include "core/strings.hpp"
 #include "pipelines/modules/module.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -59,15 +61,21 @@ class ScriptedModule : public Module {
         required_ = kinds_.size();
       }
     }
-    for (const at::Tensor& weight : module_.parameters()) {
-      facts_.weight_types[weight.scalar_type()] += weight.numel() * weight.element_size();
-    }
     facts_.weight_bytes = archive.bytes_in("data/") + archive.bytes_in("constants/");
     facts_.code_bytes = std::max<std::int64_t>(
         0,
         static_cast<std::int64_t>(std::filesystem::file_size(source.file)) - facts_.weight_bytes);
     if (!source.parameters.empty()) {
       set_weights(SafetensorsFile(source.parameters).read_all());
+    }
+    if (!source.dtype.empty()) {
+      if (archive.bytes_in("constants/") > archive.bytes_in("data/")) {
+        throw InputError("its weights are frozen into its code: save another in " + source.dtype);
+      }
+      convert_weights(parse_dtype(source.dtype));
+    }
+    for (const at::Tensor& weight : module_.parameters()) {
+      facts_.weight_types[weight.scalar_type()] += weight.numel() * weight.element_size();
     }
   }
 
@@ -99,6 +107,7 @@ class ScriptedModule : public Module {
   }
 
   std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs) override {
+    require_one_autocast_dtype();
     torch::jit::Stack stack(inputs.begin(), inputs.end());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (kinds_[i] == c10::TypeKind::FloatType) {
@@ -113,6 +122,41 @@ class ScriptedModule : public Module {
   }
 
  private:
+  /// `Module::to` would convert buffers of whole numbers too.
+  void convert_weights(at::ScalarType dtype) {
+    const at::NoGradGuard no_grad;
+    const auto convert = [&](const at::Tensor& weight) {
+      if (weight.is_floating_point() && weight.element_size() > 1) {
+        facts_.weight_bytes -= weight.numel() * weight.element_size();
+        weight.set_data(weight.to(dtype));
+        facts_.weight_bytes += weight.numel() * weight.element_size();
+      }
+    };
+    for (const at::Tensor& weight : module_.parameters()) {
+      convert(weight);
+    }
+    for (const at::Tensor& buffer : module_.buffers()) {
+      convert(buffer);
+    }
+    facts_.warnings.push_back(fmt::format(
+        "it runs on a second copy of the weights, in {}, which takes memory beside the first",
+        dtype_name(dtype)));
+  }
+
+  /// TorchScript compiles the casts of its first run under autocast into the code of all later ones.
+  void require_one_autocast_dtype() {
+    if (!at::autocast::is_autocast_enabled(device_.type())) {
+      return;
+    }
+    const at::ScalarType dtype = at::autocast::get_autocast_dtype(device_.type());
+    autocast_dtype_ = autocast_dtype_.value_or(dtype);
+    if (dtype != autocast_dtype_) {
+      throw Unsupported(
+          "a script keeps the first dtype that it was autocast to: compare two with --isolate "
+          "backend");
+    }
+  }
+
   /// A state dict leaves out some buffers, and all but one name of a tied weight.
   void set_weights(const NamedTensors& parameters) {
     const at::NoGradGuard no_grad;
@@ -145,6 +189,7 @@ class ScriptedModule : public Module {
   /// Of the arguments after `self`.
   std::vector<c10::TypeKind> kinds_;
   std::size_t required_ = 0;
+  std::optional<at::ScalarType> autocast_dtype_;
 };
 
 }  // namespace

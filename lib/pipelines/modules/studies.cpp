@@ -7,6 +7,7 @@
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "pipelines/modules/chain.hpp"
+#include "pipelines/modules/named_sizes.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/pipelines/modules.hpp"
 
@@ -64,10 +65,14 @@ std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module) {
 
 Study module_study(const ModuleOptions& module, const std::vector<std::string>& backends,
                    StudyOptions options) {
+  std::vector<Column> columns = module_columns();
+  if (!detail::size_names(module.inputs).empty()) {
+    columns.insert(columns.begin(), Column{"items_per_second", "items/s"});
+  }
   Study study("module", std::move(options));
   study.pipeline(module_pipeline(module))
       .workload(module.function.empty() ? "forward" : module.function)
-      .columns(module_columns());
+      .columns(std::move(columns));
   const std::vector<std::string> names = module_backend_names(module.files);
   const std::vector<std::string> parts = detail::split(detail::join(backends, "+"), '+');
   for (std::int64_t index = 0; index < std::ssize(names); ++index) {

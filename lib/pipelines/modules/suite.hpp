@@ -18,6 +18,8 @@ struct ModuleSource {
   std::filesystem::path file{};
   std::string function{};
   std::filesystem::path parameters{};
+  /// The dtype that its weights are converted to, or "" for their own.
+  std::string dtype{};
 
   auto operator<=>(const ModuleSource&) const = default;
 };

@@ -13,7 +13,8 @@ namespace torchlap::detail {
 using Workloads = std::vector<WorkloadView>;
 
 /// Every chart that an output folder may hold.
-inline constexpr std::array kChartNames{"speedups", "times", "stages", "ratios", "errors"};
+inline constexpr std::array kChartNames{"speedups", "times",  "stages",
+                                        "ratios",   "errors", "scaling"};
 
 // A panel a workload, and a row a backend.
 
@@ -31,6 +32,10 @@ std::optional<Drawing> sample_strips(const Results& results, const Workloads& wo
 
 /// A dot a cell, its speedup against its error. Nothing unless a lossy backend was compared.
 std::optional<Drawing> speed_against_error(const Results& results, const Workloads& workloads);
+
+/// Throughput and latency along the first axis, with a line a backend. Nothing without a timed
+/// point on an axis of several.
+std::optional<Drawing> scaling_lines(const Results& results, const Workloads& workloads);
 
 // For a sweep: a named row a case while they are few, and then a column a case.
 

@@ -169,10 +169,11 @@ void Page::horizontal_axis(const Axis& axis, double height, const TickText& text
   }
 }
 
-void Page::vertical_axis(const Axis& axis, double left, const TickText& text) {
+void Page::vertical_axis(const Axis& axis, double left, const TickText& text,
+                         std::optional<double> end) {
   for (const double tick : axis.ticks(26)) {
     const double y = axis.at(tick);
-    add(Stroke{{{left, y}, {right(), y}}, kGridLine});
+    add(Stroke{{{left, y}, {end.value_or(right()), y}}, kGridLine});
     add(Label{.at = {left - 6, y},
               .text = text(tick),
               .anchor = Anchor::end,

@@ -72,8 +72,9 @@ class Page {
   void legend(const std::vector<LegendEntry>& entries);
   /// Grid lines down the next `height` pixels, labelled under them. It takes no space.
   void horizontal_axis(const Axis& axis, double height, const TickText& text);
-  /// Grid lines from `left` to the right margin, labelled on the left. It takes no space.
-  void vertical_axis(const Axis& axis, double left, const TickText& text);
+  /// Grid lines from `left` to `end` or the right margin, labelled on the left. It takes no space.
+  void vertical_axis(const Axis& axis, double left, const TickText& text,
+                     std::optional<double> end = std::nullopt);
   /// Takes a row whose name ends before `left`, and returns its middle.
   double row(const std::string& name, double left, double height);
   /// The cell's status and reason, from `left` to the margin, where a result would have been.

@@ -1,0 +1,156 @@
+#include "report/scaling.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <tuple>
+
+#include "core/strings.hpp"
+#include "report/finding.hpp"
+#include "report/phrases.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+void sort_numbers(std::vector<CurvePoint>& points) {
+  const auto number = [](const CurvePoint& point) {
+    return parse_real(point.value).value_or(std::nan(""));
+  };
+  if (std::ranges::none_of(points,
+                           [&](const CurvePoint& point) { return std::isnan(number(point)); })) {
+    std::ranges::stable_sort(points, {}, number);
+  }
+}
+
+/// The backends that may be the fastest on a workload. None if the verdicts leave that open.
+std::vector<std::string> possible_winners(const WorkloadView* workload,
+                                          const std::set<std::string>& wrong) {
+  const Finding finding = assess(Scope(&workload, 1), wrong);
+  const auto skipped = std::ranges::count(workload->cells, Status::skipped, &CellResult::status);
+  std::vector<std::string> names;
+  if (finding.outcome == Outcome::winner) {
+    for (const Standing& leader : finding.leaders) {
+      names.push_back(leader.backend);
+    }
+    for (const Comparison* contender : finding.contenders) {
+      names.push_back(contender->backend);
+    }
+  } else if (finding.outcome == Outcome::keep ||
+             (finding.outcome == Outcome::uncompared &&
+              skipped + 1 == std::ssize(workload->cells))) {
+    names.push_back(finding.baseline.value());
+    for (const Comparison* comparison : workload->comparisons) {
+      if (comparison->verdict != Verdict::slower) {
+        names.push_back(comparison->backend);
+      }
+    }
+  }
+  std::erase_if(names, [&](const std::string& name) { return wrong.contains(name); });
+  return names;
+}
+
+/// Neighbouring points with a possible winner in common.
+struct Stretch {
+  std::vector<std::string> winners;
+  std::string first;
+  std::string last;
+};
+
+std::vector<Stretch> stretches_of(const Curve& curve, const std::set<std::string>& wrong) {
+  std::vector<Stretch> stretches;
+  for (const CurvePoint& point : curve.points) {
+    const std::vector<std::string> here = possible_winners(point.workload, wrong);
+    if (here.empty()) {
+      continue;
+    }
+    std::vector<std::string> common;
+    if (!stretches.empty()) {
+      common = stretches.back().winners;
+    }
+    std::erase_if(common,
+                  [&](const std::string& name) { return std::ranges::count(here, name) == 0; });
+    if (common.empty()) {
+      stretches.push_back({here, point.value, point.value});
+    } else {
+      stretches.back().winners = std::move(common);
+      stretches.back().last = point.value;
+    }
+  }
+  return stretches;
+}
+
+/// "flash at 4 to 16".
+std::string stretch_text(const Stretch& stretch) {
+  std::vector<std::string> names(stretch.winners.size());
+  std::ranges::transform(stretch.winners, names.begin(), name_text);
+  return fmt::format("{} at {}{}", list_text(std::move(names), "or"), name_text(stretch.first),
+                     stretch.last == stretch.first ? "" : " to " + name_text(stretch.last));
+}
+
+std::string stretches_text(const std::vector<Stretch>& stretches) {
+  constexpr std::size_t kMaxStretches = 5;
+  std::vector<std::string> texts(std::min(stretches.size(), kMaxStretches));
+  for (std::size_t i = 0; i < texts.size(); ++i) {
+    texts[i] = stretch_text(stretches[i]);
+  }
+  return join(texts, ", then ") + (stretches.size() > kMaxStretches ? ", and so on" : "");
+}
+
+}  // namespace
+
+std::vector<Curve> curves_of(const std::vector<WorkloadView>& workloads) {
+  std::map<std::tuple<std::size_t, std::string, std::string>, std::size_t> places;
+  std::map<std::size_t, std::vector<Curve>> by_axis;
+  for (const WorkloadView& workload : workloads) {
+    const std::optional<AxisPoint>& point = workload.cells.front()->point;
+    const auto values = point ? point->values.items() : Params().items();
+    for (std::size_t axis = 0; axis < values.size(); ++axis) {
+      Curve curve{.axis = values[axis].first, .title = point->workload};
+      for (const auto& [name, value] : values) {
+        curve.title += name == curve.axis ? "" : fmt::format(" {}={}", name, Params::to_string(value));
+      }
+      std::vector<Curve>& curves = by_axis[axis];
+      const auto [place, is_new] =
+          places.try_emplace(std::tuple(axis, curve.axis, curve.title), curves.size());
+      if (is_new) {
+        curves.push_back(std::move(curve));
+      }
+      curves[place->second].points.push_back({Params::to_string(values[axis].second), &workload});
+    }
+  }
+  std::vector<Curve> all;
+  for (auto& [axis, curves] : by_axis) {
+    for (Curve& curve : curves) {
+      if (curve.points.size() > 1) {
+        sort_numbers(curve.points);
+        all.push_back(std::move(curve));
+      }
+    }
+  }
+  return all;
+}
+
+std::vector<std::string> winner_changes(const std::vector<WorkloadView>& workloads,
+                                        const std::set<std::string>& wrong) {
+  constexpr std::size_t kMaxLines = 6;
+  const std::vector<Curve> curves = curves_of(workloads);
+  std::vector<std::string> lines;
+  for (const Curve& curve : curves) {
+    const std::vector<Stretch> stretches = stretches_of(curve, wrong);
+    if (stretches.size() < 2) {
+      continue;
+    }
+    if (lines.size() == kMaxLines) {
+      lines.emplace_back("It changes in other places too.");
+      break;
+    }
+    lines.push_back(fmt::format("The winner changes with {}{}: {}.", name_text(curve.axis),
+                                curves.size() == 1 ? "" : " for " + name_text(curve.title),
+                                stretches_text(stretches)));
+  }
+  return lines;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,203 @@
+#include "run/part_effects.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "torchlap/timing/device.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// How often each value was seen.
+template <class Value>
+class Tally {
+ public:
+  void add(Value value, std::int64_t count = 1) { counts_[value] += count; }
+  bool has(Value value) const { return counts_.contains(value); }
+  std::size_t kinds() const { return counts_.size(); }
+  std::optional<Value> commonest() const {
+    if (counts_.empty()) {
+      return std::nullopt;
+    }
+    const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+    return std::ranges::max_element(counts_, fewer)->first;
+  }
+
+ private:
+  std::map<Value, std::int64_t> counts_;
+};
+
+/// Quantised weights and single numbers say nothing of the precision of the work.
+void tally_floats(const at::Tensor& tensor, Tally<at::ScalarType>& floats) {
+  if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() > 1 &&
+      tensor.dim() > 0) {
+    floats.add(tensor.scalar_type(), tensor.numel());
+  }
+}
+
+/// What the operators of one run were called with.
+struct RunSurvey {
+  void enter(const at::RecordFunction& call);
+
+  // Of the outermost operators.
+  Tally<at::ScalarType> operands;
+  Tally<bool> inference_modes;
+  Tally<int> threads;
+  bool works_on_cpu = false;
+
+  Tally<at::ScalarType> outputs;
+  /// The dtypes in which an operator called itself again, which is how autocast runs it.
+  std::set<at::ScalarType> recalled_in;
+  /// TorchScript converts the operands by an operator of its own.
+  bool script_autocasts = false;
+  std::vector<std::string> open_operators;
+};
+
+void RunSurvey::enter(const at::RecordFunction& call) {
+  std::string name = call.name();
+  const bool outermost = open_operators.empty();
+  Tally<at::ScalarType> own;
+  for (const c10::IValue& operand : call.inputs()) {
+    if (operand.isTensor()) {
+      const at::Tensor& tensor = operand.toTensor();
+      tally_floats(tensor, outermost ? operands : own);
+      works_on_cpu =
+          works_on_cpu || (outermost && tensor.defined() && tensor.is_cpu() && tensor.dim() > 0);
+    }
+  }
+  if (outermost) {
+    inference_modes.add(c10::InferenceMode::is_enabled());
+    threads.add(at::get_num_threads());
+  } else if (name == open_operators.back() && own.kinds() == 1) {
+    recalled_in.insert(own.commonest().value());
+  }
+  script_autocasts = script_autocasts || name == "aten::_autocast_to_reduced_precision";
+  open_operators.push_back(std::move(name));
+}
+
+// The callbacks are plain function pointers.
+thread_local RunSurvey run_survey;
+
+RunSurvey survey_run(BoundCell& cell) {
+  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    run_survey.enter(call);
+    return nullptr;
+  };
+  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) {
+    run_survey.open_operators.pop_back();
+  };
+  run_survey = RunSurvey();
+  const BoundCell::BackendScope backend_scope(cell);
+  const Outputs outputs = cell.run_untimed([&](const auto& run) {
+    const at::CallbackHandle handle =
+        at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
+                                       .needsInputs(true)
+                                       .scopes({at::RecordScope::FUNCTION}));
+    const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
+    run();
+  });
+  for (const auto& [name, output] : outputs) {
+    tally_floats(output, run_survey.outputs);
+  }
+  if (run_survey.threads.kinds() == 0) {
+    run_survey.threads.add(at::get_num_threads());
+  }
+  return std::move(run_survey);
+}
+
+// Each of these says why its part took no effect, or gives "".
+
+std::string dtype_fault(const BoundCell& cell, const RunSurvey& survey) {
+  const at::ScalarType wanted = cell.parts().dtype.value();
+  // A kernel may widen its operands, and a pipeline its outputs.
+  const auto coarsest = coarser(survey.operands.commonest(), survey.outputs.commonest());
+  // Under autocast, the weights may be all that is left in that dtype.
+  if (coarsest == wanted || (cell.parts().autocast && survey.operands.has(wanted))) {
+    return "";
+  }
+  return fmt::format(
+      "{}. The pipeline must follow Cell::dtype, or give a second copy of its weights through "
+      "Study::pipeline_for_dtype; a kernel case that names a dtype keeps it",
+      coarsest ? "the run was in " + dtype_name(*coarsest) : "no operator took floats");
+}
+
+std::string threads_fault(const BoundCell& cell, const RunSurvey& survey) {
+  if (const int had = survey.threads.commonest().value(); had != cell.parts().threads) {
+    return fmt::format("libtorch had {} during the run", had);
+  }
+  return cell.cell().device.is_cpu() || survey.works_on_cpu ? "" : "no operator ran on the CPU";
+}
+
+std::string autocast_fault(const BoundCell& cell, const RunSurvey& survey) {
+  if (!cell.parts().autocast) {
+    return "";
+  }
+  const at::ScalarType wanted = *cell.parts().autocast;
+  if (!survey.script_autocasts && !survey.recalled_in.contains(wanted)) {
+    return "the run called no operator that autocast converts";
+  }
+  return survey.operands.kinds() == 1 && survey.operands.has(wanted)
+             ? "the run is in that dtype anyway"
+             : "";
+}
+
+std::string inference_mode_fault(const BoundCell& cell, const RunSurvey& survey) {
+  const std::optional<bool> had = survey.inference_modes.commonest();
+  if (!had) {
+    return "the run called no operator";
+  }
+  return had == cell.parts().inference_mode ? "" : "the pipeline sets the mode itself";
+}
+
+struct PartRule {
+  const char* name;
+  bool is_valid;
+  const char* expected;
+  std::string (*fault)(const BoundCell&, const RunSurvey&);
+};
+
+std::array<PartRule, 4> part_rules(const BuiltInParts& parts) {
+  return {{{kDtypePart, parts.dtype.has_value(), "fp32, fp16, bf16 or fp64", dtype_fault},
+           {kThreadsPart, parts.threads.has_value(), "from 1 to 4096", threads_fault},
+           {kAutocastPart, parts.autocast.has_value() || parts.no_autocast, "bf16, fp16 or off",
+            autocast_fault},
+           {kInferenceModePart, parts.inference_mode.has_value(), "on or off",
+            inference_mode_fault}}};
+}
+
+}  // namespace
+
+std::optional<std::string> why_part_is_unused(BoundCell& cell) {
+  const Workload& workload = cell.cell().workload;
+  const std::vector<std::string> unread = workload.params.unread();
+  const Params given = Params().update(workload.point).update(cell.cell().backend.params);
+  std::optional<RunSurvey> survey;
+  for (const PartRule& rule : part_rules(cell.parts())) {
+    if (!given.contains(rule.name) || std::ranges::count(unread, rule.name) == 0) {
+      continue;
+    }
+    const std::string value = given.get(rule.name, "");
+    if (!rule.is_valid) {
+      throw InputError(fmt::format("{} is '{}', but must be {}", rule.name, value, rule.expected));
+    }
+    if (!survey) {
+      survey = survey_run(cell);
+    }
+    if (const std::string fault = rule.fault(cell, *survey); !fault.empty()) {
+      return fmt::format("{}={} took no effect: {}", rule.name, value, fault);
+    }
+    workload.params.get(rule.name, "");
+  }
+  return std::nullopt;
+}
+
+}  // namespace torchlap::detail

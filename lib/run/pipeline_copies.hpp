@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+
+#include "run/study_plan.hpp"
+
+namespace torchlap::detail {
+
+/// The study's pipeline, and the copies of it that cells with another dtype run on.
+class PipelineCopies {
+ public:
+  explicit PipelineCopies(ResolvedStudy& study) : study_(study) {}
+
+  /// Loads the study's own. Throws what it throws.
+  void load();
+  /// A copy that was loaded in this dtype, or the study's own pipeline if none is needed or to be
+  /// had. Throws what making and loading one throws.
+  Pipeline& in_dtype(at::ScalarType dtype);
+  /// Whether the pipeline has said that its weights follow the dtype of its `load`.
+  bool loads_any_dtype() const { return study_.pipeline->unloaded_copy() != nullptr; }
+  /// Has `in_dtype` take its copy from `Study::pipeline_for_dtype`. False if that changes nothing.
+  bool ask_for(at::ScalarType dtype);
+
+ private:
+  void load_pipeline(Pipeline& pipeline, at::ScalarType dtype, InputSources* inputs) const;
+
+  ResolvedStudy& study_;
+  std::map<at::ScalarType, std::shared_ptr<Pipeline>> copies_;
+  std::set<at::ScalarType> asked_for_;
+};
+
+}  // namespace torchlap::detail
