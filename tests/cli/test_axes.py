@@ -89,7 +89,8 @@ def test_a_script_takes_every_part(measure):
 def test_the_language_model_takes_parts_at_each_point(measure):
     backends = "native,native+dtype=bf16,native+autocast=bf16"
     axes = ("--axis", "prompt_length=3,5", "--shard", "0/2")
-    results = measure("torchlap", "llm", "--max-new-tokens=2", "--backends", backends, *axes, *QUICK)
+    call = ("llm", "--max-new-tokens=2", "--backends", backends)
+    results = measure("torchlap", *call, *axes, *QUICK)
     assert of_cells(results, "dtype") == ["fp32", "bf16", "fp32 with bf16 autocast"] * 2
     wide, narrow = (cell["metrics"] for cell in results["cells"][:2])
     assert wide["prompt_tokens"]["value"] == 3
@@ -112,6 +113,6 @@ def test_an_axis_scales_the_work(measure, tmp_path, arguments, metric):
 
 
 def test_a_program_gets_a_second_copy_from_its_factory(measure):
-    results = measure("custom_pipeline", "--backends", "default,dtype=bf16", *QUICK)
+    results = measure("example_custom_pipeline", "--backends", "default,dtype=bf16", *QUICK)
     assert of_cells(results, "dtype") == ["fp32", "bf16"] * 2
     assert any("second copy" in text for text in results["cells"][1]["warnings"])

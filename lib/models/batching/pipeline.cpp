@@ -196,7 +196,7 @@ Server server_at_point(Server server, const Cell& cell) {
   if (point.contains("samples")) {
     traffic.samples = engine_setting(params, "samples", 1);
   }
-  if (point.contains("prompt_length") && traffic.prompts.empty()) {
+  if (traffic.prompts.empty() && point.contains("prompt_length")) {
     traffic.prompt_length = engine_setting(params, "prompt_length", 1);
   }
   if (point.contains("max_new_tokens")) {
