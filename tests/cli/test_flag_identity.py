@@ -38,6 +38,7 @@ COMMON = [
     "--launch-gaps remove",
     "--no-verify",
     "--load {build}/lib/libfaulty_kernels.so",
+    "--axis batch=1,2",
 ]
 PROMPTS = ["--prompt-file prompts.csv", "--prompt-column other --prompt-file prompts.csv"]
 MODEL = ["--checkpoint model --random-weights", "--random-weights", "--temperature 2"]
