@@ -164,7 +164,7 @@ Program batching_program(BatchingFlags& flags) {
             "Requests to serve (default: 100, or all of a smaller file)", 1, kMaxCount},
            {"--prompt-file FILE", &flags.prompt_file,
             "A prompt a line, CSV, TSV, or JSON such as ShareGPT or GSM8K"},
- prompt_column_flag(flags.prompt_column),
+           prompt_column_flag(flags.prompt_column),
            {"--prompt-length", &traffic.prompt_length, "Tokens in the longest built-in prompt", 1,
             kMaxCount},
            {"--max-new-tokens", &traffic.max_new_tokens,
@@ -194,8 +194,10 @@ Program batching_program(BatchingFlags& flags) {
             "Never reuse another request's blocks"},
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
            {"--use-async", &flags.use_async, "For transformers' sweeps. It does not apply here"},
-           {"--no-use-async", &flags.no_use_async, "For transformers' sweeps. Steps never overlap here"},
-           {"--block-table", &flags.block_table, "For transformers' sweeps. It does not apply here", 0, kMaxCount},
+           {"--no-use-async", &flags.no_use_async,
+            "For transformers' sweeps. Steps never overlap here"},
+           {"--block-table", &flags.block_table, "For transformers' sweeps. It does not apply here",
+            0, kMaxCount},
            {"--sweep FILE", &flags.sweep,
             "Run each line of this file as more arguments, and print one table"}})};
   program.make_study = [&flags](const Options& options) { return batching_study(flags, options); };

@@ -87,7 +87,8 @@ int compare_files(const CompareFlags& flags) {
         "--allow-unresolved, --one-at-a-time, --max-launches, --timeout and arguments after -- "
         "need --run");
   }
-  const Results results = compare_stored(flags.old_side, flags.new_side, {flags.threshold.has_value(), flags.ignored});
+  const Results results =
+      compare_stored(flags.old_side, flags.new_side, {flags.threshold.has_value(), flags.ignored});
   report_results(results, flags.reporters());
   if (!flags.threshold) {
     return results.exit_status();

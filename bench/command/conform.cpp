@@ -214,9 +214,9 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
       continue;
     }
     print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
-               result.to_string([&](const std::string& line) {
-                 return rerun_command(flags, backend.name, line);
-               })));
+                              result.to_string([&](const std::string& line) {
+                                return rerun_command(flags, backend.name, line);
+                              })));
     suggest_tolerance(backend, result, flags, options, begin_step);
     passed = passed || result.ok();
     failed = failed || !result.ok();
@@ -233,7 +233,8 @@ int run_conform(const Arguments& arguments, const ConformFlags& flags) {
   }
   if (end.status != Status::ok) {
     print_escaped(fmt::format("FAILED: a case {} in {}\n",
-               end.status == Status::timeout ? "ran past --timeout" : "crashed", end.step));
+                              end.status == Status::timeout ? "ran past --timeout" : "crashed",
+                              end.step));
   }
   return end.exit_status;
 }

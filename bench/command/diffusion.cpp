@@ -135,7 +135,7 @@ int diffusion(const Arguments& arguments) {
            "The prompts of the workload batch. The first is also the workload single"},
           {"--prompt-file FILE", &flags.prompt_file,
            "The same from a file: a prompt a line, CSV, TSV or JSON"},
- prompt_column_flag(flags.prompt_column),
+          prompt_column_flag(flags.prompt_column),
           {"--batch-size,--batch", &flags.batch,
            "Images in the workload batch, taking the prompts in turn (default: one each)", 1,
            kMaxImages},

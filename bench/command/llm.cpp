@@ -147,7 +147,7 @@ int llm(const Arguments& arguments) {
            {"--prompts,--prompt TEXT...", &flags.prompts, "Your own prompts, each a workload"},
            {"--prompt-file FILE", &flags.prompt_file,
             "The same from a file: a prompt a line, CSV, TSV or JSON"},
- prompt_column_flag(flags.prompt_column),
+           prompt_column_flag(flags.prompt_column),
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
            {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
            {"--benchmark-dir DIR", &flags.benchmark_dir,

@@ -56,19 +56,16 @@ int suite(const Arguments& arguments) {
   std::string file;
   std::vector<std::string> entries;
   const Program program{
-      .usage = {.subcommand = "suite",
-                .description =
-                    "Time a suite's compiled modules, and the pipelines chained from them.",
-                .example =
-                    "torchlap suite sdxl/suite.json --entries end_to_end --backends native,math",
-                .flags = {{.names = "SUITE",
-                           .target = &file,
-                           .help = "The suite file",
-                           .required = true},
-                          {.names = "--entries",
-                           .target = &entries,
-                           .help = "Run only these modules and pipelines",
-                           .comma_separated = true}}},
+      .usage =
+          {.subcommand = "suite",
+           .description = "Time a suite's compiled modules, and the pipelines chained from them.",
+           .example = "torchlap suite sdxl/suite.json --entries end_to_end --backends native,math",
+           .flags =
+               {{.names = "SUITE", .target = &file, .help = "The suite file", .required = true},
+                {.names = "--entries",
+                 .target = &entries,
+                 .help = "Run only these modules and pipelines",
+                 .comma_separated = true}}},
       .make_study = [&](const Options& options) { return suite_study(file, entries, options); },
       .aliases = google_benchmark_aliases()};
   return torchlap::main(arguments, program);

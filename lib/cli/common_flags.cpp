@@ -185,7 +185,11 @@ Usage CommonFlags::usage_for(const Program& program) {
        .help = "Seconds of sampling for each workload (default: 10, or what a verdict needs)",
        .min = 0,
        .max = kYear},
-      {.names = "--rounds", .target = &rounds, .help = "Take exactly this many rounds", .min = 1, .max = static_cast<double>(kMaxStudyRounds)},
+      {.names = "--rounds",
+       .target = &rounds,
+       .help = "Take exactly this many rounds",
+       .min = 1,
+       .max = static_cast<double>(kMaxStudyRounds)},
       {.names = "--pairing",
        .target = &pairing,
        .help = "Compare whole runs, or neighbouring attention calls (default: auto, which takes "

@@ -127,13 +127,14 @@ class Measurement {
       journal.forget_workloads([](const CellResult& cell) { return !is_checked(cell); });
     }
 
-    Schedule schedule{.reporters = folder_reporters(out_),
-                      .stop_requested = [] { return InterruptWatch::received != 0; },
-                      .environment = journal.environment.set("isolation", flags_.isolate),
-                      .resumed = std::move(journal.cells),
-                      .shard = shard,
-.resumed_identity = journal.identity,
-.requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : ""};
+    Schedule schedule{
+        .reporters = folder_reporters(out_),
+        .stop_requested = [] { return InterruptWatch::received != 0; },
+        .environment = journal.environment.set("isolation", flags_.isolate),
+        .resumed = std::move(journal.cells),
+        .shard = shard,
+        .resumed_identity = journal.identity,
+        .requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : ""};
     schedule.reporters.insert(schedule.reporters.begin(),
                               {claim_, journal_reporter(out_ / "journal.jsonl", plan.identity)});
     if (program_.reporters) {

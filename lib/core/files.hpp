@@ -69,7 +69,8 @@ TORCHLAP_API std::vector<Line> nonblank_lines(std::string_view text);
 TORCHLAP_API bool write_all(int fd, std::string_view bytes);
 /// Replaces the file whole or not at all, and makes its folder. Throws Error.
 TORCHLAP_API void write_file(const fs::path& path, std::string_view bytes);
-/// The name of the file that `write_file` was replacing through a temporary file of this name, or "".
+/// The name of the file that `write_file` was replacing through a temporary file of this name, or
+/// "".
 std::string target_of_temporary(const std::string& name);
 /// Adds to the end of the file. Throws Error.
 TORCHLAP_API void append_file(const fs::path& path, std::string_view bytes);

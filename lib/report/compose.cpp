@@ -38,7 +38,8 @@ std::string spread_text(const CellResult& cell) {
   return deviation && median > 0 ? format_quantity(100 * *deviation / median, "%") : "";
 }
 
-/// The dtype and threads of each timed cell, for those of the two in which the study's cells differ.
+/// The dtype and threads of each timed cell, for those of the two in which the study's cells
+/// differ.
 std::optional<Table> setup_table(const Results& results) {
   Table table{.header = {"workload", "backend"}};
   for (const char* key : {"dtype", "threads"}) {
@@ -354,7 +355,8 @@ Document compose(const Results& results) {
         std::ranges::count(leading(columns, kSweepColumns), "dispatch_count", &Column::metric) > 0);
   }
   if (std::optional<Table> setup = setup_table(results)) {
-    document.sections.push_back({.title = "What each cell ran with", .tables = {std::move(*setup)}});
+    document.sections.push_back(
+        {.title = "What each cell ran with", .tables = {std::move(*setup)}});
   }
   if (workloads.size() > 1) {
     document.sections.push_back(

@@ -35,8 +35,9 @@ Descriptor lock_output_folder(const fs::path& folder) {
   Descriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // Any other failure means that the file system has no such locks.
   if (lock && ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    throw InputError(fmt::format(
-        "another run has locked the folder {}: wait for it, or give another --out", folder.string()));
+    throw InputError(
+        fmt::format("another run has locked the folder {}: wait for it, or give another --out",
+                    folder.string()));
   }
   return lock;
 }
@@ -60,8 +61,9 @@ bool remove_files(const fs::path& folder, const std::function<bool(const std::st
 /// With their temporary files, and with the folder if that empties it.
 bool remove_cell_files(const fs::path& folder,
                        const std::function<bool(const std::string&)>& is_ours) {
-  const bool removed = remove_files(
-      folder, [&](const std::string& name) { return is_ours(name) || is_ours(target_of_temporary(name)); });
+  const bool removed = remove_files(folder, [&](const std::string& name) {
+    return is_ours(name) || is_ours(target_of_temporary(name));
+  });
   if (std::error_code not_empty; removed && !fs::is_symlink(folder, not_empty)) {
     fs::remove(folder, not_empty);
   }
@@ -147,9 +149,8 @@ void remove_earlier_run(const fs::path& folder, const Results& results) {
     return;
   }
   const std::vector<const CellResult*> replaced = replaced_cells(*earlier, results);
-  if (replaced.empty() &&
-      std::ranges::equal(earlier->cells, results.cells, {}, &CellResult::status,
-                         &CellResult::status)) {
+  if (replaced.empty() && std::ranges::equal(earlier->cells, results.cells, {}, &CellResult::status,
+                                             &CellResult::status)) {
     return;  // the same run is being reported again
   }
   remove_golden_reports(folder);

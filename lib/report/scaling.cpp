@@ -37,9 +37,8 @@ std::vector<std::string> possible_winners(const WorkloadView* workload,
     for (const Comparison* contender : finding.contenders) {
       names.push_back(contender->backend);
     }
-  } else if (finding.outcome == Outcome::keep ||
-             (finding.outcome == Outcome::uncompared &&
-              skipped + 1 == std::ssize(workload->cells))) {
+  } else if (finding.outcome == Outcome::keep || (finding.outcome == Outcome::uncompared &&
+                                                  skipped + 1 == std::ssize(workload->cells))) {
     names.push_back(finding.baseline.value());
     for (const Comparison* comparison : workload->comparisons) {
       if (comparison->verdict != Verdict::slower) {
@@ -109,7 +108,8 @@ std::vector<Curve> curves_of(const std::vector<WorkloadView>& workloads) {
     for (std::size_t axis = 0; axis < values.size(); ++axis) {
       Curve curve{.axis = values[axis].first, .title = point->workload};
       for (const auto& [name, value] : values) {
-        curve.title += name == curve.axis ? "" : fmt::format(" {}={}", name, Params::to_string(value));
+        curve.title +=
+            name == curve.axis ? "" : fmt::format(" {}={}", name, Params::to_string(value));
       }
       std::vector<Curve>& curves = by_axis[axis];
       const auto [place, is_new] =

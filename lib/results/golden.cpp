@@ -243,8 +243,9 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   bool is_iree = false;
   const Json devices = read_golden_file(file, [&](const Json& iree) {
     is_iree = true;
-    return Json{{golden_device(results, options),
-                 Json::array({iree_golden_entry(iree, results, options.device_key, file.string())})}};
+    return Json{
+        {golden_device(results, options),
+         Json::array({iree_golden_entry(iree, results, options.device_key, file.string())})}};
   })["devices"];
   GoldenReport report{.study = results.study, .device = golden_device(results, options)};
   std::map<CellKey, const CellResult*> cells;

@@ -97,7 +97,8 @@ void require_unique_keys(const std::string& text, const std::string& source) {
 
 }  // namespace
 
-Json read_golden_file(const std::filesystem::path& path, const std::function<Json(const Json&)>& devices_from_iree) {
+Json read_golden_file(const std::filesystem::path& path,
+                      const std::function<Json(const Json&)>& devices_from_iree) {
   const std::string source = path.string();
   const std::string text = read_text(path);
   Json document = parse_json(text, source);

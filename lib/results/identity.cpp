@@ -43,7 +43,8 @@ std::optional<UnequalWork> unequal_counter(const CellResult& baseline, const Cel
   constexpr double kMaxShare = 1e-3;
   for (const auto& [name, metric] : cell.metrics) {
     const std::optional<double> other = baseline.metric(name);
-    if (other && name != "flops" && name != "bytes" && cell.metrics.contains(name + "_per_second") &&
+    if (other && name != "flops" && name != "bytes" &&
+        cell.metrics.contains(name + "_per_second") &&
         std::abs(*other - metric.value) > kMaxShare * std::abs(*other)) {
       return UnequalWork{fmt::format("{} is {:g} in {} and {:g} in {}", name, *other,
                                      baseline.backend, metric.value, cell.backend)};
@@ -56,8 +57,9 @@ bool differ_in_backend_params(const CellResult& baseline, const CellResult& cell
   if (baseline.identity.empty() || cell.identity.empty()) {
     return baseline.params != cell.params;
   }
-  return std::ranges::any_of(differences(baseline.identity, cell.identity),
-                             [](const Difference& one) { return one.name.starts_with(kBackendKey); });
+  return std::ranges::any_of(
+      differences(baseline.identity, cell.identity),
+      [](const Difference& one) { return one.name.starts_with(kBackendKey); });
 }
 
 }  // namespace

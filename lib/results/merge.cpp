@@ -81,7 +81,8 @@ std::vector<std::string> environment_warnings(const Results& first, const Result
         "a part records no identity, so nothing shows that all did the same work");
   }
   for (const auto& [key, ours, theirs] : detail::differences(first.environment, part.environment)) {
-    const bool passing = key == "timestamp" || key == "run_id" || key == "command" || key == "shard";
+    const bool passing =
+        key == "timestamp" || key == "run_id" || key == "command" || key == "shard";
     if (identified ? key == "device_name" || key == "libtorch" : !passing) {
       warnings.push_back(fmt::format("the merged parts differ in {}: '{}' and '{}'", key,
                                      ours.value_or(""), theirs.value_or("")));
@@ -106,7 +107,7 @@ Results merge(const std::vector<Results>& parts) {
                  .paired = first.paired,
                  .columns = first.columns,
                  .sweep = first.sweep,
-.identity = merged_identity(parts)};
+                 .identity = merged_identity(parts)};
   std::vector<detail::WorkloadView> chosen;
   std::unordered_map<std::string, std::size_t> index;
   for (const Results& part : parts) {

@@ -118,8 +118,8 @@ Params shared_environment(const Params& before, const Params& after) {
 }  // namespace
 }  // namespace detail
 
-Results compare_stored(const std::filesystem::path& old_file,
-                       const std::filesystem::path& new_file, const StoredOptions& options) {
+Results compare_stored(const std::filesystem::path& old_file, const std::filesystem::path& new_file,
+                       const StoredOptions& options) {
   const std::array runs{detail::read_stored_run(old_file), detail::read_stored_run(new_file)};
   const auto& [before, after] = runs;
   std::map<std::string, std::array<const CellResult*, 2>> sides;

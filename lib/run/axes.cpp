@@ -36,9 +36,8 @@ void require_valid_axis(const StudyAxis& axis) {
 StudyAxis parse_axis(const std::string& text) {
   const std::size_t equals = text.find('=');
   if (equals == std::string::npos) {
-    throw InputError(
-        fmt::format("--axis is '{}', but must be a name and its values, as in batch=1,2,4",
-                    printable(text)));
+    throw InputError(fmt::format(
+        "--axis is '{}', but must be a name and its values, as in batch=1,2,4", printable(text)));
   }
   StudyAxis axis{.name = std::string(trim(std::string_view(text).substr(0, equals)))};
   for (const std::string& part : split(text.substr(equals + 1), ',')) {

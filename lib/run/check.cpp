@@ -109,15 +109,15 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
   }
   std::map<std::string, Metric> measured;
   const auto part_dtype = coarser(cell.parts().coarsest(), setup.baseline_part_dtype);
-  const CheckContext context{run.outputs,
-                             setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
-                             cell.lap(),
-                             coarser(coarser(cell.cell().dtype, setup.baseline_dtype), part_dtype)
-                                 .value(),
-                             run.calls > 0 && setup.same_but_for_kernel,
-                             sum_of(tolerance, setup.baseline_tolerance),
-                             &measured,
-                             part_dtype};
+  const CheckContext context{
+      run.outputs,
+      setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
+      cell.lap(),
+      coarser(coarser(cell.cell().dtype, setup.baseline_dtype), part_dtype).value(),
+      run.calls > 0 && setup.same_but_for_kernel,
+      sum_of(tolerance, setup.baseline_tolerance),
+      &measured,
+      part_dtype};
   std::optional<std::string> fault = run.fault;
   if (!fault && !setup.check) {
     fault = output_not_finite(run.outputs, setup.baseline);

@@ -108,7 +108,8 @@ std::optional<std::string> CheckContext::compare(const Outputs& actual, const Ou
   if (tolerance && loss && (kernel_only || (loss->is_all && loss->accuracy.error <= *tolerance))) {
     return std::nullopt;
   }
-  auto difference = compare_outputs(actual, expected, detail::coarser(precision, part_dtype).value());
+  auto difference =
+      compare_outputs(actual, expected, detail::coarser(precision, part_dtype).value());
   if (!difference || !loss || !loss->is_all || !std::isfinite(loss->accuracy.error)) {
     return difference;
   }

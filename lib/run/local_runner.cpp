@@ -206,7 +206,8 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
   } catch (const std::exception& error) {
     outcome = {Status::failed, message_of(error)};
     if (!current_->workload.point.empty() && is_out_of_memory(error)) {
-      outcome = {Status::skipped, fmt::format("out of memory: {}", first_line(outcome.reason)), true};
+      outcome = {Status::skipped, fmt::format("out of memory: {}", first_line(outcome.reason)),
+                 true};
     }
   } catch (...) {
     outcome = {Status::failed, "an exception that is not a std::exception"};
@@ -458,9 +459,9 @@ CellResult LocalRunner::probe(CellResult result) {
     cell.trial().probe({result, outputs});
     const std::optional<at::ScalarType> autocast = cell.parts().autocast;
     if (autocast) {
-      result.identity.set("dtype", fmt::format("{} with {} autocast",
-                                               result.identity.get("dtype", ""),
-                                               dtype_name(*autocast)));
+      result.identity.set("dtype",
+                          fmt::format("{} with {} autocast", result.identity.get("dtype", ""),
+                                      dtype_name(*autocast)));
     }
     add_roofline(result, ceilings_, autocast.value_or(float_type_of(outputs, cell.cell().dtype)),
                  timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
@@ -494,8 +495,8 @@ CellResult LocalRunner::profile(CellResult result) {
     probe_profile(*cell, study_.options.trace_folder, result);
   });
   if (outcome.status == Status::failed && !study_.options.trace_folder.empty()) {
-    throw Error(fmt::format("cannot trace {} on {}: {}", result.backend, result.workload,
-                            outcome.reason));
+    throw Error(
+        fmt::format("cannot trace {} on {}: {}", result.backend, result.workload, outcome.reason));
   }
   if (outcome.status != Status::ok) {
     result.warnings.push_back("not profiled: " + outcome.reason);

@@ -166,12 +166,12 @@ struct PartRule {
 };
 
 std::array<PartRule, 4> part_rules(const BuiltInParts& parts) {
-  return {{{kDtypePart, parts.dtype.has_value(), "fp32, fp16, bf16 or fp64", dtype_fault},
-           {kThreadsPart, parts.threads.has_value(), "from 1 to 4096", threads_fault},
-           {kAutocastPart, parts.autocast.has_value() || parts.no_autocast, "bf16, fp16 or off",
-            autocast_fault},
-           {kInferenceModePart, parts.inference_mode.has_value(), "on or off",
-            inference_mode_fault}}};
+  return {
+      {{kDtypePart, parts.dtype.has_value(), "fp32, fp16, bf16 or fp64", dtype_fault},
+       {kThreadsPart, parts.threads.has_value(), "from 1 to 4096", threads_fault},
+       {kAutocastPart, parts.autocast.has_value() || parts.no_autocast, "bf16, fp16 or off",
+        autocast_fault},
+       {kInferenceModePart, parts.inference_mode.has_value(), "on or off", inference_mode_fault}}};
 }
 
 }  // namespace

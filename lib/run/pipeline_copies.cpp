@@ -6,7 +6,9 @@
 
 namespace torchlap::detail {
 
-void PipelineCopies::load() { load_pipeline(*study_.pipeline, *study_.options.dtype, &study_.inputs); }
+void PipelineCopies::load() {
+  load_pipeline(*study_.pipeline, *study_.options.dtype, &study_.inputs);
+}
 
 Pipeline& PipelineCopies::in_dtype(at::ScalarType dtype) {
   if (dtype == study_.options.dtype) {

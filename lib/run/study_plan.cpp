@@ -43,8 +43,8 @@ void require_axes_unset(const std::vector<StudyAxis>& axes, const std::vector<Ba
   for (const StudyAxis& axis : axes) {
     for (const Backend& backend : backends) {
       if (sets_param(backend, axis.name)) {
-        throw InputError(
-            fmt::format("'{}' is an axis, so the backend '{}' cannot set it", axis.name, backend.name));
+        throw InputError(fmt::format("'{}' is an axis, so the backend '{}' cannot set it",
+                                     axis.name, backend.name));
       }
     }
   }
@@ -106,7 +106,7 @@ Plan ResolvedStudy::plan() const {
                          options.seed, options.require, options.default_budget, options.pairing},
             .has_reporters = !reporters.empty(),
             .sweep = options.sweep,
-.warnings = warnings};
+            .warnings = warnings};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});

@@ -69,8 +69,8 @@ void require_same_settings(const fs::path& file, const Params& stored, const Par
   }
 }
 
-/// By a user, a job scheduler or the kernel, so the cell is not known to be at fault. What follows a
-/// semicolon in the reason is the worker's own output.
+/// By a user, a job scheduler or the kernel, so the cell is not known to be at fault. What follows
+/// a semicolon in the reason is the worker's own output.
 bool was_killed_from_outside(const CellResult& cell) {
   return cell.status == Status::crashed &&
          describes_outside_kill(cell.reason.substr(0, cell.reason.find(';')));

@@ -55,7 +55,7 @@ Plan plan_from_json(const Json& object) {
             .identity = params_at(object, "identity"),
             .has_reporters = object.value("has_reporters", false),
             .sweep = stored_as_sweep(object),
-.warnings = object.value("warnings", std::vector<std::string>())};
+            .warnings = object.value("warnings", std::vector<std::string>())};
   plan.settings.default_budget =
       Seconds(object.value("default_budget_s", plan.settings.default_budget.count()));
   plan.settings.pairing = pairing_named(object.value("pairing", "auto"));
@@ -151,7 +151,7 @@ Json carry_out(Runner& runner, const Json& request) {
     return {{"seconds", loaded.seconds},
             {"environment", to_json(loaded.environment)},
             {"profiles", loaded.profiles},
-{"identity", to_json(loaded.identity)}};
+            {"identity", to_json(loaded.identity)}};
   }
   if (op == "prepare") {
     return reply_to_prepare(runner, request);

@@ -104,8 +104,8 @@ TEST_CASE("the drop-in computes what a whole Transformer does") {
     const at::NoGradGuard no_gradients;
     const at::Tensor src = at::randn({7, 2, 8});
     const at::Tensor tgt = at::randn({5, 2, 8});
-    const auto call = [&, src_mask = at::randn({7, 7}), memory_mask = at::randn({5, 7})](
-                          const auto& function) {
+    const auto call = [&, src_mask = at::randn({7, 7}),
+                       memory_mask = at::randn({5, 7})](const auto& function) {
       return function(src, tgt, src_mask, nn::TransformerImpl::generate_square_subsequent_mask(5),
                       memory_mask, padding_of(7), padding_of(5), padding_of(7));
     };

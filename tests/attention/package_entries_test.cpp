@@ -20,7 +20,7 @@ namespace {
 using attention::detail::LogSumExpUse;
 
 #define TORCHLAP_REPLACEMENT(entry, use) \
-  reinterpret_cast<decltype(&(entry))>(   \
+  reinterpret_cast<decltype(&(entry))>(  \
       attention::detail::find_package_entry(#entry)->replacement(use))
 
 /// One call's tensors: 3 queries in 4 heads, and 5 keys in 2.

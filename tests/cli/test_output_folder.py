@@ -15,9 +15,7 @@ def files_in(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_folder_is_locked_and_a_cell_killed_from_outside_is_tried_again(
-    build, measure, tmp_path
-):
+def test_a_folder_is_locked_and_a_cell_killed_from_outside_is_tried_again(build, measure, tmp_path):
     arguments = ["--backends", "ms=1,ms=2", "--rounds", "2"]
     command = [build / "bin/misbehaving", *arguments, "--out", tmp_path / "out"]
     with subprocess.Popen(command, env={**os.environ, "HANG_ON": "w0"}) as first:

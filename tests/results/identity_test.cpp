@@ -14,12 +14,12 @@ namespace {
 
 /// One workload on which "b" is twice as fast as "a".
 Results identified_run(const std::string& workload, const std::string& shard = "") {
-  Results results{.study = "llm",
-                  .complete = true,
-                  .environment = {{"device_name", "Test CPU"}},
-                  .cells = {testing::timed_cell(workload, "a", 0.2),
-                            testing::timed_cell(workload, "b", 0.1)},
-                  .identity = {{"seed", "0"}, {"workloads", "4"}, {"code.unet", "digest 1"}}};
+  Results results{
+      .study = "llm",
+      .complete = true,
+      .environment = {{"device_name", "Test CPU"}},
+      .cells = {testing::timed_cell(workload, "a", 0.2), testing::timed_cell(workload, "b", 0.1)},
+      .identity = {{"seed", "0"}, {"workloads", "4"}, {"code.unet", "digest 1"}}};
   for (CellResult& cell : results.cells) {
     cell.identity = {{"dtype", "fp32"}, {"check", true}, {"param.rows", "4"}};
     cell.metrics = {{"tokens", {20}}, {"tokens_per_second", {100, "1/s"}}};

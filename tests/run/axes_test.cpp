@@ -15,17 +15,16 @@ Study study_of_axes() { return Study("axes", {.threads = 1, .rounds = 1, .consol
 
 TEST_CASE("each workload becomes one for each point, and keeps its name for the pipeline") {
   std::set<std::string> names;
-  const Results results =
-      study_of_axes()
-          .axis("rows", {1, 2})
-          .axis("kind", {"plain"})
-          .workload("a", {}, {{"rows", 9}})
-          .workload("b")
-          .pipeline([&](const Workload& workload, Lap& lap) {
-            names.insert(workload.name + " " + workload.params.get("kind", ""));
-            lap.count("rows", workload.params.get<double>("rows"));
-          })
-          .run();
+  const Results results = study_of_axes()
+                              .axis("rows", {1, 2})
+                              .axis("kind", {"plain"})
+                              .workload("a", {}, {{"rows", 9}})
+                              .workload("b")
+                              .pipeline([&](const Workload& workload, Lap& lap) {
+                                names.insert(workload.name + " " + workload.params.get("kind", ""));
+                                lap.count("rows", workload.params.get<double>("rows"));
+                              })
+                              .run();
   REQUIRE(results.exit_status() == 0);
   CHECK(results.cells.size() == 4);
   CHECK(names == std::set<std::string>{"a plain", "b plain"});
@@ -37,11 +36,12 @@ TEST_CASE("each workload becomes one for each point, and keeps its name for the 
 }
 
 TEST_CASE("an axis that nothing reads times nothing") {
-  const Results results =
-      study_of_axes()
-          .axis("bacth", {1, 2})
-          .pipeline([](const Workload& workload) { return at::ones({workload.params.get("batch", 1)}); })
-          .run();
+  const Results results = study_of_axes()
+                              .axis("bacth", {1, 2})
+                              .pipeline([](const Workload& workload) {
+                                return at::ones({workload.params.get("batch", 1)});
+                              })
+                              .run();
   for (const CellResult& cell : results.cells) {
     CHECK(cell.status == Status::unused);
     CHECK_THAT(cell.reason, ContainsSubstring("nothing read the axis 'bacth'"));
@@ -50,8 +50,10 @@ TEST_CASE("an axis that nothing reads times nothing") {
 
 TEST_CASE("a built-in part can be an axis") {
   const at::Tensor x = at::ones({4});
-  const Results results =
-      study_of_axes().axis("threads", {1, 2}).pipeline([&](const Workload&) { return x + x; }).run();
+  const Results results = study_of_axes()
+                              .axis("threads", {1, 2})
+                              .pipeline([&](const Workload&) { return x + x; })
+                              .run();
   CHECK(results.exit_status() == 0);
   CHECK(results.cell("default threads=2", "default").identity.get("threads", "") == "2");
 }

@@ -84,11 +84,12 @@ TEST_CASE("reports show the dtype and threads that each cell had, and mark an un
   const at::Tensor half = single.to(at::kBFloat16);
   Study study = one_round();
   study.options().check = false;
-  const Results results =
-      study.backends({"default", "narrow=on"})
-          .backend({.name = "wide", .overrides = {two_threads}})
-          .pipeline([&](const Workload& w) { return (w.params.get("narrow", false) ? half : single) * 2; })
-          .run();
+  const Results results = study.backends({"default", "narrow=on"})
+                              .backend({.name = "wide", .overrides = {two_threads}})
+                              .pipeline([&](const Workload& w) {
+                                return (w.params.get("narrow", false) ? half : single) * 2;
+                              })
+                              .run();
   CHECK(results.cells[1].identity.get("dtype", "") == "bf16");
   CHECK(results.cells[2].identity.get<int>("threads") == 2);
 

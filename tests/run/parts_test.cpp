@@ -31,9 +31,7 @@ struct DrawnLayer : Pipeline {
     at::Tensor weight;
   };
 
-  void load(const LoadContext& context) override {
-    weight = at::randn({16, 16}).to(context.dtype);
-  }
+  void load(const LoadContext& context) override { weight = at::randn({16, 16}).to(context.dtype); }
   std::unique_ptr<Trial> bind(const Cell& cell) override {
     auto trial = std::make_unique<Layer>();
     trial->input =
@@ -155,8 +153,8 @@ TEST_CASE("a coarse part loosens the check of its own cell alone, and excuses no
 
 TEST_CASE("a backend that differs in a part is paired by runs") {
   const at::Tensor x = waves(8).view({1, 1, 8, 16});
-  Study study = study_of_parts(
-      {"native", "math+threads=2", "math+autocast=bf16", "math+inference_mode=on"});
+  Study study =
+      study_of_parts({"native", "math+threads=2", "math+autocast=bf16", "math+inference_mode=on"});
   study.options().pairing = Pairing::calls;
   const Results results = study
                               .pipeline([&](const Workload&) {

@@ -19,11 +19,11 @@ struct DiffusionOptions {
 
 /// Qwen-Image, which makes one image for each prompt of a workload.
 ///
-/// Parameters: `width` and `height` (512), `steps` (30), `batch` (so many images, from the prompts in
-/// turn), and for true CFG `negative_prompt` with `cfg_scale` (4).
-/// Stages: `encode`, `denoise`, `denoise/step` and `decode`. Outputs: `latents`
-/// [batch, tokens, channels], and `images` [batch, height, width, RGB] in [0, 1]. A backend's
-/// kernel runs the transformer's attention, and not that of the text encoder or the VAE.
+/// Parameters: `width` and `height` (512), `steps` (30), `batch` (so many images, from the prompts
+/// in turn), and for true CFG `negative_prompt` with `cfg_scale` (4). Stages: `encode`, `denoise`,
+/// `denoise/step` and `decode`. Outputs: `latents` [batch, tokens, channels], and `images` [batch,
+/// height, width, RGB] in [0, 1]. A backend's kernel runs the transformer's attention, and not that
+/// of the text encoder or the VAE.
 ///
 /// Its `load` throws InputError for a bad folder or workload, and for a model that cannot fit in
 /// memory, before any weights are read or downloaded.

@@ -27,7 +27,8 @@ struct ModuleOptions {
 };
 
 /// Makes that call for any workload. A backend's parameter `module` is an index into `files`, by
-/// default 0, and `gradients=on` keeps autograd on. Throws InputError, and so does its `load` for a file or an input that does not fit.
+/// default 0, and `gradients=on` keeps autograd on. Throws InputError, and so does its `load` for a
+/// file or an input that does not fit.
 TORCHLAP_API std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module);
 
 /// That pipeline, with a backend for each file, named as the file is. `backends` replaces them, as

@@ -17,8 +17,8 @@ TORCHLAP_API std::string to_text(const GoldenReport& report);
 /// summary to the file that $GITHUB_STEP_SUMMARY names, if it is set. Throws Error.
 TORCHLAP_API void write_golden_reports(const GoldenReport& report,
                                        const std::filesystem::path& folder);
-/// Removes those two files where `write_golden_reports` wrote them, so that they cannot pass for the
-/// outcome of a later gate.
+/// Removes those two files where `write_golden_reports` wrote them, so that they cannot pass for
+/// the outcome of a later gate.
 TORCHLAP_API void remove_golden_reports(const std::filesystem::path& folder);
 
 }  // namespace torchlap

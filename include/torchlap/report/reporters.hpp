@@ -36,8 +36,8 @@ TORCHLAP_API std::shared_ptr<Reporter> chart_reporter(std::filesystem::path fold
 TORCHLAP_API Reporters folder_reporters(const std::filesystem::path& folder);
 
 /// Makes the folder, and locks it while the reporter lives. List it before the folder's other
-/// reporters: once it is given results, it removes what an earlier run left there. Throws InputError
-/// if the folder cannot be made, or another run has locked it.
+/// reporters: once it is given results, it removes what an earlier run left there. Throws
+/// InputError if the folder cannot be made, or another run has locked it.
 TORCHLAP_API std::shared_ptr<Reporter> claim_folder(const std::filesystem::path& folder);
 
 /// Gives finished results to each reporter. If any throws, the rest still run, and then the first

@@ -68,8 +68,9 @@ struct TORCHLAP_API Cell {
   /// the workload, and counts towards the memory of each cell that asks for it.
   template <class T, class Make>
   std::shared_ptr<T> shared(const Make& make, const std::string& variant = "") const {
-    return std::static_pointer_cast<T>(detail::find_or_make(
-        shared_state, typeid(T), variant, workload.params, [&] { return std::shared_ptr<T>(new T(make())); }));
+    return std::static_pointer_cast<T>(
+        detail::find_or_make(shared_state, typeid(T), variant, workload.params,
+                             [&] { return std::shared_ptr<T>(new T(make())); }));
   }
 };
 

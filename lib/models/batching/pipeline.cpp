@@ -82,7 +82,8 @@ std::vector<std::string> unapplied_settings(const Params& params) {
 
 class ServingTrial : public Trial {
  public:
-  ServingTrial(const Server& server, const Cell& cell) : server_(server), unapplied_(unapplied_settings(cell.workload.params)) {
+  ServingTrial(const Server& server, const Cell& cell)
+      : server_(server), unapplied_(unapplied_settings(cell.workload.params)) {
     const Params& params = cell.workload.params;
     const bool compile = params.get("compile", false);
     if (params.contains("padded_batch")) {
@@ -113,7 +114,8 @@ class ServingTrial : public Trial {
         requests.all.begin(), requests.all.end(), 0.0, [](double sum, const Request& request) {
           return sum + static_cast<double>(request.prompt.size());
         });
-    if (const auto tokens = result.metric("tokens"); tokens && server_.options.traffic.stop_at_eos) {
+    if (const auto tokens = result.metric("tokens");
+        tokens && server_.options.traffic.stop_at_eos) {
       result.identity.set("work.tokens", *tokens);  // where an output ends is left to chance
     }
     result.metrics["prompt_tokens"] = {prompt_tokens};
@@ -185,7 +187,8 @@ std::string requests_text(const Requests& requests) {
 
 bool has_traffic_axis(const Workload& workload) {
   constexpr std::array kNames{"samples", "prompt_length", "max_new_tokens", "request_rate"};
-  return std::ranges::any_of(kNames, [&](const char* name) { return workload.point.contains(name); });
+  return std::ranges::any_of(kNames,
+                             [&](const char* name) { return workload.point.contains(name); });
 }
 
 /// With the same model, and the requests that the cell's axes ask for.

@@ -31,7 +31,11 @@ class LlmTrial : public Trial {
  public:
   LlmTrial(const LanguageModel& model, const Sampling& sampling, std::shared_ptr<SharedBatch> batch,
            const Cell& cell, std::string input_key)
-      : model_(model), sampling_(sampling), batch_(std::move(batch)), decoding_(batch_->decoding), input_key_(std::move(input_key)) {
+      : model_(model),
+        sampling_(sampling),
+        batch_(std::move(batch)),
+        decoding_(batch_->decoding),
+        input_key_(std::move(input_key)) {
     if (cell.workload.params.get("kv_cache", true)) {
       cache_ = *cell.shared<DenseCache>([&] {
         return make_dense_cache(model.decoder(), decoding_.batch(), decoding_.cache_length());
@@ -168,7 +172,8 @@ class LlmPipeline : public Pipeline {
       }
       return SharedBatch{Decoding(model_->decoder(), prompts, new_tokens), tokens, attended};
     });
-    return std::make_unique<LlmTrial>(*model_, options_.sampling, std::move(batch), cell, input_key_of(cell.workload));
+    return std::make_unique<LlmTrial>(*model_, options_.sampling, std::move(batch), cell,
+                                      input_key_of(cell.workload));
   }
 
  private:
@@ -201,7 +206,8 @@ class LlmPipeline : public Pipeline {
       return "";
     }
     const auto sizes = built_in_sizes(workload.params);
-    return sizes == built_in_sizes(own->second) ? "" : fmt::format("{}x{}", sizes.first, sizes.second);
+    return sizes == built_in_sizes(own->second) ? ""
+                                                : fmt::format("{}x{}", sizes.first, sizes.second);
   }
 
   std::vector<Tokens> built_in_prompts(const Params& params) const {

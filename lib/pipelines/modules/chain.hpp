@@ -45,6 +45,7 @@ class ChainPipeline : public Pipeline {
 
 /// "output" for the only one, else "output.0" and so on.
 Outputs numbered_outputs(const std::vector<at::Tensor>& tensors);
-std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients);
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded,
+                                  bool gradients);
 
 }  // namespace torchlap::detail

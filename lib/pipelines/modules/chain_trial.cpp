@@ -132,8 +132,8 @@ class ChainTrial : public Trial {
       const auto is_prepared = [](const at::Tensor& input) { return input.defined(); };
       if (loaded_.items && std::ranges::all_of(inputs, is_prepared) &&
           runs_out_of_memory([&] { module.run(inputs); })) {
-        throw OutOfMemory(fmt::format("{} could not allocate a tensor",
-                                      step.source.file.filename().string()));
+        throw OutOfMemory(
+            fmt::format("{} could not allocate a tensor", step.source.file.filename().string()));
       }
       std::vector<std::string> types(inputs.size());
       std::ranges::transform(step.inputs, types.begin(), [&](const std::string& name) {
@@ -170,7 +170,8 @@ Outputs numbered_outputs(const std::vector<at::Tensor>& tensors) {
   return outputs;
 }
 
-std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded, bool gradients) {
+std::unique_ptr<Trial> bind_chain(const Chain& chain, const ChainPipeline::Loaded& loaded,
+                                  bool gradients) {
   return std::make_unique<ChainTrial>(chain, loaded, gradients);
 }
 

@@ -50,8 +50,8 @@ void require_sizes(const std::set<std::string>& names, std::span<const Workload>
     const Params params = Params().update(workload.params);
     for (const std::string& name : names) {
       if (!params.contains(name)) {
-        throw InputError(fmt::format("nothing sets the size {{{0}}}: give it as in --axis {0}=1,2,4",
-                                     printable(name)));
+        throw InputError(fmt::format(
+            "nothing sets the size {{{0}}}: give it as in --axis {0}=1,2,4", printable(name)));
       }
       if (const auto size = params.get<std::int64_t>(name); size < 0) {
         throw InputError(

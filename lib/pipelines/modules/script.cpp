@@ -143,7 +143,8 @@ class ScriptedModule : public Module {
         dtype_name(dtype)));
   }
 
-  /// TorchScript compiles the casts of its first run under autocast into the code of all later ones.
+  /// TorchScript compiles the casts of its first run under autocast into the code of all later
+  /// ones.
   void require_one_autocast_dtype() {
     if (!at::autocast::is_autocast_enabled(device_.type())) {
       return;

@@ -35,7 +35,9 @@ Plotted plotted_latency() {
 /// The first rate in the study's tables. Where nothing is counted, that of whole runs.
 Plotted plotted_throughput(const Results& results) {
   for (const Column& column : columns_of(results)) {
-    const auto has_it = [&](const CellResult& cell) { return cell.metrics.contains(column.metric); };
+    const auto has_it = [&](const CellResult& cell) {
+      return cell.metrics.contains(column.metric);
+    };
     if (column.metric.ends_with("_per_second") && std::ranges::any_of(results.cells, has_it)) {
       return {"Throughput: " + column.title, "", false,
               [metric = column.metric](const CellResult& cell) { return cell.metric(metric); }};

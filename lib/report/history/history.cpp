@@ -101,7 +101,8 @@ Json history_record(const Results& results, const CellResult& cell) {
           {"gpu_utilization", number_or_null(cell.metric("gpu_utilization"))},
           {"device", fact("device")},
           {"model", fact("model")},
-          {"dtype", cell.identity.contains("dtype") ? Json(cell.identity.get("dtype", "")) : fact("dtype")},
+          {"dtype",
+           cell.identity.contains("dtype") ? Json(cell.identity.get("dtype", "")) : fact("dtype")},
           {"backend", cell.backend},
           {"id", record_id(results, cell)},
           {"device_name", fact("device_name")},
@@ -153,7 +154,8 @@ class HistoryReporter final : public Reporter {
     save_chart(charts.comparison, folder_, "optimization_comparison");
     save_chart(charts.trend, folder_, "performance_over_time");
     write_file(csv, leaving_damage("this run was added to the JSON alone", [&] {
-                 return extend_history_csv(fs::exists(csv) ? read_bytes(csv) : "", csv.string(), runs);
+                 return extend_history_csv(fs::exists(csv) ? read_bytes(csv) : "", csv.string(),
+                                           runs);
                }));
   }
 
