@@ -100,6 +100,18 @@ TEST_CASE("a package gets the results of libtorch's CPU operator, with their str
   }
 }
 
+TEST_CASE("a package gets the CPU operator's log-sum-exp for a query that sees no key") {
+  EntryCall call;
+  call.bias = call.bias.contiguous();
+  call.bias.select(2, 1).fill_(-std::numeric_limits<double>::infinity());
+  const auto [output, sums] = at::_scaled_dot_product_flash_attention_for_cpu(
+      call.q, call.k, call.v, 0, true, call.bias, call.scale);
+  const attention::Scope scope(kernel_named("math"));
+  call.cpu_flash(LogSumExpUse::read);
+  CHECK_THAT(call.result(0), CloseTo(output, 1e-5));
+  CHECK_THAT(call.result(1), CloseTo(sums, 1e-5));
+}
+
 TEST_CASE("a package gets results laid out as each CUDA operator's") {
   constexpr LogSumExpUse kRead = LogSumExpUse::read;
   const attention::Scope scope(kernel_named("math"));

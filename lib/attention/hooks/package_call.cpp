@@ -112,6 +112,14 @@ at::Tensor compiled_log_sum_exp(FusedOperator op, const Problem& problem) {
   }
 }
 
+/// For a query that sees no key a kernel gives -inf, and the package expects the operator's value.
+void mark_empty_rows(const at::Tensor& log_sum_exp, FusedOperator op) {
+  if (op != FusedOperator::cudnn) {
+    const double empty = op == FusedOperator::flash ? std::numeric_limits<double>::infinity() : 0;
+    log_sum_exp.masked_fill_(log_sum_exp.isneginf(), empty);
+  }
+}
+
 Tensors run_own(const PackageCall& call, OwnCall own, at::Tensor q, at::Tensor k, at::Tensor v) {
   using torch::aot_inductor::tensor_pointer_to_tensor_handle;
   if (own(tensor_pointer_to_tensor_handle(&q), tensor_pointer_to_tensor_handle(&k),
@@ -161,6 +169,9 @@ Tensors run_on_choice(const Selection& choice, const PackageCall& call, OwnCall 
     return own_results;
   }
   results[0] = as_compiled(std::move(output), call, problem);
+  if (results[1].defined()) {
+    mark_empty_rows(results[1], call.op);
+  }
   return results;
 }
 
