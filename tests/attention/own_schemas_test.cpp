@@ -70,6 +70,7 @@ TEST_CASE("what an operator's arguments can say is computed, and not declined") 
   const std::string ragged = "batch=3 lengths=9:3:6 q_lengths=5:1:2 ";
   const auto [name, line] = GENERATE_COPY(table<std::string, std::string>(
       {{"own::plain", "q=1 causal=bottom_right window=9 scale=0.25"},
+       {"own::either_layout+layout=bshd", "layout=bshd q=5"},
        {"own::into+tile=8", "q=5 causal=bottom_right window=3 mask=middle"},
        {"own::sageattn", "q=5 causal=top_left scale=0.3 log_sum_exp=1"},
        {"own::sageattn+layout=bshd", "layout=bshd q=9 causal=bottom_right log_sum_exp=1"},

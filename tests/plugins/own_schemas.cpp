@@ -68,6 +68,10 @@ Tensor plain(const Tensor& q, const Tensor& k, const Tensor& v) {
   return attend_heads_first(q, k, v, {}).output;
 }
 
+Tensor either_layout(const Tensor& q, const Tensor& k, const Tensor& v, const std::string& layout) {
+  return layout == "bshd" ? attend(q, k, v, Options()).output : plain(q, k, v);
+}
+
 void into(const Tensor& out, const Tensor& q, const Tensor& k, const Tensor& v,
           const MaybeTensor& mask, bool causal, std::int64_t tile) {
   TORCH_CHECK(tile > 0, "tile must be positive");
@@ -197,6 +201,8 @@ void define_flash(torch::Library& library, const std::string& schema) {
 
 TORCH_LIBRARY(own, library) {
   library.def("plain(Tensor q, Tensor k, Tensor v) -> Tensor", &own::plain);
+  library.def("either_layout(Tensor q, Tensor k, Tensor v, str layout=\"bhsd\") -> Tensor",
+              &own::either_layout);
   library.def(
       "into(Tensor(a!) out, Tensor query, Tensor key, Tensor value, Tensor? attn_mask, bool "
       "is_causal, int tile) -> ()",

@@ -108,6 +108,9 @@ void take_parts(Kernel& kernel, Params& params) {
   for (auto& [name, value] : params.items()) {
     if (name == "layout") {
       planner->fixed.layout = stated.layout;
+      if (std::ranges::count(binding.arguments(), name, &Argument::name) > 0) {
+        rest.set(std::move(name), std::move(value));
+      }
     } else if (name == "align" && stated.align) {
       planner->fixed.align = stated.align;
     } else {

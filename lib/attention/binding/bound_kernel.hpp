@@ -10,7 +10,8 @@ namespace torchlap::attention::detail {
 Kernel bound_kernel(Signature signature, Invoke invoke);
 
 /// Moves `layout` and `align` from the parameters into a kernel of `bound_kernel`, whose layouts
-/// then are its function's. Any other kernel leaves them. Throws InputError for a bad value.
+/// then are its function's. `layout` also stays, for an argument of that name. Any other kernel
+/// leaves them. Throws InputError for a bad value.
 void take_parts(Kernel& kernel, Params& params);
 
 /// Null unless the kernel is from `bound_kernel`.
