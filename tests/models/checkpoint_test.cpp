@@ -46,6 +46,15 @@ TEST_CASE("keys that a config leaves out have transformers' defaults") {
   CHECK(phi3.windowed.empty());
   CHECK(phi3.norm_epsilon == 1e-5);
   CHECK(config_with(R"("sliding_window": 8)").windowed.empty());
+  const DecoderConfig qwen2 =
+      config_with(R"("model_type": "qwen2", "use_sliding_window": true, "max_window_layers": 1)");
+  CHECK(qwen2.window == 4096);
+}
+
+TEST_CASE("an empty rope_scaling does not hide rope_parameters") {
+  const DecoderConfig config =
+      config_with(R"("rope_scaling": {}, "rope_parameters": {"rope_theta": 9})");
+  CHECK(config.rope_theta == 9.0);
 }
 
 TEST_CASE("YaRN lengthens the context, and never shortens it") {
@@ -61,6 +70,7 @@ TEST_CASE("a model that the decoder cannot compute is refused, and pointed to pa
        {R"("rope_scaling": {"rope_type": "dynamic", "factor": 2})", "rope_type"},
        {R"("rope_scaling": {"rope_type": "longrope"})", "rope_type"},
        {R"("rope_parameters": {"full_attention": {"rope_theta": 9}})", "rope_parameters"},
+       {R"("model_type": "mistral", "layer_types": ["full_attention", "other"])", "layer_types"},
        {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"}}));
   CHECK_THROWS_WITH(config_with(changes), ContainsSubstring(key));
   CHECK_THROWS_WITH(config_with(changes), ContainsSubstring("'torchlap module'"));

@@ -46,18 +46,22 @@ void read_gpt2_settings(const Settings& settings, DecoderConfig& config) {
 
 /// 0 for none.
 std::int64_t window_of(const Settings& settings, Family family) {
-  constexpr std::int64_t kMistralWindow = 4096;
-  if (family == Family::mistral && !settings.is_null("sliding_window")) {
-    return settings.size_or("sliding_window", kMistralWindow);
-  }
-  const bool is_read = family == Family::phi3 ||
+  constexpr std::int64_t kUsualWindow = 4096;
+  const bool is_read = family == Family::phi3 || family == Family::mistral ||
                        (family != Family::llama && settings.flag("use_sliding_window", false));
-  return is_read ? settings.size_or("sliding_window", 0) : 0;
+  if (!is_read || settings.is_null("sliding_window")) {
+    return 0;
+  }
+  return settings.size_or("sliding_window", family == Family::phi3 ? 0 : kUsualWindow);
 }
 
 bool is_windowed(const Settings& settings, Family family, std::int64_t layer) {
   if (family != Family::phi3 && settings.has("layer_types")) {
-    return settings.at("layer_types").at(layer) == "sliding_attention";
+    const Json& type = settings.at("layer_types").at(layer);
+    if (type != "sliding_attention" && type != "full_attention") {
+      settings.refuse("layer_types", "only full_attention and sliding_attention");
+    }
+    return type == "sliding_attention";
   }
   return family == Family::phi3 || family == Family::mistral ||
          layer >= detail::json_count(settings.at("max_window_layers"), "max_window_layers");

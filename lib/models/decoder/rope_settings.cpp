@@ -120,7 +120,8 @@ void read_longrope(const Settings& settings, const Settings& rope, DecoderConfig
 }  // namespace
 
 void read_rope_settings(const Settings& settings, DecoderConfig& config) {
-  const char* key = settings.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const bool is_older = settings.has("rope_scaling") && !settings.at("rope_scaling").empty();
+  const char* key = is_older ? "rope_scaling" : "rope_parameters";
   const Settings rope = settings.has(key) ? settings.inner(key) : settings;
   if (rope.has("full_attention") || rope.has("sliding_attention")) {
     settings.refuse(key, "the same RoPE in every layer");
