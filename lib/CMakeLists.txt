@@ -25,6 +25,9 @@ set_source_files_properties(core/hub.cpp PROPERTIES COMPILE_DEFINITIONS
 torchlap_sources(sources tensors attention attention/* timing run pipelines/* cli)
 add_library(torchlap_objects OBJECT ${sources})
 torchlap_internal(torchlap_objects PCH aten)
+set_source_files_properties(
+  run/operands.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON
+                              SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(torchlap_objects PUBLIC ${TORCH_LIBRARIES} PRIVATE ${CMAKE_DL_LIBS})
 if(TORCHLAP_CUDA)
   torchlap_sources(sources timing/cuda)

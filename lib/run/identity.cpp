@@ -114,7 +114,8 @@ Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
   return identity;
 }
 
-at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()>& work) {
+at::ScalarType dtype_at_work(at::ScalarType expected, std::optional<at::ScalarType> autocast,
+                             const std::function<void()>& work) {
   // An operator may convert its operands for its own purposes, so only the outermost count.
   const auto enter = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
     ++nested_operators;
@@ -133,6 +134,9 @@ at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()
                                      .scopes({at::RecordScope::FUNCTION}));
   const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
   work();
+  if (autocast && *autocast != expected) {
+    returned_floats.erase(*autocast);
+  }
   if (returned_floats.empty()) {
     return expected;
   }

@@ -14,7 +14,9 @@ Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
                      const Outputs& outputs);
 
 /// Runs `work`. Returns the dtype of most of the floats that its operators returned, if that is
-/// narrower than `expected` or none had `expected`. Otherwise returns `expected`.
-at::ScalarType dtype_at_work(at::ScalarType expected, const std::function<void()>& work);
+/// narrower than `expected` or none had `expected`. Otherwise returns `expected`. Floats in the
+/// dtype of an `autocast` that differs from `expected` do not count.
+at::ScalarType dtype_at_work(at::ScalarType expected, std::optional<at::ScalarType> autocast,
+                             const std::function<void()>& work);
 
 }  // namespace torchlap::detail

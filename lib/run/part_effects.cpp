@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <ATen/record_function.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
@@ -12,6 +13,7 @@
 #include <map>
 #include <set>
 
+#include "run/operands.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
@@ -51,6 +53,8 @@ struct RunSurvey {
   // Of the outermost operators.
   Tally<at::ScalarType> operands;
   Tally<bool> inference_modes;
+  /// Whether they ran in an InferenceMode that is not the backend's.
+  Tally<bool> in_own_inference_mode;
   Tally<int> threads;
   bool works_on_cpu = false;
 
@@ -66,7 +70,7 @@ void RunSurvey::enter(const at::RecordFunction& call) {
   std::string name = call.name();
   const bool outermost = open_operators.empty();
   Tally<at::ScalarType> own;
-  for (const c10::IValue& operand : call.inputs()) {
+  for (const c10::IValue& operand : operands_of(call)) {
     if (operand.isTensor()) {
       const at::Tensor& tensor = operand.toTensor();
       tally_floats(tensor, outermost ? operands : own);
@@ -76,6 +80,8 @@ void RunSurvey::enter(const at::RecordFunction& call) {
   }
   if (outermost) {
     inference_modes.add(c10::InferenceMode::is_enabled());
+    in_own_inference_mode.add(c10::InferenceMode::is_enabled() &&
+                              !c10::AutogradState::get_tls_state().get_multithreading_enabled());
     threads.add(at::get_num_threads());
   } else if (name == open_operators.back() && own.kinds() == 1) {
     recalled_in.insert(own.commonest().value());
@@ -96,7 +102,13 @@ RunSurvey survey_run(BoundCell& cell) {
     run_survey.open_operators.pop_back();
   };
   run_survey = RunSurvey();
+  const bool was_in_inference_mode = c10::InferenceMode::is_enabled();
   const BoundCell::BackendScope backend_scope(cell);
+  // Each InferenceMode clears this flag, which only a backward pass reads, and restores it at its
+  // end. So it shows where the pipeline enters another.
+  if (!was_in_inference_mode && c10::InferenceMode::is_enabled()) {
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
+  }
   const Outputs outputs = cell.run_untimed([&](const auto& run) {
     const at::CallbackHandle handle =
         at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
@@ -155,7 +167,8 @@ std::string inference_mode_fault(const BoundCell& cell, const RunSurvey& survey)
   if (!had) {
     return "the run called no operator";
   }
-  return had == cell.parts().inference_mode ? "" : "the pipeline sets the mode itself";
+  const bool is_own = survey.in_own_inference_mode.commonest().value_or(false);
+  return had == cell.parts().inference_mode && !is_own ? "" : "the pipeline sets the mode itself";
 }
 
 struct PartRule {

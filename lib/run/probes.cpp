@@ -39,7 +39,7 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   MemoryUse memory;
   std::int64_t calls = 0;
   Outputs outputs = cell.run_untimed([&](const auto& run) {
-    const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, [&] {
+    const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, cell.parts().autocast, [&] {
       memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
     });
     result.identity.set("dtype", dtype_name(dtype));

@@ -103,13 +103,42 @@ def test_the_language_model_takes_parts_at_each_point(measure):
         ("diffusion --size 32 --steps 1 --batch-size 1 --axis batch=1,2", "images"),
         ("batching --prompt-length 8 --max-new-tokens 2 --axis samples=1,2", "requests"),
         ("kernels --input-file cases.txt --axis batch=1,2", "flops"),
+        ("kernels --input-file convolution.txt --axis batch=1,2", "flops"),
     ],
 )
 def test_an_axis_scales_the_work(measure, tmp_path, arguments, metric):
     (tmp_path / "cases.txt").write_text("attention batch=7 heads=1 q=8 kv=8 dim=32\n")
+    (tmp_path / "convolution.txt").write_text(
+        "grouped_conv_fwd 0 1 0 1 1 0 1 2 1 7 4 4 3 3 8 8 1 1 1 1 1 1 1 1\n"
+    )
     results = measure("torchlap", *arguments.split(), "--backends", "native", *QUICK)
     one, two = (cell["metrics"][metric]["value"] for cell in results["cells"])
     assert two == 2 * one
+
+
+def test_a_suite_takes_named_sizes(measure, tmp_path):
+    layer = {"name": "layer", "file": "layer.pt", "inputs": ["{batch}x8xf32"]}
+    step = {"module": "layer", "inputs": ["x"], "outputs": ["x"]}
+    twice = {"name": "twice", "inputs": {"x": "{batch}x8xf32"}, "steps": [step, step]}
+    (tmp_path / "suite.json").write_text(json.dumps({"modules": [layer], "pipelines": [twice]}))
+    results = measure("torchlap", "suite", "suite.json", "--axis", "batch=1,2", *QUICK)
+    assert of_cells(results, "inputs") == ["1x8xf32", "2x8xf32"] * 2
+    assert "Throughput: items/s" in (tmp_path / "out/scaling.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "diffusion --size 32 --steps 1 --batch-size 1",
+        "batching --prompt-length 8 --max-new-tokens 2 --samples 2",
+    ],
+)
+def test_diffusion_and_batching_take_another_precision(measure, arguments):
+    backends = "native,native+dtype=bf16,native+autocast=bf16"
+    results = measure("torchlap", *arguments.split(), "--backends", backends, *QUICK)
+    assert of_cells(results, "dtype") == ["fp32", "bf16", "fp32 with bf16 autocast"]
+    errors = [cell["metrics"]["error"]["value"] for cell in results["cells"]]
+    assert [error > 5e-4 for error in errors] == [False, True, True]
 
 
 def test_a_program_gets_a_second_copy_from_its_factory(measure):

@@ -76,10 +76,19 @@ TEST_CASE("each part is in force in its own cell alone, and libtorch is left as 
   CHECK_FALSE(c10::InferenceMode::is_enabled());
 }
 
-TEST_CASE("a part that the run did not have is unused") {
+TEST_CASE("a cell's dtype is not that of its autocast, though most results have it") {
+  const at::Tensor x = waves(16);
+  const Results results = study_of_parts({"autocast=bf16"})
+                              .pipeline([&](const Workload&) { return at::linear(x, x); })
+                              .run();
+  CHECK(results.cells[0].identity.get("dtype", "") == "fp32 with bf16 autocast");
+}
+
+TEST_CASE("a part that the run did not have, or has anyway, is unused") {
   const at::Tensor x = waves(4);
   const Results results =
-      study_of_parts({"default", "threads=2", "dtype=bf16", "autocast=bf16", "inference_mode=off"})
+      study_of_parts({"default", "threads=2", "dtype=bf16", "autocast=bf16", "inference_mode=off",
+                      "inference_mode=on"})
           .pipeline([&](const Workload&) {
             at::set_num_threads(1);
             const c10::InferenceMode inference;

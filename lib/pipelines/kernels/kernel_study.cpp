@@ -26,6 +26,21 @@ std::string case_line_at_point(const Workload& workload) {
   return detail::name_at(workload.name, fields);
 }
 
+/// A convolution's line names no fields, so its axes have these names.
+detail::ConvolutionCase convolution_at_point(detail::ConvolutionCase conv,
+                                             const Workload& workload) {
+  const auto follow = [&](const char* name, std::int64_t& size) {
+    if (workload.point.contains(name)) {
+      size = detail::parse_case_number(name, workload.params.get(name, ""), 1);
+    }
+  };
+  follow("batch", conv.batch);
+  follow("groups", conv.groups);
+  follow("in_channels", conv.in_channels);
+  follow("out_channels", conv.out_channels);
+  return conv;
+}
+
 class CasePipeline : public Pipeline {
  public:
   void load(const LoadContext& context) override {
@@ -46,7 +61,7 @@ class CasePipeline : public Pipeline {
     }
     const detail::Case parsed = detail::parse_case(case_line_at_point(cell.workload));
     if (const auto* conv = std::get_if<detail::ConvolutionCase>(&parsed)) {
-      return detail::bind_convolution(*conv, cell);
+      return detail::bind_convolution(convolution_at_point(*conv, cell.workload), cell);
     }
     return detail::bind_attention(std::get<detail::CaseSpec>(parsed), cell);
   }

@@ -61,6 +61,10 @@ void require_sizes(const std::set<std::string>& names, std::span<const Workload>
   }
 }
 
+std::string with_sizes_of_one(const std::string& spec) {
+  return replace_size_names(spec, [](const std::string& /*name*/) { return std::string("1"); });
+}
+
 Chain with_sizes(Chain chain, const Params& sizes) {
   const auto text_for = [&](const std::string& name) {
     return std::to_string(sizes.get<std::int64_t>(name));

@@ -14,8 +14,13 @@
 namespace torchlap {
 namespace {
 
-std::vector<Column> module_columns() {
-  return {{"dispatch_count", "Dispatches"}, {"code_bytes", "Code"}, {"weight_bytes", "Weights"}};
+std::vector<Column> module_columns(bool has_named_sizes) {
+  std::vector<Column> columns{
+      {"dispatch_count", "Dispatches"}, {"code_bytes", "Code"}, {"weight_bytes", "Weights"}};
+  if (has_named_sizes) {
+    columns.insert(columns.begin(), Column{"items_per_second", "items/s"});
+  }
+  return columns;
 }
 
 /// Each file's name, or its path where names repeat, without what a list of backends gives meaning.
@@ -65,14 +70,10 @@ std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module) {
 
 Study module_study(const ModuleOptions& module, const std::vector<std::string>& backends,
                    StudyOptions options) {
-  std::vector<Column> columns = module_columns();
-  if (!detail::size_names(module.inputs).empty()) {
-    columns.insert(columns.begin(), Column{"items_per_second", "items/s"});
-  }
   Study study("module", std::move(options));
   study.pipeline(module_pipeline(module))
       .workload(module.function.empty() ? "forward" : module.function)
-      .columns(std::move(columns));
+      .columns(module_columns(!detail::size_names(module.inputs).empty()));
   const std::vector<std::string> names = module_backend_names(module.files);
   const std::vector<std::string> parts = detail::split(detail::join(backends, "+"), '+');
   for (std::int64_t index = 0; index < std::ssize(names); ++index) {
@@ -102,6 +103,8 @@ Study suite_study(const std::filesystem::path& file, const std::vector<std::stri
     return !entries.empty() && std::ranges::count(entries, chain.name) == 0;
   });
 
+  const bool has_named_sizes = std::ranges::any_of(
+      suite.entries, [](const detail::Chain& chain) { return !detail::size_names(chain).empty(); });
   Study study("suite", std::move(options));
   std::map<std::string, std::size_t> places;
   for (const detail::Chain& chain : suite.entries) {
@@ -113,7 +116,7 @@ Study suite_study(const std::filesystem::path& file, const std::vector<std::stri
           std::move(suite.entries),
           [places](const Cell& cell) { return places.at(cell.workload.name); }))
       .backends({"default"})
-      .columns(module_columns())
+      .columns(module_columns(has_named_sizes))
       .fact("suite", suite.name);
   return study;
 }

@@ -9,6 +9,7 @@
 #include "core/files.hpp"
 #include "core/json.hpp"
 #include "core/unicode.hpp"
+#include "pipelines/modules/named_sizes.hpp"
 #include "tensors/array.hpp"
 
 namespace torchlap::detail {
@@ -106,7 +107,8 @@ class SuiteReader {
       specs.push_back(spec);
     }
     for (const std::string& spec : specs) {
-      within(fmt::format("the tensor '{}'", shorten(spec, 100)), [&] { parse_input_spec(spec); });
+      within(fmt::format("the tensor '{}'", shorten(spec, 100)),
+             [&] { parse_input_spec(with_sizes_of_one(spec)); });
     }
     entries_.push_back(std::move(chain));
   }
