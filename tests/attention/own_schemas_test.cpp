@@ -54,7 +54,7 @@ TEST_CASE("an operator of each form passes the conformance suite") {
        {"own::fwd" + kFlashParts, {Layout::bshd, Layout::varlen, Layout::paged}},
        {"own::single_prefill_with_kv_cache+align=bottom_right", {Layout::varlen}}}));
   const Kernel kernel = *torchlap::parse_backend(name).attention;
-  REQUIRE(kernel.layouts == layouts);
+  REQUIRE((kernel.layouts == layouts));
   std::vector<std::string> cases;
   for (const Layout layout : layouts) {
     std::ranges::move(quick_suite(layout, kernel.features), std::back_inserter(cases));

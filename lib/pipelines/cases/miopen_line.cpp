@@ -188,7 +188,7 @@ std::vector<std::vector<std::string>> miopen_cases(std::string_view line) {
   const std::vector<std::string> found = driver_words(line);
   const std::size_t dtype = attention::detail::parse_case_choice(
       "MIOpenDriver's operation", lowercase(found.at(0)), kDriverOperations);
-  const DriverSettings settings(std::span(found).subspan(1));
+  const DriverSettings settings{std::span(found).subspan(1)};
   const std::size_t dims = settings.number("spatial_dim", 1, 3);
   const bool channels_last = settings.channels_last(dims);
   const std::string problem = profiler_problem(settings, dims);

@@ -1,8 +1,10 @@
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/out_of_memory.hpp"
 #include "core/strings.hpp"
@@ -28,7 +30,7 @@ class ChainTrial : public Trial {
   }
 
   Outputs run(Lap& lap) override {
-    const at::AutoGradMode grad_mode(gradients_);
+    const c10::AutoGradMode grad_mode(gradients_);
     NamedTensors values = loaded_.inputs;
     if (lap.checking()) {
       // A module may write to its inputs, and the next backend must be checked on the same ones.
@@ -60,7 +62,7 @@ class ChainTrial : public Trial {
     }
     // A module's precision is its own, whatever the study's dtype.
     at::ScalarType coarsest = at::kFloat;
-    for (const Outputs* tensors : {&loaded_.inputs, &context.outputs}) {
+    for (const Outputs* tensors : {&std::as_const(loaded_.inputs), &context.outputs}) {
       for (const auto& [name, tensor] : *tensors) {
         if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() <= 2 &&
             coarsest != at::kBFloat16) {
