@@ -100,8 +100,8 @@ TEST_CASE("the user's choice of column or key holds") {
   CHECK(parsed_texts("p.jsonl", R"({"prompt": "a", "scene": "b"})", "scene") == PromptTexts{"b"});
   CHECK_THROWS_WITH(parsed_texts("p.csv", "prompt,n\na,1\n", "scene"),
                     ContainsSubstring("no column is named 'scene'; there are 'prompt', 'n'"));
-  CHECK_THROWS_WITH(parsed_texts("p.jsonl", R"({"prompt": "a"})", "scene"),
-                    ContainsSubstring(R"(p.jsonl:1: expected an object with "scene")"));
+  CHECK_THROWS_WITH(parsed_texts("p.jsonl", "{\"scene\": \"a\"}\n{\"prompt\": \"b\"}", "scene"),
+                    ContainsSubstring(R"(p.jsonl:2: expected an object with "scene")"));
 }
 
 TEST_CASE("a prompt file that could be misread is refused with the cause") {

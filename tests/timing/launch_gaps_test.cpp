@@ -43,8 +43,8 @@ TEST_CASE("launch gaps: a run without them is not the same study as one with the
         .run()
         .identity;
   };
-  CHECK(identity_with(true).contains("launch_gaps"));
-  CHECK_FALSE(identity_with(false).contains("launch_gaps"));
+  CHECK(identity_with(true).get<std::string>("launch_gaps") == "remove");
+  CHECK(identity_with(false).get<std::string>("launch_gaps") == "keep");
 }
 
 TEST_CASE("launch gaps: a pipeline keeps those that its users would see, however short it is") {
