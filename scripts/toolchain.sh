@@ -137,6 +137,12 @@ add_linters() {
   export TORCHLAP_LINTERS=$cache/lint/bin
 }
 
+add_doxygen() {
+  require_conda "the documentation tools"
+  once "$cache/docs/.toolchain" make_conda_prefix "$cache/docs" doxygen=1.18
+  export PATH=$cache/docs/bin:$PATH
+}
+
 add_peers() {
   require_conda "the peers"
   add_test_packages cpu

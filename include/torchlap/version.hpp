@@ -4,10 +4,13 @@
 
 #include "torchlap/export.hpp"
 
-// Of the headers. The build takes the project's version from here.
+// The build takes the project's version from here.
 // NOLINTBEGIN(modernize-macro-to-enum): they are for #if
+/// The headers' version is MAJOR.MINOR.PATCH. `torchlap::version()` gives the loaded library's.
 #define TORCHLAP_VERSION_MAJOR 0
+/// The libraries' names end in it, as a new one needs your program compiled again.
 #define TORCHLAP_VERSION_MINOR 2
+/// The last of the three numbers.
 #define TORCHLAP_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
 

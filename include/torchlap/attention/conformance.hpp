@@ -15,17 +15,25 @@ namespace torchlap::attention {
 
 /// What a kernel claims. Other cases are skipped, as are those that it declines with Unsupported.
 struct Support {
+  /// Of the query, key and value.
   std::vector<at::ScalarType> dtypes{at::kFloat, at::kHalf, at::kBFloat16};
-  /// Empty for any.
+  /// The head sizes of queries, keys and values. Empty for any.
   std::vector<std::int64_t> head_dims{};
+  /// Any `Problem::mask`, and so padded batches in a dense layout.
   bool masks = true;
+  /// Floating-point masks, which are added to the scores.
   bool additive_masks = true;
   /// Zeros for a query that sees no key.
   bool empty_rows = true;
+  /// Causal attention as `Causal::top_left` aligns it.
   bool top_left = true;
+  /// Causal attention as `Causal::bottom_right` aligns it.
   bool bottom_right = true;
+  /// Sliding windows: `Problem::window` above 0.
   bool windows = true;
+  /// Fewer heads for keys and values than for queries.
   bool grouped_heads = true;
+  /// A scale other than 1 / sqrt(head_dim).
   bool custom_scale = true;
   /// More keys than queries, or fewer.
   bool unequal_lengths = true;
@@ -50,6 +58,7 @@ struct Support {
   bool diagonal_logits = true;
   /// Queries, keys or values past fp16's range; in fp16, values near its end.
   bool huge_values = true;
+  /// Values scaled by 2^-30, or by 2^-8 in fp16.
   bool tiny_values = true;
   /// Keys and values whose mean is far from 0.
   bool offset_values = true;
@@ -84,9 +93,11 @@ struct Support {
   /// More than 128 sequences times heads.
   bool large_batches = true;
 
-  /// These three count only where the kernel's `features` has them too.
+  /// Capped scores. It counts only where `Features::softcap` is set too.
   bool softcap = true;
+  /// Attention sinks. It counts only where `Features::sinks` is set too.
   bool sinks = true;
+  /// Writing `Problem::log_sum_exp`. It counts only where `Features::log_sum_exp` is set too.
   bool log_sum_exp = true;
 };
 
@@ -95,9 +106,13 @@ TORCHLAP_API std::vector<std::string> claim_names();
 /// The support with one of those set to false. Throws InputError for another name.
 TORCHLAP_API Support without(Support support, const std::string& name);
 
+/// Which cases `check_conformance` runs, where, and how strictly.
 struct ConformanceOptions {
+  /// Where the kernel's inputs are made.
   at::Device device = at::kCPU;
+  /// By default every claim, so that a kernel is tested on all that it does not decline.
   Support support{};
+  /// Chooses the suite's random shapes and values.
   std::uint64_t seed = 0;
   /// Also checks the gradients of the query, key and value.
   bool gradients = false;
@@ -117,11 +132,14 @@ struct ConformanceOptions {
   std::optional<double> tolerance{};
 };
 
+/// A case that a kernel got wrong, with the smallest case that shows the same fault.
 struct Failure {
-  /// "values", "NaN in an attended value", "repeats", ...
+  /// The check that failed: "values", "NaN in an attended value", "repeats" and so on.
   std::string check{};
-  /// The case as it was found, and the smallest that fails the same check.
+  /// The line of the case that first failed.
   std::string found{};
+  /// The line of the smallest case found to fail the same check. `ConformanceOptions::cases` takes
+  /// it.
   std::string shrunk{};
   /// The worst element of the shrunk case, or what was thrown.
   std::string detail{};
@@ -136,10 +154,13 @@ struct Failure {
   bool may_be_loss() const { return error && cause.empty() && check == "values"; }
 };
 
+/// What `check_conformance` found.
 struct TORCHLAP_API Conformance {
+  /// How many cases passed every check.
   std::int64_t passed = 0;
   /// How many cases were skipped, by reason.
   std::map<std::string, std::int64_t> skipped{};
+  /// In the order they were found, up to `ConformanceOptions::max_failures`.
   std::vector<Failure> failures{};
   /// Cases that were left when `max_failures` was reached.
   std::int64_t not_run = 0;
@@ -153,25 +174,32 @@ struct TORCHLAP_API Conformance {
   std::string to_string(const std::function<std::string(const std::string&)>& rerun = {}) const;
 };
 
-/// Holds the kernel against an fp64 reference in each of its own layouts. What the kernel throws is
-/// a failure. Throws InputError for a line in `cases` that is no case, or is in another layout, and
-/// for a tolerance out of range.
+/// Holds the kernel against an fp64 reference in each of its own layouts. Unsupported from the
+/// kernel skips a case, and anything else that it throws is a failure. Throws InputError for a
+/// kernel with no plan or layout, a line in `cases` that is no case or is in another layout, and a
+/// tolerance out of range.
 TORCHLAP_API Conformance check_conformance(const Kernel& kernel,
                                            const ConformanceOptions& options = {});
 
-/// A round tolerance that accepts this relative RMS error. Nothing from 0.25 up, which is no longer
-/// a loss of precision.
+/// A round tolerance that accepts this relative RMS error, with a quarter to spare, up to 0.25.
+/// Nothing for an error of 0, or from 0.25 up, which is no longer a loss of precision.
 TORCHLAP_API std::optional<double> tolerance_for(double error);
 
 /// One case's tensors, for tests of one's own. The memory around each input holds NaN.
 struct TORCHLAP_API Case {
+  /// The text from which `make_case` makes this case again.
   std::string line{};
+  /// What to plan the kernel for.
   Problem problem{};
+  /// In the problem's layout and dtype, with the strides that the line asks for.
   at::Tensor query{};
+  /// Laid out as `problem` says, with its `kv_heads`.
   at::Tensor key{};
+  /// As `key`, with the problem's `value_dim` if it has one.
   at::Tensor value{};
-  /// The fp64 reference, and the error that any element may have.
+  /// The reference output, in fp64.
   at::Tensor expected{};
+  /// The absolute error that any element may have.
   double tolerance = 0;
   /// Bool, broadcast to the output, or undefined: padding rows, where any finite value will do.
   at::Tensor ignored{};
@@ -181,7 +209,8 @@ struct TORCHLAP_API Case {
 /// and of a kernel's features.
 TORCHLAP_API std::vector<std::string> conformance_cases(Layout layout,
                                                         const ConformanceOptions& options = {});
-/// Throws InputError for a line that is no case.
+/// Makes a case line's tensors on `device`, and computes their reference. Throws InputError for a
+/// line that is no case, or needs more than 2^28 elements.
 TORCHLAP_API Case make_case(const std::string& line, at::Device device = at::kCPU);
 
 /// The worst element, in words, if any is further off than the tolerance. By default that is two

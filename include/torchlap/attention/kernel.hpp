@@ -17,8 +17,11 @@ using Attend = std::function<at::Tensor(const at::Tensor&, const at::Tensor&, co
 /// What a kernel takes beyond `scaled_dot_product_attention`. A problem that needs one that the
 /// kernel lacks is declined for it, and conformance tests those that it has.
 struct Features {
+  /// It applies `Problem::softcap`.
   bool softcap = false;
+  /// It applies `Problem::sinks`.
   bool sinks = false;
+  /// It writes `Problem::log_sum_exp`.
   bool log_sum_exp = false;
   /// Conformance also draws head sizes from 257 to 512.
   bool large_heads = false;
@@ -26,12 +29,14 @@ struct Features {
 
 /// One implementation of attention.
 struct Kernel {
+  /// What messages and `CellResult::kernel` call it.
   std::string name{};
   /// Does the work that depends on shapes and masks alone. It is given only problems in one of
   /// `layouts`. Throws Unsupported, with the reason, for a problem that it cannot compute.
   std::function<Attend(const Problem&)> plan{};
   /// What it takes with no copy, the preferred one first.
   std::vector<Layout> layouts{Layout::bhsd};
+  /// By default none.
   Features features{};
 };
 
@@ -48,9 +53,11 @@ TORCHLAP_API std::vector<std::string> kernel_names();
 /// reason, for an operator that is not attention.
 TORCHLAP_API std::optional<Kernel> find_kernel(const std::string& name);
 
+/// One line of `describe_arguments`.
 struct KernelFact {
-  /// "takes", "binds", "declines", ...
+  /// A word to head the line: "takes", "binds", "declines" and so on.
   std::string topic{};
+  /// The rest of the line.
   std::string text{};
 };
 

@@ -8,13 +8,12 @@
 
 #include "torchlap/attention/multi_head.hpp"
 
-// libtorch's C++ layers write attention out as two products and a softmax, which no backend can
-// take. `attention::forward(*module, ...)` computes `module->forward(...)` from the same weights,
-// through `at::scaled_dot_product_attention`.
 namespace torchlap::attention {
 
-/// Gives the output alone, as no kernel gives the attention weights. Throws as
-/// `multi_head_attention` does, and so do the others.
+/// Computes `layer.forward(...)` from the same weights, on this thread's kernel. libtorch's C++
+/// layers write attention out as two products and a softmax, which no backend can take; this and
+/// its overloads go through `at::scaled_dot_product_attention`. It gives the output alone, as no
+/// kernel gives the attention weights. They all throw as `multi_head_attention` does.
 inline at::Tensor forward(const torch::nn::MultiheadAttentionImpl& layer, const at::Tensor& query,
                           const at::Tensor& key, const at::Tensor& value,
                           const at::Tensor& key_padding_mask = {},
@@ -52,6 +51,7 @@ at::Tensor feed_forward(Layer& layer, const at::Tensor& input) {
 
 }  // namespace detail
 
+/// An encoder layer's `forward`, with its self-attention on this thread's kernel.
 inline at::Tensor forward(torch::nn::TransformerEncoderLayerImpl& layer, const at::Tensor& src,
                           const at::Tensor& src_mask = {},
                           const at::Tensor& src_key_padding_mask = {}) {
@@ -60,6 +60,8 @@ inline at::Tensor forward(torch::nn::TransformerEncoderLayerImpl& layer, const a
   return layer.norm2->forward(x + layer.dropout2->forward(detail::feed_forward(layer, x)));
 }
 
+/// A decoder layer's `forward`, with its self-attention and cross-attention on this thread's
+/// kernel.
 inline at::Tensor forward(torch::nn::TransformerDecoderLayerImpl& layer, const at::Tensor& tgt,
                           const at::Tensor& memory, const at::Tensor& tgt_mask = {},
                           const at::Tensor& memory_mask = {},
@@ -73,6 +75,7 @@ inline at::Tensor forward(torch::nn::TransformerDecoderLayerImpl& layer, const a
   return layer.norm3->forward(x + layer.dropout3->forward(detail::feed_forward(layer, x)));
 }
 
+/// An encoder's `forward`: each layer on this thread's kernel, and then its norm if it has one.
 inline at::Tensor forward(torch::nn::TransformerEncoderImpl& encoder, at::Tensor src,
                           const at::Tensor& src_mask = {},
                           const at::Tensor& src_key_padding_mask = {}) {
@@ -83,6 +86,7 @@ inline at::Tensor forward(torch::nn::TransformerEncoderImpl& encoder, at::Tensor
   return encoder.norm.is_empty() ? src : encoder.norm.forward<at::Tensor>(src);
 }
 
+/// A decoder's `forward`: each layer on this thread's kernel, and then its norm if it has one.
 inline at::Tensor forward(torch::nn::TransformerDecoderImpl& decoder, at::Tensor tgt,
                           const at::Tensor& memory, const at::Tensor& tgt_mask = {},
                           const at::Tensor& memory_mask = {},
@@ -95,7 +99,8 @@ inline at::Tensor forward(torch::nn::TransformerDecoderImpl& decoder, at::Tensor
   return decoder.norm.is_empty() ? tgt : decoder.norm.forward<at::Tensor>(tgt);
 }
 
-/// Throws c10::Error if its encoder or its decoder is of a type of your own.
+/// A whole transformer's `forward`, on this thread's kernel. Throws c10::Error if its encoder or
+/// its decoder is of a type of your own.
 inline at::Tensor forward(torch::nn::TransformerImpl& model, const at::Tensor& src,
                           const at::Tensor& tgt, const at::Tensor& src_mask = {},
                           const at::Tensor& tgt_mask = {}, const at::Tensor& memory_mask = {},

@@ -10,6 +10,7 @@
 
 #include "torchlap/export.hpp"
 
+/// Attention kernels: describing a call, choosing the kernel that runs it, and testing that kernel.
 namespace torchlap::attention {
 
 /// How the tensors are laid out. The output is laid out as the query is.
@@ -22,7 +23,7 @@ enum class Layout : std::uint8_t {
 
 /// Which key the first and the last query line up with. They differ when the lengths do.
 enum class Causal : std::uint8_t {
-  none,
+  none,          ///< Every query sees every key.
   top_left,      ///< Query i sees keys 0 to i, as in `scaled_dot_product_attention`.
   bottom_right,  ///< The last query sees every key, as in decoding against a cache.
 };
@@ -30,23 +31,31 @@ enum class Causal : std::uint8_t {
 /// All about an attention call but the values of its query, key and value.
 /// A query that can see no key gives zeros.
 struct Problem {
+  /// Of the query, key, value and output.
   Layout layout = Layout::bhsd;
+  /// Where the query, key and value are.
   at::Device device = at::kCPU;
+  /// Of the query, key, value and output.
   at::ScalarType dtype = at::kFloat;
+  /// The number of sequences, in every layout.
   std::int64_t batch = 1;
+  /// Of the query and the output.
   std::int64_t heads = 1;
-  /// Divides `heads`.
+  /// Of the keys and values. It divides `heads`.
   std::int64_t kv_heads = 1;
-  /// The longest, where sequences differ.
+  /// Queries in a sequence: the most, where sequences differ.
   std::int64_t q_length = 0;
+  /// Keys in a sequence: the most, where sequences differ.
   std::int64_t kv_length = 0;
+  /// The head size of the query and the keys.
   std::int64_t head_dim = 0;
   /// The head size of the values and the output, where it is not `head_dim`.
   std::optional<std::int64_t> value_dim{};
+  /// Whether a query sees only the keys up to its own position, and where that is.
   Causal causal = Causal::none;
   /// Above 0, a causal query sees only this many keys, its own included.
   std::int64_t window = 0;
-  /// By default 1 / sqrt(head_dim).
+  /// Multiplies each product of a query and a key. By default 1 / sqrt(head_dim).
   std::optional<double> scale{};
 
   /// Dense layouts: bool (true attends) or additive, with four dimensions that broadcast to
@@ -57,11 +66,13 @@ struct Problem {
   /// finite value.
   at::Tensor query_mask{};
 
-  /// Varlen and paged: `batch + 1` running totals of the sequences' lengths, from 0.
+  /// Varlen and paged: `batch + 1` running totals of the sequences' query lengths, from 0.
   std::vector<std::int64_t> q_offsets{};
+  /// As `q_offsets`, of the lengths of their keys.
   std::vector<std::int64_t> kv_offsets{};
   /// Paged: int32 [batch, most blocks], each sequence's blocks in order. It may be on the CPU.
   at::Tensor block_table{};
+  /// Paged: the tokens in one block.
   std::int64_t block_size = 0;
 
   /// The backend's parameters, such as a tile size.

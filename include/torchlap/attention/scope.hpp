@@ -15,6 +15,7 @@ struct Choice;
 /// A thread's choice of kernel, to hand to another thread. Null when there is none.
 using Selection = std::shared_ptr<detail::Choice>;
 
+/// The choice of this thread's innermost Scope, or null outside any.
 TORCHLAP_API Selection current_selection();
 
 /// While it lives, this thread's calls to `at::scaled_dot_product_attention` and to `plan(problem)`
@@ -22,11 +23,14 @@ TORCHLAP_API Selection current_selection();
 /// fused layer. Other threads are not affected.
 class TORCHLAP_API Scope {
  public:
+  /// Chooses `kernel` for this thread, and installs the hooks if nothing has yet.
   explicit Scope(Kernel kernel);
-  /// In a model's own thread, takes over the choice of the thread that started the work.
+  /// In a model's own thread, takes over the choice of the thread that started the work. With null,
+  /// the thread has no chosen kernel.
   explicit Scope(Selection selection);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
+  /// Restores the thread's earlier choice. Scopes must end in the reverse order of their making.
   ~Scope();
 
  private:
@@ -37,7 +41,8 @@ class TORCHLAP_API Scope {
 /// and the result once a layer. Throws as `plan(kernel, problem)` does.
 TORCHLAP_API Attend plan(const Problem& problem);
 
-/// The layouts that this thread's kernel takes with no copy, the preferred one first.
+/// The layouts that this thread's kernel takes with no copy, the preferred one first. Outside any
+/// Scope that is `Layout::bhsd`.
 TORCHLAP_API std::vector<Layout> current_layouts();
 
 /// Installs the hooks on those calls, which the first Scope otherwise does.

@@ -17,16 +17,20 @@ namespace torchlap {
 /// with the signature of `scaled_dot_product_attention`, or a name such as "flash" or "ns::op".
 class Conforms : public Catch::Matchers::MatcherGenericBase {
  public:
+  /// Every match runs with these options.
   explicit Conforms(attention::ConformanceOptions options = {}) : options_(std::move(options)) {}
 
+  /// Runs the cases, and keeps their outcome for `describe`. Throws as
+  /// `attention::check_conformance`.
   bool match(const attention::Kernel& kernel) const {
     result_ = attention::check_conformance(kernel, options_);
     return result_.ok();
   }
+  /// Tests the function as `attention::sdpa_kernel` wraps it.
   bool match(const attention::SdpaFunction& function) const {
     return match(attention::sdpa_kernel("the function", function));
   }
-  /// Throws InputError if there is no such kernel.
+  /// Tests the kernel that `attention::find_kernel` gives. Throws InputError if there is none.
   bool match(const std::string& name) const {
     const auto kernel = attention::find_kernel(name);
     if (!kernel) {
@@ -34,8 +38,10 @@ class Conforms : public Catch::Matchers::MatcherGenericBase {
     }
     return match(*kernel);
   }
+  /// The same for a string literal.
   bool match(const char* name) const { return match(std::string(name)); }
 
+  /// For Catch2's message: the counts, skips and failures of the last match.
   std::string describe() const override { return "is attention: " + result_.to_string(); }
 
  private:
@@ -46,15 +52,18 @@ class Conforms : public Catch::Matchers::MatcherGenericBase {
 /// Matches a tensor in which `attention::difference` finds none.
 class CloseTo : public Catch::Matchers::MatcherGenericBase {
  public:
+  /// `tolerance` is the absolute error that any element may have. Its default is that of
+  /// `attention::difference`.
   explicit CloseTo(at::Tensor expected, std::optional<double> tolerance = {})
       : expected_(std::move(expected)), tolerance_(tolerance) {}
-  /// The case's reference, within its tolerance.
+  /// The case's reference, within its tolerance. Padding rows need only be finite.
   explicit CloseTo(const attention::Case& sample)
       : expected_(sample.expected),
         tolerance_(sample.tolerance),
         ignored_(sample.ignored),
         name_("the reference of " + sample.line) {}
 
+  /// Compares every element, and keeps the worst for `describe`.
   bool match(const at::Tensor& actual) const {
     const bool has_padding =
         ignored_.defined() && actual.defined() && actual.sizes() == expected_.sizes();
@@ -65,6 +74,7 @@ class CloseTo : public Catch::Matchers::MatcherGenericBase {
     return !difference_;
   }
 
+  /// For Catch2's message: what was expected, and the worst element if the last match failed.
   std::string describe() const override {
     return "is close to " + name_ + (difference_ ? ", but " + *difference_ : "");
   }
@@ -96,19 +106,24 @@ inline Catch::Generators::GeneratorWrapper<attention::Case> attention_cases(
 
 }  // namespace torchlap
 
+/// Lets a failed match say which kernel it tested.
 template <>
 struct Catch::StringMaker<torchlap::attention::Kernel> {
+  /// The kernel's name.
   static std::string convert(const torchlap::attention::Kernel& kernel) { return kernel.name; }
 };
 
+/// Lets Catch2 print a case, as in `CAPTURE`.
 template <>
 struct Catch::StringMaker<torchlap::attention::Case> {
+  /// The line that makes the case again.
   static std::string convert(const torchlap::attention::Case& sample) { return sample.line; }
 };
 
 /// A failed match prints the shape, where libtorch would print every element.
 template <>
 struct Catch::StringMaker<at::Tensor> {
+  /// The tensor's type and sizes.
   static std::string convert(const at::Tensor& tensor) {
     return tensor.defined() ? c10::str(tensor.toString(), tensor.sizes()) : "an undefined tensor";
   }

@@ -21,10 +21,13 @@ struct Flag {
   std::variant<bool*, std::int64_t*, double*, std::string*, std::vector<std::string>*,
                std::optional<std::int64_t>*, std::optional<double>*, std::optional<std::string>*>
       target{};
+  /// What `--help` says of the flag.
   std::string help{};
-  /// Bounds on a number, both included.
+  /// The least that a number may be, itself included.
   std::optional<double> min{};
+  /// The most that a number may be, itself included.
   std::optional<double> max{};
+  /// A command line without this flag is refused.
   bool required = false;
   /// The only values that text may take.
   std::vector<std::string> choices{};
@@ -36,9 +39,11 @@ struct Flag {
 struct Usage {
   /// The first argument, for one of an executable's several commands.
   std::string subcommand{};
+  /// What `--help` says the command does.
   std::string description{};
   /// A whole command line, shown by `--help`.
   std::string example{};
+  /// Their variables must outlive the parsing.
   std::vector<Flag> flags{};
 };
 

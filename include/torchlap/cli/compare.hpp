@@ -12,9 +12,12 @@
 
 namespace torchlap {
 
+/// The two builds that `compare_builds` measures, and when it stops.
 struct BuildComparison {
-  /// Executables built on `torchlap::main`.
+  /// The baseline: an executable built on `torchlap::main`. A name that is no file is looked for on
+  /// `PATH`.
   std::filesystem::path old_executable{};
+  /// The build under test, of the same kind.
   std::filesystem::path new_executable{};
   /// Given to both.
   std::vector<std::string> arguments{};
@@ -22,11 +25,13 @@ struct BuildComparison {
   bool one_at_a_time = false;
   /// Restarts end once a slowdown of this share is ruled out or shown.
   double threshold = 0.05;
+  /// The most times that each build is started for one cell. A verdict needs 7 or more.
   std::int64_t max_launches = 40;
-  /// For one call, or the load.
+  /// The longest that one call, or the load, may take.
   Seconds timeout{600};
   /// Receives what the executables print.
   std::filesystem::path log{};
+  /// They get the progress and the results. With none, nothing is reported.
   Reporters reporters{};
 };
 

@@ -29,6 +29,7 @@ using StudyFactory = std::function<Study(const Options&)>;
 struct Program {
   /// Its flags are added to the common ones, and are set before the functions below are called.
   Usage usage{};
+  /// Makes the study from the parsed flags. It may be called more than once, as in each worker.
   StudyFactory make_study{};
   /// More reporters, for the parent process.
   std::function<Reporters()> reporters{};
@@ -41,6 +42,8 @@ struct Program {
 /// The whole of a benchmark executable: parses the common flags, measures in a worker process,
 /// writes the reports and returns the exit status. The worker is this executable, started again.
 TORCHLAP_API int main(int argc, char** argv, StudyFactory make_study);
+/// The same for a program with flags or reporters of its own. `arguments` begin with the
+/// executable.
 TORCHLAP_API int main(const std::vector<std::string>& arguments, const Program& program);
 
 /// As `main`, for a program that runs several studies: prints no tables, returns the results and

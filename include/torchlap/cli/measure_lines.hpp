@@ -13,9 +13,13 @@ namespace torchlap {
 
 /// A command to run once for each line of a file of flags, with one table for all.
 struct FlagLines {
+  /// One column of the table.
   struct Figure {
+    /// A key of `CellResult::metrics`. A cell that lacks it leaves the column empty.
     std::string metric{};
+    /// The column's heading.
     std::string title{};
+    /// Digits after the point.
     int decimals = 0;
   };
 

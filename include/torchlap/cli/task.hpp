@@ -14,10 +14,11 @@ namespace torchlap {
 /// Names the step that is about to start, and gives it the whole timeout.
 using BeginStep = std::function<void(const std::string& step)>;
 
+/// How the task of `run_in_worker` ended.
 struct TaskEnd {
   /// `ok` if the task returned, and else `crashed` or `timeout`.
   Status status = Status::ok;
-  /// What it returned.
+  /// What it returned, or 1 if it crashed or timed out.
   int exit_status = 0;
   /// The last step that it began, or "".
   std::string step{};

@@ -6,7 +6,7 @@
 
 namespace torchlap {
 
-/// The base of every exception that torchlap throws.
+/// The base of torchlap's own exceptions.
 class TORCHLAP_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -28,6 +28,7 @@ class TORCHLAP_API Unsupported : public Error {
 /// The user asked a study to stop, as with Ctrl-C. `measure` throws it.
 class TORCHLAP_API Stopped : public Error {
  public:
+  /// Its message is "the study was stopped".
   Stopped() : Error("the study was stopped") {}
 };
 

@@ -19,17 +19,23 @@ namespace torchlap {
 /// copies too, so that a misspelt parameter is reported and does not pass for a result.
 class TORCHLAP_API Params {
  public:
+  /// What one name holds. A value from a flag or a backend's name is usually text, which `get`
+  /// converts.
   using Value = std::variant<bool, std::int64_t, double, std::string>;
 
+  /// With no values.
   Params() = default;
+  /// As in `{{"steps", 4}, {"mode", "fast"}}`. Of two values with one name, the later holds.
   Params(std::initializer_list<std::pair<std::string, Value>> values);
 
-  /// Adds or replaces one value.
+  /// Adds or replaces one value, which then counts as unread.
   Params& set(std::string name, Value value);
-  /// Adds or replaces every value of `other`.
+  /// Sets every value of `other`, as `set` does.
   Params& update(const Params& other);
 
+  /// Whether the name has a value. This does not count as reading it.
   bool contains(std::string_view name) const { return find(name) != nullptr; }
+  /// Whether no name has a value.
   bool empty() const { return entries_.empty(); }
 
   /// The value as a bool, number or string. Text converts ("off", "64").
@@ -56,6 +62,7 @@ class TORCHLAP_API Params {
   T get(std::string_view name, T fallback) const {
     return contains(name) ? get<T>(name) : std::move(fallback);
   }
+  /// The same for a string literal as the fallback.
   std::string get(std::string_view name, const char* fallback) const {
     return get<std::string>(name, fallback);
   }
@@ -65,10 +72,12 @@ class TORCHLAP_API Params {
   /// The names that `get` has not read since they were set.
   std::vector<std::string> unread() const;
 
+  /// A value as text: "true", "64", "0.5", or the string itself without quotes.
   static std::string to_string(const Value& value);
   /// "name=value name=value".
   std::string to_string() const;
 
+  /// The same names in the same order, with equal values of the same types. Reads do not count.
   bool operator==(const Params& other) const { return items() == other.items(); }
 
  private:

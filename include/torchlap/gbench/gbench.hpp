@@ -7,8 +7,10 @@
 
 #include "torchlap/export.hpp"
 
-// Call these before benchmark::RunSpecifiedBenchmarks. This header does not include Google
-// Benchmark's, so it brings none of its macros.
+// This header does not include Google Benchmark's, so it brings none of its macros.
+
+/// Studies as benchmarks of Google Benchmark, in the CMake target `torchlap::gbench`. Call these
+/// functions before `benchmark::RunSpecifiedBenchmarks`.
 namespace torchlap::gbench {
 
 /// Registers each cell as STUDY/WORKLOAD/BACKEND, with manual time from the study's timer and its

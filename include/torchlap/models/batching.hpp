@@ -17,7 +17,7 @@ namespace torchlap::models {
 struct Traffic {
   /// When empty, a seeded mix of lengths. Those that do not fit the context are passed over.
   std::vector<Prompt> prompts{};
-  /// By default 100, or all of `prompts` if they are fewer.
+  /// How many requests there are. By default 100, or all of `prompts` if they are fewer.
   std::optional<std::int64_t> samples{};
   /// The longest prompt of the seeded mix.
   std::int64_t prompt_length = 128;
@@ -37,18 +37,26 @@ struct Traffic {
 
 /// What a request must meet to count towards goodput.
 struct LatencyLimits {
+  /// Time to the first token, from the request's arrival. A limit that is missing is always met.
   std::optional<Seconds> ttft{};
+  /// Mean time for each output token after the first.
   std::optional<Seconds> tpot{};
+  /// Time to the last token, from the request's arrival.
   std::optional<Seconds> latency{};
 };
 
 /// vLLM's form, in milliseconds: "ttft:500", "tpot:50" or "e2el:4000". Throws InputError.
 TORCHLAP_API LatencyLimits parse_latency_limits(const std::vector<std::string>& texts);
 
+/// The model of `batching_pipeline`, and the requests that it serves.
 struct BatchingOptions {
+  /// By default the built-in "small".
   Checkpoint checkpoint{};
+  /// By default the likeliest token.
   Sampling sampling{};
+  /// By default 100 seeded requests, which arrive at once.
   Traffic traffic{};
+  /// The metric `goodput` is the requests a second that meet all of these.
   LatencyLimits goodput{};
 };
 

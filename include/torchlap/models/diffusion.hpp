@@ -10,6 +10,7 @@
 
 namespace torchlap::models {
 
+/// The weights of `diffusion_pipeline`, and where its images go.
 struct DiffusionOptions {
   /// A diffusers folder or a hub name; or, with seeded weights, "small" or the real size, "full".
   std::string model = "small";

@@ -10,6 +10,7 @@
 
 #include "torchlap/export.hpp"
 
+/// The reference models that the `torchlap` command times, in the CMake target `torchlap::models`.
 namespace torchlap::models {
 
 /// A language model of the GPT-2, Llama, Mistral, Phi-3, Qwen2 or Qwen3 family.
@@ -30,10 +31,13 @@ struct Sampling {
   double top_p = 1;
 };
 
+/// A language model, and how much it generates.
 struct LlmOptions {
+  /// By default the built-in "small".
   Checkpoint checkpoint{};
+  /// By default the likeliest token.
   Sampling sampling{};
-  /// By default 32, or all that `max_length` allows.
+  /// Tokens to generate for each prompt. By default 32, or all that `max_length` allows.
   std::optional<std::int64_t> max_new_tokens{};
   /// A limit on the prompt and the new tokens together.
   std::optional<std::int64_t> max_length{};
@@ -48,7 +52,9 @@ struct LlmOptions {
 /// Its `load` throws InputError for a bad checkpoint, or if no workload leaves room to generate.
 TORCHLAP_API std::shared_ptr<Pipeline> llm_pipeline(LlmOptions options);
 
+/// What `generate` made of one prompt.
 struct Generation {
+  /// The prompt's tokens, without padding.
   std::vector<std::int64_t> prompt_ids{};
   /// The new tokens, with the end token if the model gave one.
   std::vector<std::int64_t> output_ids{};
@@ -56,11 +62,15 @@ struct Generation {
   std::string text{};
 };
 
+/// Where and how `generate` runs the model.
 struct GenerateOptions {
+  /// Where the weights are loaded.
   at::Device device = at::kCPU;
   /// By default fp32 on the CPU and bf16 elsewhere.
   std::optional<at::ScalarType> dtype{};
+  /// For sampling, and for seeded weights.
   std::uint64_t seed = 0;
+  /// Ends each output at the model's end token. False generates to the limit.
   bool stop_at_eos = true;
 };
 

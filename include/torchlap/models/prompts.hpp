@@ -10,7 +10,9 @@
 
 namespace torchlap::models {
 
+/// One record of a prompt file.
 struct Prompt {
+  /// What the model is given to continue.
   std::string text{};
   /// A data set's reference answer, whose length is how much a served request generates.
   std::string answer{};
@@ -18,8 +20,8 @@ struct Prompt {
   std::optional<std::int64_t> output_tokens{};
 };
 
-/// Reads a prompt a line, a CSV or TSV table, JSON Lines or a JSON list (docs/llm.md has the
-/// forms). `column` names the column or key that holds the prompt, in place of the usual ones.
+/// Reads a prompt a line, a CSV or TSV table, JSON Lines or a JSON list (docs/reference/llm.md has
+/// the forms). `column` names the column or key that holds the prompt, in place of the usual ones.
 /// Throws InputError with the file, place and cause, also for a file with no prompt.
 TORCHLAP_API std::vector<Prompt> read_prompts(const std::filesystem::path& file,
                                               const std::string& column = "");

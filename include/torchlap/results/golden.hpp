@@ -11,6 +11,7 @@
 
 namespace torchlap {
 
+/// Settings of `check_golden` and `update_golden`.
 struct GoldenOptions {
   /// A time may be so many times its golden, where its entry has no tolerance of its own.
   /// `update_golden` stores a value other than the default in such entries.
@@ -23,23 +24,32 @@ struct GoldenOptions {
 
 /// One value held against its golden, or one fault that fails the gate by itself.
 struct GoldenCheck {
+  /// Of the cell that was checked. Empty for a fault of the whole run.
   std::string workload{};
+  /// Of that cell, and empty when `workload` is.
   std::string backend{};
-  /// "median_time", "mean_time", "dispatch_count", "code_bytes", "weight_bytes" or
+  /// "median_time", "mean_time", "error", "dispatch_count", "code_bytes", "weight_bytes" or
   /// "peak_memory_bytes"; for a fault, "status" or "identity".
   std::string metric{};
-  /// In seconds, calls or bytes.
+  /// What the results have: seconds, relative RMS error, calls or bytes. Missing if they have none.
   std::optional<double> current{};
+  /// What the file holds, in the unit of `current`. Missing for a fault.
   std::optional<double> golden{};
+  /// The most that `current` may be: `golden` times its tolerance.
   std::optional<double> limit{};
+  /// True if `current` was measured and is within `limit`.
   bool passed = false;
   /// Why it failed.
   std::string message{};
 };
 
+/// The outcome of `check_golden`.
 struct TORCHLAP_API GoldenReport {
+  /// The name that the results have.
   std::string study{};
+  /// The name that the goldens were looked up under: the device's, or `GoldenOptions::device_key`.
   std::string device{};
+  /// Those that passed too.
   std::vector<GoldenCheck> checks{};
   /// What the gate did not check, and what its counts count.
   std::vector<std::string> notes{};

@@ -14,21 +14,32 @@
 
 namespace torchlap {
 
+/// How a cell ended. Only one that is `ok` is compared.
 enum class Status : std::uint8_t {
-  ok,
+  ok,       ///< It was timed, and failed no check.
   skipped,  ///< It cannot run here.
   wrong,    ///< It computed something else.
   unused,   ///< The backend, or one of its parameters, took no effect.
   failed,   ///< It threw an exception.
-  crashed,
-  timeout,
+  crashed,  ///< Its worker process died, or the device stopped working.
+  timeout,  ///< One call, or the load, took longer than a worker is allowed.
   pending,  ///< The run stopped before this cell was finished.
 };
 
-enum class Verdict : std::uint8_t { faster, slower, same, unresolved };
+/// What a comparison's interval says about a backend against the baseline.
+enum class Verdict : std::uint8_t {
+  faster,     ///< The whole interval is a gain of more than 1%, and it is not `same`.
+  slower,     ///< The whole interval is a loss of more than 1%, and it is not `same`.
+  same,       ///< The whole interval is within 2% of no change.
+  unresolved  ///< The interval is too wide to tell, or there is none.
+};
 
 /// The direction in which a metric improves.
-enum class Better : std::uint8_t { higher, lower, neither };
+enum class Better : std::uint8_t {
+  higher,  ///< As for a rate.
+  lower,   ///< As for a time or a size.
+  neither  ///< It describes the work, as a count of tokens does.
+};
 
 /// What is set side by side to compare two backends.
 enum class Pairing : std::uint8_t {
@@ -37,16 +48,25 @@ enum class Pairing : std::uint8_t {
   calls,      ///< Neighbouring attention calls of runs that alternate two kernels.
 };
 
+/// The enumerator's name, as results.json has it.
 TORCHLAP_API std::string_view to_string(Status status);
+/// The enumerator's name, as results.json has it.
 TORCHLAP_API std::string_view to_string(Verdict verdict);
+/// The enumerator's name, as results.json has it.
 TORCHLAP_API std::string_view to_string(Better better);
+/// "auto", "runs" or "calls", as `--pairing` takes them.
 TORCHLAP_API std::string_view to_string(Pairing pairing);
 
+/// One figure of a cell, such as a time, a rate or a size.
 struct Metric {
+  /// In `unit`.
   double value = 0;
+  /// As in "s" or "1/s". Empty for a plain number.
   std::string unit{};
+  /// Whether a rise is a gain or a loss.
   Better better = Better::neither;
 
+  /// Exact equality of every field.
   bool operator==(const Metric&) const = default;
 };
 
@@ -54,10 +74,12 @@ struct Metric {
 struct StageTime {
   /// The path from the outermost stage, as in "denoise/step".
   std::string name{};
+  /// Summed over the times that the stage was entered, with the stages inside it.
   double seconds = 0;
   /// How often the stage was entered.
   double count = 1;
 
+  /// Exact equality of every field.
   bool operator==(const StageTime&) const = default;
 };
 
@@ -72,51 +94,65 @@ struct CallStratum {
   /// Extra nanoseconds from its end to the start of the next. Empty for planning.
   std::vector<std::int64_t> after_ns{};
 
+  /// Exact equality of every field.
   bool operator==(const CallStratum&) const = default;
 };
 
 /// What the runs that alternated a backend's kernel with the baseline's showed.
 struct PairedCalls {
+  /// The backend whose kernel it alternated with.
   std::string baseline{};
   /// Pairs of such runs.
   std::int64_t crossovers = 0;
-  /// An undisturbed run of the baseline, put together from the same calls.
+  /// Seconds of an undisturbed run of the baseline, put together from the same calls.
   double baseline_s = 0;
   /// The typical difference between the log times of two like runs.
   double run_noise = 0;
+  /// The observations, grouped by kind of call.
   std::vector<CallStratum> strata{};
 
+  /// Exact equality of every field.
   bool operator==(const PairedCalls&) const = default;
 };
 
 /// Where a workload lies on a study's axes.
 struct AxisPoint {
-  /// The workload that it was made from.
+  /// The name of the workload that it was made from.
   std::string workload{};
   /// A value for each axis, in the order of the axes.
   Params values{};
 
+  /// Exact equality of every field.
   bool operator==(const AxisPoint&) const = default;
 };
 
 /// One backend on one workload.
 struct TORCHLAP_API CellResult {
+  /// The workload's name, with its values on any axes, as in "chat batch=4".
   std::string workload{};
+  /// The backend's name. A second use of one name in a study is `NAME#2`.
   std::string backend{};
+  /// The workload's parameters, with the backend's laid over them.
   Params params{};
+  /// Trust the cell's times only if this is `ok`.
   Status status = Status::pending;
+  /// Why the status is not `ok`, for people to read.
   std::string reason{};
-  /// Seconds per call.
+  /// Seconds per call, one value for each round that the cell took part in.
   std::vector<double> samples_s{};
-  /// The round of each sample. Samples of one round were taken side by side.
+  /// The round of each sample, so as long as `samples_s`. Samples of one round were taken side by
+  /// side.
   std::vector<std::int64_t> rounds{};
   /// The process launch of each sample. Empty when one process measured every backend.
   std::vector<std::int64_t> launches{};
+  /// By name, as "median_time": time statistics, what probes measured and the pipeline's own
+  /// figures.
   std::map<std::string, Metric> metrics{};
   /// Medians over the samples, in the order of first entry.
   std::vector<StageTime> stages{};
   /// Facts in words, such as the kernel that libtorch chose.
   std::map<std::string, std::string> notes{};
+  /// Reasons to doubt the cell's figures. They do not change its status.
   std::vector<std::string> warnings{};
   /// The attention kernel that ran: for `native`, libtorch's choice where the check saw it. Empty
   /// if the backend has none.
@@ -124,21 +160,27 @@ struct TORCHLAP_API CellResult {
   /// Set if the cell was paired by calls.
   std::optional<PairedCalls> paired_calls{};
   /// What decided the work of a timed cell, laid over the study's identity: the parameters that
-  /// were read, and the dtype and threads that it really had. docs/identity.md lists the keys.
+  /// were read, and the dtype and threads that it really had. docs/reference/identity.md lists the
+  /// keys.
   Params identity{};
   /// Set if the study has axes.
   std::optional<AxisPoint> point{};
 
+  /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
 
+  /// Exact equality of every field.
   bool operator==(const CellResult&) const = default;
 };
 
 /// Bounds on an estimate. A missing end is unbounded.
 struct Interval {
+  /// The least that the true value is likely to be.
   std::optional<double> low{};
+  /// The most that the true value is likely to be.
   std::optional<double> high{};
 
+  /// Exact equality of every field.
   bool operator==(const Interval&) const = default;
 };
 
@@ -151,23 +193,34 @@ struct PartCost {
   /// Statistical bounds on `extra`.
   Interval interval{};
 
+  /// Exact equality of every field.
   bool operator==(const PartCost&) const = default;
 };
 
 /// One backend against the baseline, on one workload.
 struct Comparison {
+  /// As in `CellResult::workload`.
   std::string workload{};
+  /// The workload's first backend that is `ok`, which need not be the study's first.
   std::string baseline{};
+  /// The one that the speedup and the verdict are about.
   std::string backend{};
+  /// False if the two were not sampled side by side, so that a drift of the machine does not
+  /// cancel.
   bool paired = true;
-  /// Above 1, the backend is faster than the baseline.
+  /// The baseline's time over the backend's, so above 1 the backend is faster. Paired by runs, it
+  /// is the median of the observations' ratios, and not a ratio of medians.
   double speedup = 1;
+  /// Bounds on `speedup`, at 95% confidence for all of the study's planned comparisons together.
+  /// Both ends are missing with too few observations, or where a warning says "no verdict".
   Interval interval{};
+  /// It follows from `interval`, and not from `speedup`.
   Verdict verdict = Verdict::unresolved;
-  /// The ratio of mean times, in which a slow tail shows.
+  /// The baseline's mean time over the backend's, in which a slow tail shows.
   double total_ratio = 1;
   /// Rounds, launches where processes were restarted, or pairs of calls.
   std::int64_t observations = 0;
+  /// Reasons to doubt it, such as noise, drift, a slow tail or unequal work.
   std::vector<std::string> warnings{};
   /// What gave the speedup: `runs` or `calls`.
   Pairing pairing = Pairing::runs;
@@ -177,33 +230,42 @@ struct Comparison {
   /// that is not known.
   std::optional<double> budget_needed_s{};
 
+  /// Exact equality of every field.
   bool operator==(const Comparison&) const = default;
 };
 
 /// A metric that the tables of a study show beside its times.
 struct Column {
+  /// A key of `CellResult::metrics`.
   std::string metric{};
+  /// The column's heading.
   std::string title{};
 
+  /// Exact equality of every field.
   bool operator==(const Column&) const = default;
 };
 
 /// All that a study found. Every report is made from this alone.
 struct TORCHLAP_API Results {
+  /// The name that the Study or Recorder was given.
   std::string study{};
   /// False if the run stopped early and left cells `pending`.
   bool complete = false;
+  /// Where and how it ran: the machine, device, versions and settings, and each `Study::fact`.
   Params environment{};
   /// Seconds that the pipeline took to load.
   std::optional<double> load_s{};
-  /// False if the backends were measured apart, one process each.
+  /// False if the backends were not sampled side by side, as with one process each.
   bool paired = true;
   /// The comparisons that share the 5% error rate, counted before timing.
   std::int64_t planned_comparisons = 1;
   /// When empty, tables show the rates of the pipeline's counters.
   std::vector<Column> columns{};
+  /// Workload by workload, each in the order of the backends.
   std::vector<CellResult> cells{};
+  /// One for each cell that is `ok`, other than its workload's baseline. `analyse` makes them.
   std::vector<Comparison> comparisons{};
+  /// About the study as a whole. Unlike `errors`, they do not change `exit_status`.
   std::vector<std::string> warnings{};
   /// Faults outside any cell, such as a report that could not be written.
   std::vector<std::string> errors{};
@@ -212,14 +274,17 @@ struct TORCHLAP_API Results {
   /// The settings and input files that decided the work. Empty in files of release 0.1.
   Params identity{};
 
-  /// Throws Error if there is no such cell.
+  /// Finds a cell by its two names. Throws Error if there is none.
   const CellResult& cell(std::string_view workload, std::string_view backend) const;
-  /// Throws Error if that backend was not compared on that workload.
+  /// Finds a backend's comparison with the baseline. Throws Error if it was not compared on that
+  /// workload, as the baseline itself never is.
   const Comparison& comparison(std::string_view workload, std::string_view backend) const;
 
-  /// 0 if the study is complete, some cell is `ok` and the rest are `ok` or `skipped`; else 1.
+  /// 0 if the study is complete with no `errors`, some cell is `ok` and the rest are `ok` or
+  /// `skipped`; else 1.
   int exit_status() const;
 
+  /// Exact equality of every field.
   bool operator==(const Results&) const = default;
 };
 
@@ -228,14 +293,16 @@ struct TORCHLAP_API Results {
 TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.
-/// Throws InputError if the parts' identities differ, or two have finished one workload.
+/// Throws InputError for no parts, if their names, pairing or identities differ, or if two have
+/// finished one workload.
 TORCHLAP_API Results merge(const std::vector<Results>& parts);
 
 /// The text of results.json.
 TORCHLAP_API std::string to_json(const Results& results);
-/// Throws InputError with the file, place and cause.
+/// Reads a results.json of this release or an earlier one. Throws InputError with the file, place
+/// and cause.
 TORCHLAP_API Results read_results(const std::filesystem::path& path);
-/// Replaces the file whole or not at all. Throws Error.
+/// Writes `to_json(results)`, replacing the file whole or not at all. Throws Error.
 TORCHLAP_API void write_results(const Results& results, const std::filesystem::path& path);
 
 }  // namespace torchlap

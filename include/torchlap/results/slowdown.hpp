@@ -10,6 +10,7 @@
 
 namespace torchlap {
 
+/// How strict `gate_slowdown` is.
 struct SlowdownOptions {
   /// The share of extra time that is tolerated.
   double threshold = 0.05;
@@ -18,12 +19,19 @@ struct SlowdownOptions {
 };
 
 /// What an interval says about a slowdown past a threshold.
-enum class Slowdown : std::uint8_t { ruled_out, shown, unresolved };
+enum class Slowdown : std::uint8_t {
+  ruled_out,  ///< Even its worst end is within the threshold.
+  shown,      ///< Even its best end is past the threshold.
+  unresolved  ///< It holds the threshold, or there is no interval.
+};
 
+/// Holds the comparison's interval against a slowdown of `threshold`, a share of the baseline's
+/// time such as 0.05. With no interval the answer is `unresolved`.
 TORCHLAP_API Slowdown judge_slowdown(const Comparison& comparison, double threshold);
 
-/// Holds the second backend of each workload (the new build) against the first (the old one).
-/// Returns a message for each workload that fails; results with no comparison at all fail too.
+/// Holds the last backend of each workload (the new build) against the first (the old one). Returns
+/// the run's errors and a message for each workload that fails, so an empty list is a pass. A
+/// workload that the old build skipped passes; results with no comparison at all fail.
 TORCHLAP_API std::vector<std::string> gate_slowdown(const Results& results,
                                                     const SlowdownOptions& options = {});
 

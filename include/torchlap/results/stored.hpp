@@ -10,6 +10,7 @@
 
 namespace torchlap {
 
+/// How alike the two runs of `compare_stored` must be.
 struct StoredOptions {
   /// For a gate: refuse runs whose identities differ. Otherwise that is a warning.
   bool require_same_work = false;

@@ -31,9 +31,14 @@ struct InputSource {
 using InputSources = std::map<std::string, InputSource>;
 }  // namespace detail
 
+/// What `Pipeline::load` is told about the study.
 struct LoadContext {
+  /// Where to put the model.
   at::Device device;
+  /// For the weights: the study's, or for a `Pipeline::unloaded_copy` that of a backend's part
+  /// `dtype`.
   at::ScalarType dtype;
+  /// The study's, for weights that are drawn and not read.
   std::uint64_t seed;
   /// All that will be bound, so that a study of which nothing can run is refused early.
   std::span<const Workload> workloads;
@@ -54,11 +59,15 @@ struct LoadContext {
 struct TORCHLAP_API Cell {
   /// With the backend's parameters laid over its own.
   Workload workload;
+  /// It is already in force, so a pipeline seldom needs to look at it.
   const Backend& backend;
+  /// The study's, with its index filled in where the device has one.
   at::Device device;
   /// The study's, unless the backend has the part `dtype`.
   at::ScalarType dtype;
+  /// The study's, and so the same for every backend.
   std::uint64_t seed;
+  /// Not API: use `shared`.
   detail::SharedState& shared_state;
 
   /// A `T` that this workload's backends share, made by the first that asks. Keep inputs and caches
@@ -74,7 +83,9 @@ struct TORCHLAP_API Cell {
   }
 };
 
+/// What a check of one cell's outputs is given.
 struct TORCHLAP_API CheckContext {
+  /// Of this cell's untimed checking run.
   const Outputs& outputs;
   /// From the workload's first backend that passed. For that backend, its own outputs.
   const Outputs& baseline;
@@ -98,6 +109,7 @@ struct TORCHLAP_API CheckContext {
                                      at::ScalarType precision) const;
 };
 
+/// What `Trial::probe` is given.
 struct ProbeContext {
   /// The times, stages and metrics so far, without the samples. Add metrics, notes or warnings.
   CellResult& result;
@@ -121,7 +133,9 @@ class TORCHLAP_API Trial {
   virtual Outputs run(Lap& lap) = 0;
   /// Why the outputs are wrong, or nothing. The default is `context.compare`, unless `kernel_only`.
   virtual std::optional<std::string> check(const CheckContext& context);
-  /// Called once, after the last sample.
+  /// Adds figures that are too dear to measure in a timed run. It is called once for a cell that is
+  /// still `ok` after its last sample (of the first launch, if there are several), with the backend
+  /// in force. An exception fails the cell.
   virtual void probe(const ProbeContext& /*context*/) {}
   /// Override this to restore state before every run, untimed. Calls are then timed one by one.
   virtual void reset() { needs_reset_ = false; }
@@ -142,9 +156,14 @@ class TORCHLAP_API Pipeline {
  public:
   virtual ~Pipeline() = default;
 
-  /// Called once, and reported as load time. An exception ends the study.
+  /// Loads the weights, which is reported as load time. It is called once in each process that
+  /// measures, so again in a worker that was restarted. An exception ends the study.
   virtual void load(const LoadContext& /*context*/) {}
-  /// Called with the backend in force. Throws Unsupported to skip the cell.
+  /// Makes a cell's inputs and state, untimed, with the backend in force. It can be called several
+  /// times for one cell: for each configuration that is tuned and again for the fastest, in each
+  /// new worker, for a profile or trace, and when it turns out that the part `dtype` needs another
+  /// pipeline. Throws Unsupported to skip the cell. Any other exception, or a null result, fails
+  /// it.
   virtual std::unique_ptr<Trial> bind(const Cell& cell) = 0;
   /// For a pipeline whose weights follow the dtype of its `load`: another like it, not yet loaded.
   /// Backends with the part `dtype` then run on such a copy. It must be cheap to make.

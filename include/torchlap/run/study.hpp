@@ -18,14 +18,21 @@
 namespace torchlap {
 
 /// The state of the device's last-level cache when a timed call starts.
-enum class Cache : std::uint8_t { warm, cold };
+enum class Cache : std::uint8_t {
+  warm,  ///< As the call before left it.
+  cold   ///< Flushed, untimed, before each call.
+};
 
+/// Where a study runs, and how it measures.
 struct StudyOptions {
+  /// Where the work runs. With `stream`, it must be that stream's device.
   at::Device device = at::kCPU;
-  /// By default fp32 on the CPU and bf16 elsewhere.
+  /// What the pipeline is asked to compute in. By default fp32 on the CPU and bf16 elsewhere.
   std::optional<at::ScalarType> dtype{};
   /// Sampling time for each workload. See also `default_budget`.
   std::optional<Seconds> budget{};
+  /// For `Lap::generator`, the pipeline's weights and inputs, and the order of the backends in
+  /// rounds.
   std::uint64_t seed = 0;
   /// libtorch's CPU threads while the study runs.
   std::optional<int> threads{};
@@ -33,7 +40,7 @@ struct StudyOptions {
   std::optional<c10::Stream> stream{};
   /// By default `host_timer` on the CPU and `event_timer` elsewhere.
   TimerFactory timer{};
-  /// By default warm.
+  /// Whether the device's cache is flushed before each timed call. By default it is left warm.
   std::optional<Cache> cache{};
   /// False times every backend without checking what it computes.
   bool check = true;
@@ -49,9 +56,10 @@ struct StudyOptions {
   std::filesystem::path capture_cases{};
   /// Write a trace of one extra run of each cell into this folder.
   std::filesystem::path trace_folder{};
-  /// Ends the study between samples, with the unfinished cells `pending`.
+  /// Ends `Study::run` between samples, with the unfinished cells `pending`. `torchlap::main` does
+  /// not read it, and stops on a signal.
   std::stop_token stop{};
-  /// False leaves out the console reporter.
+  /// False leaves the console reporter out of `Study::run`.
   bool console = true;
   /// Without `budget`, sampling takes this long, or as long as a verdict's rounds take.
   Seconds default_budget{10};
@@ -106,10 +114,14 @@ struct StudyParts {
 /// A pipeline, the backends to compare and the workloads to compare them on.
 class TORCHLAP_API Study {
  public:
+  /// `name` heads the reports. The options are not validated until the study runs.
   explicit Study(std::string name, StudyOptions options = {});
 
+  /// Sets the model to measure, in place of any earlier one. A study cannot run without one.
   Study& pipeline(std::shared_ptr<Pipeline> pipeline);
-  /// `run(workload)` or `run(workload, lap)`. What it returns is checked against the baseline.
+  /// Makes the pipeline from a function, `run(workload)` or `run(workload, lap)`. What it returns
+  /// is checked against the baseline: Outputs, a tensor, IValue, number or string, or a range or
+  /// tuple of these. It may also return nothing.
   template <detail::PipelineFunction Function>
   Study& pipeline(Function run) {
     return pipeline(detail::pipeline_from(detail::run_function(std::move(run))));
@@ -119,23 +131,31 @@ class TORCHLAP_API Study {
   /// `torchlap::main` sets it to call the study's factory again.
   Study& pipeline_for_dtype(PipelineForDtype make);
 
-  /// Chooses the backends by name, as `parse_backend` reads them. The first is the baseline.
+  /// Chooses the backends by name, as `parse_backend` reads them, in place of any chosen before.
+  /// The first is the baseline. With none, the study has the one backend "default".
   Study& backends(std::vector<std::string> names);
-  /// Defines a backend and adds it to the chosen ones.
+  /// Defines a backend and adds it to the chosen ones. Throws as `define` does.
   Study& backend(Backend backend);
-  /// Makes a backend known by its name, without choosing it.
+  /// Makes a backend known by its name, without choosing it. Throws InputError if it has no name,
+  /// or that of one already defined.
   Study& define(Backend backend);
 
+  /// Adds a workload, which every backend runs. With none, the study has one named "default".
   Study& workload(std::string name, std::vector<std::string> prompts = {}, Params params = {});
+  /// The same for a whole Workload, such as one that is not to be checked.
   Study& workload(Workload workload);
-  /// Changes a parameter in each workload that has it.
+  /// Changes a parameter in each workload added so far that has it.
   Study& param(const std::string& name, const Params::Value& value);
   /// Makes each workload into one for each value of that parameter, when the study runs. It
-  /// replaces an axis of the same name. Throws InputError for no value, or the same one twice.
+  /// replaces an axis of the same name. Throws InputError for no value, an empty one, the same one
+  /// twice, or a name that is empty or holds a space or "=".
   Study& axis(std::string name, std::vector<Params::Value> values);
 
   /// Replaces the check of outputs. An attention kernel is still held against the reference.
   Study& check(Check check);
+  /// Adds a reporter, beside the console's. Under `torchlap::main` it gets only `begin` and `end`,
+  /// both with the final results; those of `Program::reporters` get the progress too. Throws
+  /// InputError for null.
   Study& reporter(std::shared_ptr<Reporter> reporter);
   /// The metrics that tables show.
   Study& columns(std::vector<Column> columns);
@@ -147,6 +167,7 @@ class TORCHLAP_API Study {
   /// Adds a warning to the results, such as that a setting has no effect.
   Study& warning(std::string text);
 
+  /// The options that it was made with, to change before `run`.
   StudyOptions& options() { return parts_.options; }
 
   /// Measures in this process, and leaves libtorch's global state as it was. A fault in one cell is

@@ -39,13 +39,15 @@ class TORCHLAP_API Graph {
   virtual void replay() = 0;
 };
 
+/// Whether `capture_graph` and `graph_timer` work on the device: true for CUDA in a build with it,
+/// and false for the CPU.
 TORCHLAP_API bool supports_graphs(c10::Device device);
 /// Records what `work` queues on the current stream, without running it. `work` must have run
 /// before, and must not wait for the device. Throws Unsupported if it cannot be recorded.
 TORCHLAP_API std::unique_ptr<Graph> capture_graph(c10::Device device,
                                                   const std::function<void()>& work);
 
-/// As `capture_graph`.
+/// Records one graph at each call, as `capture_graph` does.
 using GraphCapturer = std::function<std::unique_ptr<Graph>(const std::function<void()>& work)>;
 /// For graphs that share one pool of memory. They must not run at once, and what one allocates is
 /// valid only until another runs. Their work may draw from `generators`, as from the default one.

@@ -29,6 +29,7 @@ class TORCHLAP_API Lap {
    public:
     Stage(const Stage&) = delete;
     Stage& operator=(const Stage&) = delete;
+    /// Also ends any stage that is still open inside this one.
     ~Stage();
 
    private:
@@ -39,8 +40,10 @@ class TORCHLAP_API Lap {
     std::size_t span_;
   };
 
+  /// Not API: a study or a Recorder makes each Lap.
   explicit Lap(detail::LapLog& log) : log_(log) {}
 
+  /// Where the work is timed: the study's device, or the Recorder's.
   at::Device device() const;
   /// On the device. It starts from the study's seed in every run, on every backend.
   at::Generator& generator();

@@ -10,12 +10,17 @@
 
 namespace torchlap {
 
+/// A Recorder's device, and the limits that bound its memory.
 struct RecorderOptions {
+  /// Where the requests run.
   at::Device device = at::kCPU;
   /// Each kind of request keeps only its newest samples.
   std::size_t max_samples = 4096;
-  /// Past these limits a request runs as usual, and is counted as dropped.
+  /// The most pairs of workload and backend. A request of one more kind runs as usual, and is
+  /// counted as dropped.
   std::size_t max_kinds = 256;
+  /// The most requests that have ended on the host and await the device. One more runs as usual,
+  /// and is counted as dropped.
   std::size_t max_unfinished = 1024;
 };
 
@@ -32,8 +37,10 @@ class TORCHLAP_API Recorder {
    public:
     Request(const Request&) = delete;
     Request& operator=(const Request&) = delete;
+    /// Ends the timing, without waiting for the device.
     ~Request();
 
+    /// For the request's stages and counters.
     Lap& lap();
 
    private:
@@ -44,11 +51,13 @@ class TORCHLAP_API Recorder {
     std::unique_ptr<Entry> entry_;
   };
 
-  /// Throws InputError for a device that is not here, or a limit of 0.
+  /// `name` becomes `Results::study`. Throws InputError for a device that is not here, or a limit
+  /// of 0.
   explicit Recorder(std::string name, RecorderOptions options = {});
+  /// Discards the samples, so call `results` first.
   ~Recorder();
 
-  /// Requests with the same two names make one cell.
+  /// Starts timing one request. Requests with the same two names make one cell.
   Request start(std::string workload, std::string backend = "default");
 
   /// The requests that the device has finished. Live requests differ, so nothing is compared.

@@ -44,6 +44,7 @@ class TORCHLAP_API Timer {
   virtual bool replays() const { return false; }
 };
 
+/// What a TimerFactory is told about the cell that it is to time.
 struct TimerContext {
   /// Where the work is queued, and on which device.
   c10::Stream stream;
@@ -69,7 +70,8 @@ TORCHLAP_API std::unique_ptr<Timer> host_timer(const TimerContext& context);
 /// `short_calls` it holds the stream while they are queued, and follows work on other streams to
 /// its end.
 TORCHLAP_API std::unique_ptr<Timer> event_timer(const TimerContext& context);
-/// Captures the call into a graph and times its replays, which leaves launch costs out.
+/// Captures the call into a graph and times its replays, which leaves launch costs out. Throws
+/// Unsupported on a device with no graphs.
 TORCHLAP_API std::unique_ptr<Timer> graph_timer(const TimerContext& context);
 
 }  // namespace torchlap
