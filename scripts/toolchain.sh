@@ -139,7 +139,7 @@ add_linters() {
 
 add_doxygen() {
   require_conda "the documentation tools"
-  once "$cache/docs/.toolchain" make_conda_prefix "$cache/docs" doxygen=1.18
+  once "$cache/docs/.toolchain" make_conda_prefix "$cache/docs" doxygen=1.18 python=3.13
   export PATH=$cache/docs/bin:$PATH
 }
 
