@@ -9,6 +9,7 @@
 #include "core/strings.hpp"
 #include "results/evidence.hpp"
 #include "results/identity.hpp"
+#include "torchlap/core/error.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -163,6 +164,15 @@ bool beats_ceiling(const CellResult& cell) {
 }
 
 std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired) {
+  for (const CellResult* side : {&baseline, &cell}) {
+    const std::size_t samples = side->samples_s.size();
+    if ((paired && side->rounds.size() < samples) ||
+        (!side->launches.empty() && side->launches.size() < samples)) {
+      throw InputError(
+          fmt::format("'{}' on '{}' needs a round, and any launch, for each of its samples",
+                      side->backend, side->workload));
+    }
+  }
   ByLaunch launches = paired ? round_ratios(baseline, cell) : launch_ratios(baseline, cell);
   if (cell.launches.empty()) {
     return launches[0];

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <span>
+
 #include "results/analysis.hpp"
 #include "results/identity.hpp"
 
@@ -13,9 +15,9 @@ std::string change_in_time(std::optional<double> speedup) {
 }
 
 std::optional<std::string> slowdown_failure(const detail::WorkloadView& workload,
+                                            const CellResult& after,
                                             const SlowdownOptions& options) {
   const CellResult& before = *workload.cells.front();
-  const CellResult& after = *workload.cells.back();
   // What the old build could not run is new, or cannot run here. Neither is a regression.
   if (before.status == Status::skipped &&
       (after.status == Status::ok || after.status == Status::skipped)) {
@@ -61,8 +63,14 @@ Slowdown judge_slowdown(const Comparison& comparison, double threshold) {
 std::vector<std::string> gate_slowdown(const Results& results, const SlowdownOptions& options) {
   std::vector<std::string> failures = results.errors;
   for (const detail::WorkloadView& workload : detail::by_workload(results)) {
-    if (const auto failure = slowdown_failure(workload, options)) {
-      failures.push_back(fmt::format("{}: {}", workload.name, *failure));
+    // A cell that is alone is held against itself, and so fails unless it was skipped.
+    const auto judged = std::span(workload.cells).subspan(workload.cells.size() > 1 ? 1 : 0);
+    for (const CellResult* cell : judged) {
+      if (const auto failure = slowdown_failure(workload, *cell, options)) {
+        failures.push_back(judged.size() > 1
+                               ? fmt::format("{}, {}: {}", workload.name, cell->backend, *failure)
+                               : fmt::format("{}: {}", workload.name, *failure));
+      }
     }
   }
   if (failures.empty() && results.comparisons.empty()) {

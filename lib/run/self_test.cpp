@@ -44,7 +44,9 @@ class SelfTest {
       escaped_capture();
     }
     overhead();
-    false_alarms();
+    if (trials_ > 0) {
+      false_alarms();
+    }
     return std::move(checks_);
   }
 

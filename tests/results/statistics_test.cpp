@@ -117,6 +117,22 @@ TEST_CASE("merging joins workloads, and notices a part that is doubled or missin
   CHECK_THROWS_AS(merge({first, second}), InputError);
 }
 
+TEST_CASE("the slowdown gate judges every backend after the first") {
+  Results results = against_one_second(std::vector(12, 1.2));
+  results.cells.push_back(results.cells.front());
+  results.cells.back().backend = "c";
+  analyse(results);
+  const std::vector<std::string> failures = gate_slowdown(results);
+  CHECK(failures.size() == 1);
+  CHECK(mentions(failures, "w, b: slower by more than 5%"));
+}
+
+TEST_CASE("samples without their rounds are refused") {
+  Results results = against_one_second({1, 1, 1});
+  results.cells[1].rounds.pop_back();
+  CHECK_THROWS_WITH(analyse(results), ContainsSubstring("'b' on 'w' needs a round"));
+}
+
 TEST_CASE("the slowdown gate passes only what rules a slowdown out") {
   CHECK(gate_slowdown(against_one_second(std::vector(9, 1.04))).empty());
   CHECK(

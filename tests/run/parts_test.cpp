@@ -86,15 +86,14 @@ TEST_CASE("a cell's dtype is not that of its autocast, though most results have 
 
 TEST_CASE("a part that the run did not have, or has anyway, is unused") {
   const at::Tensor x = waves(4);
-  const Results results =
-      study_of_parts({"default", "threads=2", "dtype=bf16", "autocast=bf16", "inference_mode=off",
-                      "inference_mode=on"})
-          .pipeline([&](const Workload&) {
-            at::set_num_threads(1);
-            const c10::InferenceMode inference;
-            return x + x;
-          })
-          .run();
+  const Results results = study_of_parts({"default", "threads=2", "dtype=bf16", "autocast=bf16",
+                                          "inference_mode=off", "inference_mode=on"})
+                              .pipeline([&](const Workload&) {
+                                at::set_num_threads(1);
+                                const c10::InferenceMode inference;
+                                return x + x;
+                              })
+                              .run();
   CHECK(results.cells[0].status == Status::ok);
   for (const CellResult& cell : std::span(results.cells).subspan(1)) {
     CHECK(cell.status == Status::unused);

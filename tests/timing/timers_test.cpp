@@ -206,6 +206,13 @@ TEST_CASE("the self-test fails a device whose floor is too high") {
   CHECK_FALSE(std::ranges::find(checks, "event timer: floor", &SelfTestCheck::name)->passed);
 }
 
+TEST_CASE("a self-test of no trials claims nothing about false alarms") {
+  SimulatedDevice::fresh();
+  for (const SelfTestCheck& check : self_test({.device = SimulatedDevice::device(), .trials = 0})) {
+    CHECK_FALSE(check.name.starts_with("false alarms"));
+  }
+}
+
 TEST_CASE("roofline: a cell is a share of the nearer ceiling, and is flagged above it") {
   struct Known : detail::Ceilings {
     using Ceilings::Ceilings;

@@ -290,6 +290,7 @@ struct TORCHLAP_API Results {
 
 /// Works out each cell's time statistics and all comparisons from the samples. On each workload
 /// the first cell that is `ok` is the baseline. The environment gets the dtype that the cells had.
+/// Throws InputError if a compared cell has fewer `rounds` than samples.
 TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.

@@ -29,7 +29,7 @@ enum class Slowdown : std::uint8_t {
 /// time such as 0.05. With no interval the answer is `unresolved`.
 TORCHLAP_API Slowdown judge_slowdown(const Comparison& comparison, double threshold);
 
-/// Holds the last backend of each workload (the new build) against the first (the old one). Returns
+/// Holds each later backend of a workload (the new build) against the first (the old one). Returns
 /// the run's errors and a message for each workload that fails, so an empty list is a pass. A
 /// workload that the old build skipped passes; results with no comparison at all fail.
 TORCHLAP_API std::vector<std::string> gate_slowdown(const Results& results,
