@@ -55,7 +55,7 @@ pip_install() {
 make_venv() {
   if ! type -P c++ >/dev/null || ! python3 -m venv --clear "$1"; then
     echo "dev: install micromamba, mamba or conda; or a C++20 compiler and Python's venv" \
-      "(docs/building.md lists Debian's packages)" >&2
+      "(docs/reference/building.md lists Debian's packages)" >&2
     return 1
   fi
 }

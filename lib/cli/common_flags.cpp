@@ -107,8 +107,9 @@ void set_workload_params(const Params& params, Study& study) {
     if (std::ranges::none_of(study.parts().workloads, [&](const Workload& workload) {
           return workload.params.contains(item.first);
         })) {
-      throw InputError(
-          fmt::format("--param {}: nothing reads a parameter of that name", item.first));
+      throw InputError(fmt::format(
+          "--param {}: no workload has a parameter of that name, and the factory does not read one",
+          item.first));
     }
     study.param(item.first, item.second);
   }

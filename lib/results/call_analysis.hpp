@@ -2,7 +2,7 @@
 
 #include "results/statistics.hpp"
 
-// Pairing by calls. The method is described in docs/pairing.md.
+// Pairing by calls. The method is described in docs/reference/pairing.md.
 namespace torchlap::detail {
 
 struct CallEstimate {

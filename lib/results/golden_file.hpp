@@ -7,7 +7,7 @@
 
 #include "core/json.hpp"
 
-// The file is described in docs/formats.md.
+// The file is described in docs/reference/formats.md.
 namespace torchlap::detail {
 
 inline constexpr int kGoldenFormat = 1;

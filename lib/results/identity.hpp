@@ -7,7 +7,8 @@
 
 #include "torchlap/results/results.hpp"
 
-// What the identities of two runs, or of two cells, must share. docs/identity.md lists the keys.
+// What the identities of two runs, or of two cells, must share.
+// docs/reference/identity.md lists the keys.
 namespace torchlap::detail {
 
 /// A workload's parameter that was read.

@@ -10,7 +10,7 @@
 
 #include "torchlap/export.hpp"
 
-// The method is described in docs/timing.md.
+// The method is described in docs/reference/timing.md.
 namespace torchlap::detail {
 
 /// The `share` quantile of sorted values, interpolated.

@@ -8,14 +8,35 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+
+
+def blocks_of(page, language):
+    return re.findall(rf"^```{language}\b *(.*?)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def blocks(language):
     for page in PAGES:
-        found = re.findall(rf"^```{language}\b *(.*?)\n(.*?)^```", page.read_text(), re.M | re.S)
-        for number, (tag, text) in enumerate(found):
+        for number, (tag, text) in enumerate(blocks_of(page, language)):
             yield pytest.param(tag, text, id=f"{page.stem}-{number}")
+
+
+def commands_of(page):
+    """The text and exit status of each block opened with `sh run` or `sh run status=N`."""
+    return [
+        (text, int(tag.partition("status=")[2] or 0))
+        for tag, text in blocks_of(page, "sh")
+        if tag.startswith("run")
+    ]
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def squeezed(text):
@@ -29,20 +50,27 @@ def test_cpp_is_taken_from_a_compiled_file(source, text):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize(("tag", "text"), [b for b in blocks("sh") if b.values[0] == "run"])
-def test_commands_run(build, tmp_path, tag, text):
+@pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.stem)
+def test_commands_run(build, tmp_path, page):
+    """A page's blocks run in order in one folder, as a reader would run them."""
+    (tmp_path / "my_bench").symlink_to(build / "bin/example_tutorial")
+    for library in (build / "lib").glob("libexample_*.so"):
+        (tmp_path / library.name).symlink_to(library)
     env = {**os.environ, "PATH": f"{build / 'bin'}:{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["bash", "-euc", text], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    for text, status in commands_of(page):
+        done = subprocess.run(
+            ["bash", "-euc", text], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == status, text + done.stdout[-2000:] + done.stderr[-2000:]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
 
 
 def test_every_subcommand_has_an_example_in_its_help(run):

@@ -188,7 +188,7 @@ def test_a_program_s_own_package_follows_its_scopes(run, bert):
 def test_the_manual_s_one_command_gives_verdicts_and_a_scaling_chart(
     measure, build, bert, tmp_path
 ):
-    manual = (Path(__file__).resolve().parents[2] / "docs/modules.md").read_text()
+    manual = (Path(__file__).resolve().parents[2] / "docs/reference/modules.md").read_text()
     command = re.search(r"^torchlap module bert\.pt2 (?:.*\\\n)+.*", manual, re.M)[0]
     (tmp_path / "bert.pt2").symlink_to(bert.file)
     (tmp_path / "libown_schemas.so").symlink_to(build / "lib/libown_schemas.so")
