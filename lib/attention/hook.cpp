@@ -1,6 +1,10 @@
 #include <ATen/ATen.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/library.h>
+
+#include <algorithm>
+#include <array>
 
 #include "attention/choice.hpp"
 #include "attention/hooks/fused_layer.hpp"
@@ -81,6 +85,14 @@ at::Tensor attend_on_choice(const Selection& choice, const Original& original,
   return output.reshape(sizes);
 }
 
+/// A kernel that was traced would stay in the compiled code, and run there for every backend.
+bool is_being_traced() {
+  using Key = c10::impl::TorchDispatchModeKey;
+  return std::ranges::any_of(std::array{Key::FAKE, Key::PROXY, Key::FUNCTIONAL}, [](Key key) {
+    return c10::impl::TorchDispatchModeTLS::get_mode(key).has_value();
+  });
+}
+
 at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                             std::optional<double> scale, bool enable_gqa) {
@@ -89,7 +101,7 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
                                                     scale, enable_gqa);
   };
   const Selection choice = current_selection();
-  if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2) {
+  if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2 || is_being_traced()) {
     return original();
   }
   // libtorch chooses by the number of dimensions too, so `native` must not reshape.

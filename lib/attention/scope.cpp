@@ -21,11 +21,17 @@ Selection choose(Kernel kernel) {
 /// Runs a kernel's own code, whose calls to scaled_dot_product_attention must not come back to it.
 template <class Work>
 auto inside_kernel(detail::Choice& choice, const Work& work) {
+  // This is read only of a run that ended well.
+  constexpr const char* kCaught = "the kernel declined or failed, and the pipeline caught that";
   const Scope unhooked{Selection{}};
   try {
     return work();
   } catch (const Unsupported& reason) {
     choice.decline(reason.what());
+    choice.passed_over = kCaught;
+    throw;
+  } catch (const std::exception&) {
+    choice.passed_over = kCaught;
     throw;
   }
 }
@@ -92,8 +98,10 @@ Attend detail::plan_on(const Selection& choice, const Problem& problem, Attend a
   }
   return [choice, planned = std::move(planned)](const at::Tensor& q, const at::Tensor& k,
                                                 const at::Tensor& v) {
+    at::Tensor output =
+        inside_kernel(*choice, [&] { return call_planned(*choice, *planned, q, k, v); });
     choice->calls.fetch_add(1, std::memory_order_relaxed);
-    return inside_kernel(*choice, [&] { return call_planned(*choice, *planned, q, k, v); });
+    return output;
   };
 }
 

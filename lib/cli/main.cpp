@@ -89,8 +89,10 @@ class Measurement {
   std::unique_ptr<WorkerRunner> make_worker(
       const std::map<std::string, std::string>& environment,
       const std::function<void()>& also_watch = [] {}) const {
+    const auto& arguments =
+        program_.worker_arguments.empty() ? arguments_ : program_.worker_arguments;
     return std::make_unique<WorkerRunner>(WorkerOptions{
-        {"/proc/self/exe", arguments_, environment}, Seconds(flags_.timeout), log_, [also_watch] {
+        {"/proc/self/exe", arguments, environment}, Seconds(flags_.timeout), log_, [also_watch] {
           if (InterruptWatch::received != 0) {
             throw Stopped();
           }

@@ -8,6 +8,7 @@
 #include "run/kernel_mixer.hpp"
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
+#include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::detail {
 
@@ -205,6 +206,33 @@ Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& mar
   return was_cold ? run_once().first : std::move(timeline);
 }
 
+Timing BoundCell::time_batch(std::int64_t calls) {
+  // A graph's timer needs each call's tensors.
+  auto* foreign = timer_->replays() ? nullptr : dynamic_cast<ForeignTrial*>(trial_.get());
+  if (foreign == nullptr) {
+    return timer_->measure(
+        [this]() -> const Outputs& {
+          log_.begin_run();
+          return outputs_ = run_trial();
+        },
+        calls);
+  }
+  // A GPU's timer decides how many calls are queued at once.
+  const bool at_once = cell_.device.is_cpu() && !foreign->uses_lap() && !parts_.autocast;
+  Timing timing = timer_->measure(
+      [&]() -> const Outputs& {
+        log_.begin_run();
+        foreign->work(lap_, at_once ? calls : 1);
+        if (parts_.autocast) {
+          clear_autocast_cache();
+        }
+        return outputs_;
+      },
+      at_once ? 1 : calls);
+  outputs_ = foreign->take_outputs();
+  return timing;
+}
+
 Sample BoundCell::sample(const Slot& slot) {
   const BackendScope backend_scope(*this);
   if (const bool holds = slot.short_calls && !cell_.device.is_cpu(); holds != timer_holds_) {
@@ -214,10 +242,6 @@ Sample BoundCell::sample(const Slot& slot) {
   if (!std::exchange(replaying_, timer_->replays())) {
     log_.clear(replaying_ ? LapLog::Stages::untimed : LapLog::Stages::timed);
   }
-  const Body body = [this]() -> const Outputs& {
-    log_.begin_run();
-    return outputs_ = run_trial();
-  };
 
   Sample sample;
   std::optional<Seconds> host;
@@ -228,7 +252,7 @@ Sample BoundCell::sample(const Slot& slot) {
     if (timing_.flush) {
       timing_.flush();
     }
-    const Timing timing = timer_->measure(body, batch);
+    const Timing timing = time_batch(batch);
     const Outputs outputs = std::exchange(outputs_, {});
     // A graph's timer tests its own replays, and nothing on the host can change them.
     if (slot.kept && done + batch >= slot.calls && !timer_->replays() && !outputs.empty() &&

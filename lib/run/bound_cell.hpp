@@ -100,6 +100,8 @@ class BoundCell {
 
  private:
   Outputs run_trial();
+  /// Leaves the last call's outputs in `outputs_`.
+  Timing time_batch(std::int64_t calls);
   void make_timer(bool holds);
   /// Whether a held time is too far below the unheld one for launch gaps to be all that it lacks.
   bool escaped_hold(double seconds);

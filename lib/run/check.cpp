@@ -10,6 +10,7 @@
 #include "attention/audit/audit.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "core/files.hpp"
+#include "run/compiled_regions.hpp"
 #include "run/loss.hpp"
 #include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
@@ -72,7 +73,7 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
                           .failing_call = options.save_failing_calls ? failing_call : fs::path()});
   selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
   const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
-  Outputs outputs = cell.run_untimed({}, !again);
+  Outputs outputs = cell.run_untimed(runs_compiled_code, !again);
   for (const auto& [name, text] : audit.notes()) {
     result.notes.try_emplace(name, text);
   }

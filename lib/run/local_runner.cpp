@@ -199,6 +199,8 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
     return outcome;
   } catch (const ProcessLost& lost) {
     throw ProcessLost(lost.status, lost.what(), backend);
+  } catch (const Stopped&) {
+    throw;
   } catch (const Unsupported& error) {
     outcome = {Status::skipped, error.what()};
   } catch (const WrongResult& error) {

@@ -1,38 +1,52 @@
 #include "run/unused_kernel.hpp"
 
 #include "attention/hooks/packages.hpp"
+#include "run/compiled_regions.hpp"
 #include "timing/profiler.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-bool writes_attention_out(BoundCell& cell) {
+struct InPlaceOfAttention {
+  bool compiled_code = false;
+  bool products_and_softmax = false;
+};
+
+InPlaceOfAttention what_runs_instead(BoundCell& cell) {
+  InPlaceOfAttention found;
   // A run that this rank makes alone could wait for the others for ever.
   if (rank_from_environment()) {
-    return false;
+    return found;
   }
   const BoundCell::BackendScope backend_scope(cell);
   std::set<std::string> called;
-  cell.run_untimed([&](const std::function<void()>& run) { called = operators_called(run); });
-  return called.contains("aten::bmm") && called.contains("aten::_softmax");
+  cell.run_untimed([&](const std::function<void()>& run) {
+    called = operators_called([&] { found.compiled_code = runs_compiled_code(run); });
+  });
+  found.products_and_softmax = called.contains("aten::bmm") && called.contains("aten::_softmax");
+  return found;
 }
 
 std::string cause_of_no_call(BoundCell& cell) {
   if (const char* reason = cell.selection()->passed_over.load()) {
     return reason;
   }
-  if (writes_attention_out(cell)) {
+  const InPlaceOfAttention instead = what_runs_instead(cell);
+  if (instead.compiled_code) {
+    return "it runs code from torch.compile, which keeps the attention that it was compiled with";
+  }
+  if (instead.products_and_softmax) {
     return "it runs matrix products and a softmax in place of scaled_dot_product_attention. "
            "libtorch's C++ MultiheadAttention and Transformer layers do so, and "
            "torchlap/attention/nn.hpp has functions to call instead; Python's MultiheadAttention "
-           "does so unless need_weights=False";
+           "does so unless need_weights=False, and transformers with attn_implementation=eager";
   }
   if (std::string reason = attention::detail::why_package_is_unhooked(); !reason.empty()) {
     return reason;
   }
   return "it has no attention, computes it without scaled_dot_product_attention, or calls that on "
-         "threads of its own, which need an attention::Scope";
+         "threads of its own, which need an attention::Scope (in Python, torchlap.with_kernel)";
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ struct Program {
   std::vector<std::pair<std::string, std::string>> aliases{};
   /// Runs in place of the study when it returns an exit status.
   std::function<std::optional<int>()> instead{};
+  /// For a script, the whole command line with which its interpreter is started again as a worker.
+  std::vector<std::string> worker_arguments{};
 };
 
 /// The whole of a benchmark executable: parses the common flags, measures in a worker process,

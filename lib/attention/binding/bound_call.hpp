@@ -4,9 +4,6 @@
 
 namespace torchlap::attention::detail {
 
-/// Calls a function with a value for each of its arguments, and gives its results one by one.
-using Invoke = std::function<std::vector<c10::IValue>(std::vector<c10::IValue>)>;
-
 struct BoundFunction {
   Binding binding;
   Invoke invoke;

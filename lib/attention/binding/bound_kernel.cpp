@@ -7,7 +7,8 @@
 #include "attention/binding/alignment.hpp"
 #include "attention/masks.hpp"
 
-namespace torchlap::attention::detail {
+namespace torchlap::attention {
+namespace detail {
 namespace {
 
 /// What names cannot say. One that is not stated is as in scaled_dot_product_attention.
@@ -90,13 +91,6 @@ struct BoundPlanner {
 
 }  // namespace
 
-Kernel bound_kernel(Signature signature, Invoke invoke) {
-  const auto function = std::make_shared<const BoundFunction>(
-      BoundFunction{Binding(std::move(signature)), std::move(invoke)});
-  const Binding& binding = function->binding;
-  return {binding.name(), BoundPlanner{function}, layouts_of(binding, {}), binding.features()};
-}
-
 void take_parts(Kernel& kernel, Params& params) {
   auto* planner = kernel.plan.target<BoundPlanner>();
   if (planner == nullptr) {
@@ -126,4 +120,14 @@ const Binding* binding_of(const Kernel& kernel) {
   return planner == nullptr ? nullptr : &planner->function->binding;
 }
 
-}  // namespace torchlap::attention::detail
+}  // namespace detail
+
+Kernel bound_kernel(Signature signature, Invoke invoke) {
+  const auto function = std::make_shared<const detail::BoundFunction>(
+      detail::BoundFunction{detail::Binding(std::move(signature)), std::move(invoke)});
+  const detail::Binding& binding = function->binding;
+  return {binding.name(), detail::BoundPlanner{function}, detail::layouts_of(binding, {}),
+          binding.features()};
+}
+
+}  // namespace torchlap::attention

@@ -4,11 +4,6 @@
 
 namespace torchlap::attention::detail {
 
-/// A kernel that calls a function, with its arguments bound by their names. It reads `layout` and
-/// `align` from each problem's parameters, until `take_parts` fixes them. Throws InputError if the
-/// signature is not that of attention.
-Kernel bound_kernel(Signature signature, Invoke invoke);
-
 /// Moves `layout` and `align` from the parameters into a kernel of `bound_kernel`, whose layouts
 /// then are its function's. `layout` also stays, for an argument of that name. Any other kernel
 /// leaves them. Throws InputError for a bad value.

@@ -83,7 +83,7 @@ void assign_role(const RoleNames& known, const std::vector<Argument>& arguments,
         const Argument& argument = arguments[i];
         if (is_open(roles[i]) && argument.is_required() == required &&
             usual_name(argument) == name &&
-            (argument.type.empty() || is_among(argument.plain_type(), known.types))) {
+            (argument.plain_type().empty() || is_among(argument.plain_type(), known.types))) {
           roles[i] = known.role;
           return;
         }

@@ -7,32 +7,11 @@
 #include <vector>
 
 #include "attention/shapes.hpp"
+#include "torchlap/attention/bound_kernel.hpp"
 
 // What a function's arguments mean for attention, by their names. It knows nothing of how the
 // function is called.
 namespace torchlap::attention::detail {
-
-/// An argument or a result.
-struct Argument {
-  std::string name{};
-  /// As a schema spells it: "Tensor", "float?", "int[]". Empty if it is not declared.
-  std::string type{};
-  std::optional<c10::IValue> default_value{};
-
-  bool is_optional() const { return type.ends_with('?'); }
-  bool is_required() const { return !default_value && !is_optional(); }
-  /// The type without its "?".
-  std::string_view plain_type() const {
-    return std::string_view(type).substr(0, type.size() - (is_optional() ? 1 : 0));
-  }
-};
-
-struct Signature {
-  std::string name{};
-  std::vector<Argument> arguments{};
-  /// One of the type "Tensor[]", or of none, stands for any number.
-  std::vector<Argument> results{};
-};
 
 enum class Role : std::uint8_t {
   query,

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchlap/attention/kernel.hpp"
+
+#include "torchlap/export.hpp"
+
+// A kernel from a function that is known only at run time, such as one of another language.
+namespace torchlap::attention {
+
+/// An argument or a result.
+struct Argument {
+  std::string name{};
+  /// As a schema spells it: "Tensor", "float?", "int[]". If it is not declared, empty or "?".
+  std::string type{};
+  std::optional<c10::IValue> default_value{};
+
+  bool is_optional() const { return type.ends_with('?'); }
+  bool is_required() const { return !default_value && !is_optional(); }
+  /// The type without its "?".
+  std::string_view plain_type() const {
+    return std::string_view(type).substr(0, type.size() - (is_optional() ? 1 : 0));
+  }
+};
+
+struct Signature {
+  std::string name{};
+  std::vector<Argument> arguments{};
+  /// One of the type "Tensor[]", or of none, stands for any number.
+  std::vector<Argument> results{};
+};
+
+/// Calls a function with a value for each of its arguments, and gives its results one by one.
+using Invoke = std::function<std::vector<c10::IValue>(std::vector<c10::IValue>)>;
+
+/// A kernel that calls a function, with its arguments bound by their names as a loaded operator's
+/// are. It reads `layout` and `align` from each problem's parameters, unless `parse_backend` has
+/// fixed them. Throws InputError if the signature is not that of attention.
+TORCHLAP_API Kernel bound_kernel(Signature signature, Invoke invoke);
+
+}  // namespace torchlap::attention
