@@ -28,7 +28,7 @@ PLACED = {
     "cli/compare.hpp": "workers",
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
-CLIENTS = ["bench/command", "examples"]
+CLIENTS = ["bench/command", "examples", "python"]
 
 
 def includes(folder: Path) -> Iterator[tuple[Path, str]]:

@@ -4,12 +4,14 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion)
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate)
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
   elif [[ $part =~ ^(main_job|known_cost|coverage|demo)$ ]]; then
     python bench/peers/pairing.py "$part" --build build/cpu
+  elif [[ $part =~ ^python_(call|generate)$ ]]; then
+    PYTHONPATH=build/cpu/python python bench/peers/python_package.py "${part#python_}"
   elif [[ -f bench/peers/$part.py ]]; then
     python "bench/peers/$part.py" --build build/cpu
   else

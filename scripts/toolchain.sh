@@ -11,8 +11,9 @@ conda_packages=(gxx=15 sysroot_linux-64=2.28 cmake ninja ccache pkg-config bench
   nlohmann_json cli11 cairo icu pugixml pcre2 libutf8proc python=3.13 pip huggingface_hub)
 conda_libtorch=('libtorch=2.14.*=cpu*' 'pytorch-cpu=2.14.*')
 wheel_packages=(torch==2.11.0 'cuda-toolkit[nvcc,cccl,crt,nvvm,nvml]==13.0.2' numpy)
-test_packages=(pytest pytest-xdist pillow)
-reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil scipy scikit-image)
+test_packages=(pytest pytest-xdist pillow scikit-build-core)
+reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil scipy scikit-image
+  pandas)
 lint_packages=(clang-tools=22 clangxx=22 shellcheck ruff mypy)
 
 # once STAMP COMMAND...: runs the command unless this very one has succeeded before.

@@ -1,0 +1,195 @@
+"""Pipelines, trials and checks, and the form in which the compiled module calls them."""
+
+import inspect
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from . import _native
+from ._errors import InputError
+from ._native import Lap
+from ._outputs import Outputs, named_tensors
+from ._params import Value, Workload
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class LoadContext:
+    device: torch.device
+    dtype: torch.dtype
+    seed: int
+    workloads: list[Workload]
+
+
+class Cell:
+    """One backend on one workload."""
+
+    def __init__(self, native: _native.Cell, declared: Mapping[str, Value]) -> None:
+        self._native = native
+        self.workload = Workload(native.workload, declared)
+        self.backend = native.backend
+        self.device = native.device
+        self.dtype = native.dtype
+        self.seed = native.seed
+
+    def shared(self, name: str, make: Callable[[], T]) -> T:
+        """What the workload's backends share under that name, made by the first that asks.
+
+        Keep inputs and caches here. A backend gets its own if it differs in a parameter that `make`
+        read. It can be called only in `Pipeline.bind`.
+        """
+        return self._native.shared(name, make)
+
+
+class CheckContext:
+    """The outputs to check, by name, and those of the baseline."""
+
+    def __init__(self, native: _native.CheckContext, lap: Lap) -> None:
+        self._native = native
+        self.outputs = native.outputs
+        self.baseline = native.baseline
+        self.lap = lap
+        self.dtype = native.dtype
+        self.kernel_only = native.kernel_only
+        self.tolerance = native.tolerance
+
+    def compare(
+        self, actual: object, expected: object, precision: torch.dtype | None = None
+    ) -> str | None:
+        """Why they differ, or None. It allows the backend's tolerance, and records the error."""
+        return self._native.compare(
+            named_tensors(actual), named_tensors(expected), precision or self.dtype
+        )
+
+
+Check = Callable[[CheckContext], str | bool | None]
+
+
+class Trial(ABC):
+    """One cell's state."""
+
+    input_key = ""
+    """Not empty if the backend asked for other inputs. Only cells with equal keys are compared."""
+
+    @abstractmethod
+    def run(self, lap: Lap) -> object:
+        """The timed work. NotImplementedError skips the cell."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Override this to restore state before every run, untimed."""
+
+    def check(self, context: CheckContext) -> str | bool | None:
+        """Why the outputs are wrong, or None."""
+        return None if context.kernel_only else context.compare(context.outputs, context.baseline)
+
+
+class Pipeline(ABC):
+    """A model with state of its own for each cell."""
+
+    def load(self, context: LoadContext) -> None:  # noqa: B027
+        """Called once, and reported as load time."""
+
+    @abstractmethod
+    def bind(self, cell: Cell) -> Trial | Callable[..., object]:
+        """Called with the backend in force. Gives a Trial, or a function of nothing or of `lap`."""
+
+
+def check_adapter(check: Check) -> Callable[[_native.CheckContext, Lap], str | None]:
+    def adapter(native: _native.CheckContext, lap: Lap) -> str | None:
+        try:
+            fault = check(CheckContext(native, lap))
+        except AssertionError as error:
+            return str(error) or "an assertion of the check failed"
+        if isinstance(fault, bool):
+            return None if fault else "the check returned False"
+        if fault is not None and not isinstance(fault, str):
+            raise InputError(f"a check returns a reason, None or a bool, and not {fault!r}")
+        return fault
+
+    return adapter
+
+
+def _takes_lap(function: Callable[..., object], position: int) -> bool:
+    """Whether that positional argument is required or named `lap`."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in function
+        return False
+    positional = [
+        p for p in signature.parameters.values() if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+    ]
+    lap = positional[position] if position < len(positional) else None
+    return lap is not None and (lap.default is lap.empty or lap.name == "lap")
+
+
+@dataclass(frozen=True)
+class TrialAdapter:
+    work: Callable[[Any], object]
+    """Takes the lap if `uses_lap`, and else a number of calls. It returns the last result."""
+    uses_lap: bool
+    reset: Callable[[], None] | None = None
+    check: Callable[[_native.CheckContext, Lap], str | None] | None = None
+    input_key: str = ""
+
+    def outputs(self, result: object) -> Outputs:
+        return named_tensors(result)
+
+
+def _adapt_trial(trial: Trial | Callable[..., object]) -> TrialAdapter:
+    if isinstance(trial, Trial):
+        resets = getattr(trial.reset, "__func__", None) is not Trial.reset
+        reset = trial.reset if resets else None
+        return TrialAdapter(trial.run, True, reset, check_adapter(trial.check), trial.input_key)
+    if not callable(trial):
+        raise InputError(f"Pipeline.bind must return a Trial or a function, and not {trial!r}")
+    if _takes_lap(trial, 0):
+        return TrialAdapter(trial, True)
+
+    def repeat(calls: int) -> object:
+        for _ in itertools.repeat(None, calls - 1):
+            trial()
+        return trial()
+
+    return TrialAdapter(repeat, False)
+
+
+def _adapt_function(function: Callable[..., object], workload: Workload) -> TrialAdapter:
+    if _takes_lap(function, 1):
+        return TrialAdapter(lambda lap: function(workload, lap), True)
+
+    def repeat(calls: int) -> object:
+        for _ in itertools.repeat(None, calls - 1):
+            function(workload)
+        return function(workload)
+
+    return TrialAdapter(repeat, False)
+
+
+class PipelineAdapter:
+    def __init__(
+        self, pipeline: Pipeline | Callable[..., object], declared: Mapping[str, Value]
+    ) -> None:
+        if isinstance(pipeline, type) and issubclass(pipeline, Pipeline):
+            pipeline = pipeline()
+        if not isinstance(pipeline, Pipeline) and not callable(pipeline):
+            raise InputError(f"a pipeline is a function or a Pipeline, and not {pipeline!r}")
+        self._pipeline = pipeline
+        self._declared = declared
+
+    def load(
+        self, device: torch.device, dtype: torch.dtype, seed: int, natives: list[_native.Workload]
+    ) -> None:
+        if isinstance(self._pipeline, Pipeline):
+            workloads = [Workload(native, self._declared) for native in natives]
+            self._pipeline.load(LoadContext(device, dtype, seed, workloads))
+
+    def bind(self, native: _native.Cell) -> TrialAdapter:
+        cell = Cell(native, self._declared)
+        if isinstance(self._pipeline, Pipeline):
+            return _adapt_trial(self._pipeline.bind(cell))
+        return _adapt_function(self._pipeline, cell.workload)
