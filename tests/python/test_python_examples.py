@@ -1,0 +1,65 @@
+"""The examples on their tiny models, in this process, which imports diffusers only once."""
+
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.reference
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples/python"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    def run_example(name, *flags):
+        monkeypatch.setattr(sys, "argv", [name, "--isolate=none", f"--out={tmp_path}", *flags])
+        with pytest.raises(SystemExit) as end:
+            runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        assert end.value.code == 0
+        return json.loads((tmp_path / "results.json").read_text())
+
+    return run_example
+
+
+def timed(results):
+    return [(c["workload"], c["backend"]) for c in results["cells"] if c["status"] == "ok"]
+
+
+def test_qwen_image(example):
+    results = example("qwen_image.py", "--rounds=1")
+    backends = ["native", "math", "flash_varlen", "diffusers_math"]
+    assert timed(results) == [(w, b) for w in ("single", "batch") for b in backends]
+    assert results["cells"][-1]["metrics"]["psnr"]["value"] > 60
+
+
+def test_flux(example):
+    results = example("flux.py", "--rounds=1")
+    assert timed(results) == [("single", b) for b in ("native", "flash_varlen", "plain_attention")]
+    assert [stage["name"] for stage in results["cells"][0]["stages"]] == ["encode", "draw"]
+
+
+def test_generate_is_paired_by_calls(example):
+    results = example("generate.py", "--param=new_tokens=6", "--pairing=calls", "--budget=0.5")
+    assert len(timed(results)) == 6
+    assert sum("paired_calls" in cell for cell in results["cells"]) == 4
+    assert results["cells"][-1]["metrics"]["tokens"]["value"] == 12
+
+
+@pytest.mark.parametrize("name", ["test_plain_attention", "test_flex_attention"])
+def test_kernels(name):
+    runpy.run_path(str(EXAMPLES / "test_kernels.py"))[name]()
+
+
+def test_the_manuals_programs_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"^```python run\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S)
+    names = {}
+    for block in blocks:
+        exec(block, names)
+        assert names["results"].exit_status() == 0
+    assert len(blocks) > 1

@@ -1,0 +1,79 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.processes import hanging_worker, is_running
+
+pytestmark = pytest.mark.reference
+
+SCRIPT = Path(__file__).with_name("misbehaving.py")
+
+
+def start(folder, *flags, **environment):
+    """By a relative path, from a folder that the script then leaves."""
+    return subprocess.Popen(
+        [sys.executable, "-B", SCRIPT.name, "--rounds", "2", "--out", folder, *flags],
+        cwd=SCRIPT.parent,
+        env={**os.environ, "WORK_IN": str(folder), **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, status):
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def cells(folder):
+    return json.loads((folder / "results.json").read_text())["cells"]
+
+
+def test_a_crash_costs_one_cell(tmp_path):
+    finish(start(tmp_path, "--backends", "default,crash=on", "--shard", "0/2"), 1)
+    assert [cell["status"] for cell in cells(tmp_path)] == ["ok", "crashed"]
+
+
+def test_ctrl_c_and_resume(tmp_path):
+    (tmp_path / "hang").touch()
+    process = start(tmp_path, HANG=str(tmp_path / "hang"))
+    worker = hanging_worker(tmp_path / "worker.log")
+    process.send_signal(signal.SIGINT)
+    assert "Traceback" not in finish(process, 130)
+    first, second = cells(tmp_path)
+    assert (first["status"], second["status"], is_running(worker)) == ("ok", "pending", False)
+
+    assert "factor" in finish(start(tmp_path, "--resume", "--factor", "3", "--isolate=none"), 2)
+    finish(start(tmp_path, "--resume"), 0)
+    assert cells(tmp_path)[0]["samples_s"] == first["samples_s"]
+
+
+def test_a_factory_that_raises_shows_its_traceback(tmp_path):
+    output = finish(start(tmp_path, "--broken", "--isolate", "none"), 1)
+    assert output.startswith("misbehaving.py: OSError: no weights\n  Traceback")
+
+
+def test_two_ranks(tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    for process in [start(tmp_path, RANK=rank, LOCAL_RANK=rank, **group) for rank in "01"]:
+        finish(process, 0)
+    assert json.loads((tmp_path / "results.json").read_text())["environment"]["ranks"] == 2
+
+
+def test_compare_runs_two_scripts(run, tmp_path):
+    changed = tmp_path / "changed.py"
+    changed.write_text(SCRIPT.read_text().replace('"--factor", 2', '"--factor", 3'))
+    changed.chmod(0o755)
+    flags = ["--max-launches", 1, "--out", "out"]
+    run("torchlap", "compare", "--run", SCRIPT, changed, *flags, status=1)
+    assert [cell["status"] for cell in cells(tmp_path / "out")] == ["ok", "wrong"] * 2
