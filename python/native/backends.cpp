@@ -77,7 +77,8 @@ Backend kernel_backend(const std::string& name, py::object function,
   for (const auto& [argument, type, fallback] : arguments) {
     attention::Argument& added = signature.arguments.emplace_back(argument, type);
     if (fallback) {
-      added.default_value = std::visit([](const auto& held) { return c10::IValue(held); }, *fallback);
+      added.default_value =
+          std::visit([](const auto& held) { return c10::IValue(held); }, *fallback);
     } else if (added.is_optional()) {
       added.default_value = c10::IValue();
     }

@@ -26,10 +26,10 @@ void bind_params(py::module_& native) {
       .def("items", &Params::items)
       .def("read", read_like);
   py::class_<Workload>(native, "Workload")
-      .def(py::init([](std::string name, std::vector<std::string> prompts, Params params,
-                       bool check) {
-        return Workload{std::move(name), std::move(prompts), std::move(params), check};
-      }))
+      .def(py::init(
+          [](std::string name, std::vector<std::string> prompts, Params params, bool check) {
+            return Workload{std::move(name), std::move(prompts), std::move(params), check};
+          }))
       .def_readonly("name", &Workload::name)
       .def_readonly("prompts", &Workload::prompts)
       .def_readonly("params", &Workload::params);

@@ -149,7 +149,8 @@ class PythonPipeline : public Pipeline {
   Held adapter_;
 };
 
-py::object shared_object(const Lent<Cell>& cell, const std::string& name, const py::function& make) {
+py::object shared_object(const Lent<Cell>& cell, const std::string& name,
+                         const py::function& make) {
   return **cell.get().shared<Held>([&] { return hold(make()); }, name);
 }
 

@@ -39,7 +39,8 @@ void bind_study(py::module_& native) {
       .def("workload", py::overload_cast<Workload>(&Study::workload),
            py::return_value_policy::reference)
       .def("axis", &Study::axis, py::return_value_policy::reference)
-      .def("check", [](Study& self, py::object adapter) { self.check(check_of(std::move(adapter))); })
+      .def("check",
+           [](Study& self, py::object adapter) { self.check(check_of(std::move(adapter))); })
       .def("reporter", &Study::reporter, py::return_value_policy::reference)
       .def("columns", set_columns)
       .def("fact", &Study::fact, py::return_value_policy::reference)

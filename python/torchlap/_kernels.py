@@ -42,7 +42,11 @@ def _annotated_type(annotation: object) -> str:
         return "int[]" if "int" in words else ""
     if words == {"int", "float"}:
         return "float"
-    return words.pop() if len(words) == 1 and words <= {"Tensor", "bool", "int", "float", "str"} else ""
+    return (
+        words.pop()
+        if len(words) == 1 and words <= {"Tensor", "bool", "int", "float", "str"}
+        else ""
+    )
 
 
 def _declare(parameter: inspect.Parameter) -> tuple[str, str, Default] | None:

@@ -121,7 +121,9 @@ def _takes_lap(function: Callable[..., object], position: int) -> bool:
     except ValueError:  # a built-in function
         return False
     positional = [
-        p for p in signature.parameters.values() if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+        p
+        for p in signature.parameters.values()
+        if p.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
     ]
     lap = positional[position] if position < len(positional) else None
     return lap is not None and (lap.default is lap.empty or lap.name == "lap")

@@ -87,7 +87,9 @@ class Study:
         values = dict(native_params(params).items())
         self._declare(values)
         return self._add(
-            lambda study: study.workload(_native.Workload(name, texts, native_params(values), check))
+            lambda study: study.workload(
+                _native.Workload(name, texts, native_params(values), check)
+            )
         )
 
     def _declare(self, values: Mapping[str, Value]) -> None:

@@ -73,7 +73,8 @@ TEST_CASE("a model that the decoder cannot compute is refused, and pointed to pa
        {R"("model_type": "mistral", "layer_types": ["full_attention", "other"])", "layer_types"},
        {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"}}));
   CHECK_THROWS_WITH(config_with(changes), ContainsSubstring(key));
-  CHECK_THROWS_WITH(config_with(changes), ContainsSubstring("'torchlap module'") && ContainsSubstring("docs/python.md"));
+  CHECK_THROWS_WITH(config_with(changes),
+                    ContainsSubstring("'torchlap module'") && ContainsSubstring("docs/python.md"));
 }
 
 TEST_CASE("RoPE settings that fit no model are named") {

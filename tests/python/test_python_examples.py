@@ -57,7 +57,9 @@ def test_kernels(name):
 
 def test_the_manuals_programs_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```python run\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S)
+    blocks = re.findall(
+        r"^```python run\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S
+    )
     names = {}
     for block in blocks:
         exec(block, names)

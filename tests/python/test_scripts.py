@@ -63,7 +63,7 @@ def test_a_factory_that_raises_shows_its_traceback(tmp_path):
 def test_two_ranks(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = str(free.getsockname()[1])
+        port = str(free.getsockname()[1] - 1)  # the ranks meet on the next one
     group = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     for process in [start(tmp_path, RANK=rank, LOCAL_RANK=rank, **group) for rank in "01"]:
         finish(process, 0)

@@ -34,7 +34,9 @@ def test_a_study_with_stages_counters_and_an_axis():
     assert results.exit_status() == 0
     assert [cell.metrics["rows"] for cell in results.cells] == [2, 2, 6, 6]
     cell = results.cells[0]
-    assert cell.metrics["median_time"] >= cell.stages["outer"] >= cell.stages["outer/inner"] >= 0.002
+    assert (
+        cell.metrics["median_time"] >= cell.stages["outer"] >= cell.stages["outer/inner"] >= 0.002
+    )
     assert (cell.metrics["loss"], cell.notes["why"]) == (0.25, "because")
     assert results.comparison(cell.workload, "math").baseline == "native"
     assert json.loads(results.to_json())["identity"]["model"] == "toy"
