@@ -209,9 +209,10 @@ def test_the_answers_of_a_check(answer, status):
 
 
 def test_a_second_copy_for_another_dtype():
+    copies = {torch.bfloat16: X.bfloat16()}
     study = study_of(attend, "default", "dtype=bf16")
     assert statuses(study.run()) == ["ok", "unused"]
-    study.pipeline_for_dtype(lambda dtype: lambda _, x=X.to(dtype): attend(x=x))
+    study.pipeline_for_dtype(lambda dtype: lambda _: attend(x=copies[dtype]))
     assert statuses(study.run()) == ["ok", "ok"]
 
 
