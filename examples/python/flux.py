@@ -50,7 +50,7 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
     else:
         pipe, side = diffusers.FluxPipeline.from_pretrained(name, torch_dtype=options.dtype), 1024
     study = torchlap.Study("flux", options).pipeline(Flux(pipe))
-    study.backends(["native", "flash_varlen", torchlap.kernel(plain_attention)])
+    study.backends(["native", "math", torchlap.kernel(plain_attention)])
     study.define(torchlap.compiled(pipe.transformer))
     params = {"height": side, "width": side, "num_inference_steps": 4}
     return study.workload("single", ["a red fox in the snow"], params)

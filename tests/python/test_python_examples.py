@@ -39,7 +39,7 @@ def test_qwen_image(example):
 
 def test_flux(example):
     results = example("flux.py", "--rounds=1")
-    assert timed(results) == [("single", b) for b in ("native", "flash_varlen", "plain_attention")]
+    assert timed(results) == [("single", b) for b in ("native", "math", "plain_attention")]
     assert [stage["name"] for stage in results["cells"][0]["stages"]] == ["encode", "draw"]
 
 

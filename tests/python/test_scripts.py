@@ -71,9 +71,9 @@ def test_two_ranks(tmp_path):
 
 
 def test_compare_runs_two_scripts(run, tmp_path):
-    changed = tmp_path / "changed.py"
-    changed.write_text(SCRIPT.read_text().replace('"--factor", 2', '"--factor", 3'))
-    changed.chmod(0o755)
-    flags = ["--max-launches", 1, "--out", "out"]
-    run("torchlap", "compare", "--run", SCRIPT, changed, *flags, status=1)
-    assert [cell["status"] for cell in cells(tmp_path / "out")] == ["ok", "wrong"] * 2
+    old = SCRIPT.read_text().replace('.workload("second")', "")
+    for name, text in {"old.py": old, "new.py": old.replace('r", 2)', 'r", 3)')}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    run("torchlap", "compare", "--run", "old.py", "new.py", "--max-launches=1", "--out=.", status=1)
+    assert [cell["status"] for cell in cells(tmp_path)] == ["ok", "wrong"]
