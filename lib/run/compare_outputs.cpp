@@ -42,6 +42,22 @@ std::optional<std::string> logit_difference(const at::Tensor& output, const at::
   return std::nullopt;
 }
 
+bool holds_pixels(const std::string& name, const at::Tensor& output) {
+  return (name == "images" || name.ends_with(".images")) && output.scalar_type() == at::kByte;
+}
+
+/// The least change in a float can round to another byte.
+std::optional<std::string> pixel_difference(const at::Tensor& output, const at::Tensor& expected,
+                                            double epsilon) {
+  const double allowed = std::ceil(255 * std::sqrt(epsilon));
+  const auto worst = detail::find_mismatch(output.to(at::kFloat), expected.to(at::kFloat), allowed);
+  if (!worst) {
+    return std::nullopt;
+  }
+  return fmt::format("differs: element {} is {}, and should be {} to within {}", worst->index,
+                     worst->actual, worst->expected, allowed);
+}
+
 std::optional<std::string> tensor_difference(const std::string& name, const at::Tensor& output,
                                              const at::Tensor& expected, at::ScalarType dtype) {
   if (!output.defined() || !expected.defined()) {
@@ -64,6 +80,9 @@ std::optional<std::string> tensor_difference(const std::string& name, const at::
   }
   if (detail::holds_logits(name, output) && detail::holds_logits(name, expected)) {
     return logit_difference(ours, theirs, epsilon);
+  }
+  if (holds_pixels(name, output) && holds_pixels(name, expected)) {
+    return pixel_difference(ours, theirs, epsilon);
   }
   const double allowed = std::sqrt(epsilon) * detail::largest_finite(theirs.to(at::kDouble));
   const auto worst = detail::find_mismatch(ours, theirs, allowed);

@@ -81,6 +81,11 @@ void ContextEffect::probe(const std::function<void()>& run, CellResult& result) 
   const bool is_native = cell_.backend.attention && cell_.backend.attention->name == "native";
   const attention::Scope scope(is_native ? attention::Selection() : attention::current_selection());
   const std::size_t operators = hash_of_operators(run);
+  if (operators == 0 && !contexts_.empty()) {
+    result.warnings.emplace_back(
+        "nothing shows that its context manager took effect: the run called no operator on this "
+        "thread, and modes such as autocast do not reach other threads");
+  }
   if (shared.baseline.empty()) {
     shared = {true, result.backend, contexts_, operators};
     return;

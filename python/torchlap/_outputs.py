@@ -53,9 +53,11 @@ def _as_one_tensor(values: list[Any] | tuple[Any, ...]) -> torch.Tensor | None:
         return torch.tensor(values, dtype=torch.int64, device="cpu")
     if all(isinstance(value, int | float) for value in values):
         return torch.tensor(values, dtype=torch.float64, device="cpu")
-    if all(map(_is_image, values)) and len({(image.size, image.mode) for image in values}) == 1:
-        return torch.stack([torch.atleast_3d(_pixels(image)) for image in values])
     return None
+
+
+def _are_like_images(values: list[Any] | tuple[Any, ...]) -> bool:
+    return all(map(_is_image, values)) and len({(image.size, image.mode) for image in values}) == 1
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:
@@ -84,9 +86,13 @@ def _flatten(value: Any, name: str | None) -> Iterator[tuple[str, torch.Tensor]]
         for key, field in fields.items():
             yield from _flatten(field, str(key) if name is None else f"{name}.{key}")
     elif isinstance(value, int | float) or _is_image(value):
-        yield from _flatten([value], path)
+        yield from _flatten([value], name)
     elif isinstance(value, list | tuple):
-        if (tensor := _as_one_tensor(value)) is not None:
+        if _are_like_images(value):
+            # The library allows for the rounding of pixels under this name.
+            named = "images" if name in (None, "images") else f"{name}.images"
+            yield named, torch.stack([torch.atleast_3d(_pixels(image)) for image in value])
+        elif (tensor := _as_one_tensor(value)) is not None:
             yield path, tensor
         else:
             for index, element in enumerate(value):

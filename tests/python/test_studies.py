@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -105,6 +106,16 @@ def test_each_kind_of_output_is_checked(make, name):
     results = measure(lambda w: make(w.params.get("n", 1)), "default", "n=1", "n=2")
     assert statuses(results) == ["ok", "ok", "wrong"]
     assert f"'{name}'" in results.cells[2].reason
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda image: image, lambda image: {"frames": [[image], [image.resize((9, 9))]]}]
+)
+def test_pixels_may_round_to_the_next_level(wrap):
+    def draw(workload):
+        return wrap(Image.new("L", (8, 8), workload.params.get("grey", 100)))
+
+    assert statuses(measure(draw, "default", "grey=101", "grey=102")) == ["ok", "ok", "wrong"]
 
 
 @pytest.mark.parametrize("buffer", [torch.zeros(3), np.zeros(3)])
@@ -264,6 +275,12 @@ def test_an_idle_baseline_is_named_and_a_context_may_meet_itself():
     results = measure(attend, idle, idle, "default")
     assert statuses(results) == ["ok"] * 3
     assert "may have had no effect" in results.cells[2].warnings[-1]
+
+
+def test_a_context_that_cannot_be_seen_to_reach_the_work_warns():
+    with ThreadPoolExecutor(1) as pool:
+        results = measure(lambda _: pool.submit(attend).result(), "default", torch.autocast("cpu"))
+    assert "do not reach other threads" in results.cells[1].warnings[-1]
 
 
 def test_nothing_is_timed_after_a_context_failed_to_end():
