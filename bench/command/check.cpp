@@ -70,13 +70,17 @@ int check(const Arguments& arguments) {
           {.names = "--mean",
            .target = &options.mean,
            .help = "With --update: hold the mean time, and not the median"},
+          {.names = "--no-time",
+           .target = &options.no_time,
+           .help = "With --update: store no limit on time, as for runners of unlike speed"},
           {.names = "--out DIR",
            .target = &out,
            .help = "The folder for job_summary.md and junit.xml; by default that of RESULTS"}}};
   const int status = run_command(arguments, usage, [&] {
-    if (options.mean && !update) {
+    if ((options.mean || options.no_time) && !update) {
       throw InputError(
-          "--mean needs --update: each entry of the golden file says which time it holds");
+          std::string(options.mean ? "--mean" : "--no-time") +
+          " needs --update: each entry of the golden file says which time it holds");
     }
     const Results results = read_results(file);
     if (update) {

@@ -329,6 +329,9 @@ void update_golden(const Results& results, const std::filesystem::path& file,
     if (options.mean) {
       entry["statistic"] = "mean";
     }
+    if (options.no_time) {
+      entry["time_ms"] = nullptr;
+    }
     if (options.tolerance != GoldenOptions().tolerance && !entry.contains("time_tolerance")) {
       entry["time_tolerance"] = options.tolerance;
     }

@@ -78,6 +78,18 @@ TEST_CASE_METHOD(Gate, "the mean sees a tail that the median does not") {
   CHECK(check_golden(results, file).passed() == !mean);
 }
 
+TEST_CASE_METHOD(Gate, "goldens with no time hold the counts alone, through later updates") {
+  update_golden(results, file, {.no_time = true});
+  update_golden(results, file);
+  for (double& sample : results.cells[0].samples_s) {
+    sample *= 10;
+  }
+  results.cells[0].metrics.at("median_time").value *= 10;
+  CHECK(check_golden(results, file).passed());
+  ++results.cells[0].metrics.at("dispatch_count").value;
+  CHECK(check_golden(results, file).failures().size() == 1);
+}
+
 TEST_CASE_METHOD(Gate, "the gate never passes by checking nothing") {
   std::string expected;
   SECTION("a golden with no cell") {

@@ -20,6 +20,8 @@ struct GoldenOptions {
   bool mean = false;
   /// The name that the file keeps the goldens under, in place of that of the results' device.
   std::string device_key{};
+  /// Whether `update_golden` turns off the entries' limit on time, as for runners of unlike speed.
+  bool no_time = false;
 };
 
 /// One value held against its golden, or one fault that fails the gate by itself.
