@@ -14,6 +14,8 @@
 #include "run/loss.hpp"
 #include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
+#include "tensors/compare.hpp"
+#include "tensors/dtypes.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
@@ -101,6 +103,20 @@ std::optional<double> sum_of(std::optional<double> a, std::optional<double> b) {
   return a || b ? std::optional(a.value_or(0) + b.value_or(0)) : std::nullopt;
 }
 
+/// Rounding passes any tolerance, but not that of a coarser dtype which the backend chose itself.
+std::optional<std::string> past_own_tolerance(const BoundCell& cell, const CheckSetup& setup,
+                                              const CheckContext& context) {
+  const auto error = context.metrics->find("error");
+  const auto theirs = coarser(setup.baseline_dtype, setup.baseline_part_dtype);
+  const auto own = cell.parts().coarsest();
+  if (!tolerance_of(cell.cell().backend) || !own || context.kernel_only ||
+      epsilon_of(*own) <= epsilon_of(theirs.value_or(at::kFloat)) ||
+      error == context.metrics->end() || error->second.value <= context.tolerance) {
+    return std::nullopt;
+  }
+  return error_text(error->second.value, context.tolerance);
+}
+
 /// Why the outputs are wrong. Records what they lose either way.
 std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setup,
                                          const AuditedRun& run, CellResult& result) {
@@ -125,6 +141,7 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
   }
   if (!fault) {
     fault = setup.check ? setup.check(context) : cell.trial().check(context);
+    fault = fault ? fault : past_own_tolerance(cell, setup, context);
     if (fault && setup.baseline != nullptr) {
       result.notes["checked_against"] = setup.baseline->backend;
     }

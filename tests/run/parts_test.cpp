@@ -76,6 +76,22 @@ TEST_CASE("each part is in force in its own cell alone, and libtorch is left as 
   CHECK_FALSE(c10::InferenceMode::is_enabled());
 }
 
+TEST_CASE("a tolerance bounds the rounding of a dtype that the backend chose") {
+  const at::Tensor x = waves(4);
+  const auto run = [&](std::vector<std::string> backends) {
+    return study_of_parts(std::move(backends))
+        .pipeline([&](const Workload&) { return at::linear(x, x); })
+        .run();
+  };
+  const Results results =
+      run({"default", "autocast=bf16+tolerance=0.0001", "autocast=bf16+tolerance=0.05"});
+  CHECK(results.cells[1].status == Status::wrong);
+  CHECK_THAT(results.cells[1].reason, ContainsSubstring("past the tolerance of 0.0001"));
+  CHECK(results.cells[2].status == Status::ok);
+  // Here the rounding is the baseline's.
+  CHECK(run({"autocast=bf16", "autocast=fp16+tolerance=0.0001"}).cells[1].status == Status::ok);
+}
+
 TEST_CASE("a cell's dtype is not that of its autocast, though most results have it") {
   const at::Tensor x = waves(16);
   const Results results = study_of_parts({"autocast=bf16"})
