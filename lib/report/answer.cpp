@@ -156,8 +156,10 @@ class Sentence {
                         ? ""
                         : fmt::format(" on {} of {} workloads", open.size(), scope_.size()));
     if (top.interval.high) {
-      return fmt::format("{}, and could be up to {} the speed of {}.", opening,
-                         speedup_limit(*top.interval.high), baseline_);
+      // Two limits would seem to contradict each other.
+      return ceiling().empty() ? fmt::format("{}, and could be up to {} the speed of {}.", opening,
+                                             speedup_limit(*top.interval.high), baseline_)
+                               : opening + ".";
     }
     return fmt::format("{}, with too few {}observations for an interval.", opening,
                        top.paired ? "" : "unpaired ");
@@ -175,16 +177,25 @@ class Sentence {
                              baseline_, extent);
   }
 
+  bool differs_in_kernel_alone(const Comparison& comparison) const {
+    const auto workload = std::ranges::find(scope_, comparison.workload, &WorkloadView::name);
+    const CellResult* cell =
+        workload == scope_.end() ? nullptr : cell_of(**workload, comparison.backend);
+    const CellResult* baseline = cell == nullptr ? nullptr : baseline_of(**workload);
+    return baseline != nullptr && !cell->kernel.empty() && cell->params == baseline->params;
+  }
+
   std::string ceiling() const {
     const double share = finding_.attention_share.value_or(0);
     const std::optional<std::string> limit = attention_ceiling(share);
     if (!limit || share > kMaxUsefulShare) {
       return "";
     }
-    // An interval that is already below the ceiling says more.
+    // An interval says more if it is below the ceiling, or of a backend that the ceiling is not for.
     if (!finding_.contenders.empty()) {
-      const std::optional<double> high = finding_.contenders.front()->interval.high;
-      if (high && *high <= 100 / (100 - share)) {
+      const Comparison& top = *finding_.contenders.front();
+      if ((top.interval.high && *top.interval.high <= 100 / (100 - share)) ||
+          !differs_in_kernel_alone(top)) {
         return "";
       }
     }

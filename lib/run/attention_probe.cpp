@@ -65,6 +65,38 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
   }
 }
 
+constexpr double kProbeSeconds = 0.3;
+constexpr double kMaxProbeRuns = 7;
+
+/// Seconds of one run, and of its attention calls.
+struct AttentionTime {
+  double run = 0;
+  double inside = 0;
+};
+
+AttentionTime time_attention(BoundCell& cell, c10::Stream stream) {
+  LapLog log(stream, 0);
+  Lap lap(log);
+  log.begin_run();
+  observe_run(
+      cell,
+      [&](const attention::detail::Call& call) {
+        const Lap::Stage stage = lap.stage("attention");
+        return call.run();
+      },
+      [&](const auto& run) {
+        const Lap::Stage stage = lap.stage("run");
+        run();
+      });
+  Sample times;
+  log.fill(times);
+  const auto seconds = [&](const char* name) {
+    const auto stage = std::ranges::find(times.stages, name, &StageTime::name);
+    return stage == times.stages.end() ? 0 : stage->seconds;
+  };
+  return {seconds("run"), seconds("run/attention")};
+}
+
 }  // namespace
 
 void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesystem::path& folder,
@@ -95,25 +127,17 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
       result.metrics.contains("attention_share")) {
     return;
   }
-  LapLog log(stream, 0);
-  Lap lap(log);
-  log.begin_run();
-  observe_run(
-      cell,
-      [&](const attention::detail::Call& call) {
-        const Lap::Stage stage = lap.stage("attention");
-        return call.run();
-      },
-      [&](const auto& run) {
-        const Lap::Stage stage = lap.stage("run");
-        run();
-      });
-  Sample times;
-  log.fill(times);
-  const auto run = std::ranges::find(times.stages, "run", &StageTime::name);
-  const auto inside = std::ranges::find(times.stages, "run/attention", &StageTime::name);
-  if (run != times.stages.end() && inside != times.stages.end() && run->seconds > 0) {
-    result.metrics["attention_share"] = {100 * inside->seconds / run->seconds, "%"};
+  // The count follows from the result alone, so that all ranks make the same runs.
+  const double usual = result.metric("median_time").value_or(kProbeSeconds);
+  const auto runs = static_cast<int>(std::clamp(kProbeSeconds / usual, 1.0, kMaxProbeRuns));
+  AttentionTime fastest = time_attention(cell, stream);
+  for (int i = 1; i < runs; ++i) {
+    fastest = std::ranges::min(fastest, time_attention(cell, stream), {}, &AttentionTime::run);
+  }
+  // A disturbance outside the calls would give too low a ceiling.
+  const bool disturbed = fastest.run > 1.1 * usual + 1e-3;
+  if (fastest.inside > 0 && fastest.run > 0 && !disturbed) {
+    result.metrics["attention_share"] = {100 * fastest.inside / fastest.run, "%"};
   }
 }
 

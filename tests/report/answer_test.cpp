@@ -176,7 +176,11 @@ TEST_CASE("the attention ceiling is given with an unresolved interval that excee
   Scenario study;
   study.compare("w", "a", 0.8, 1.2);
   study.results.cells[0].metrics["attention_share"] = {5, "%"};
-  CHECK(study.headline().ends_with("no kernel can give more than 1.06x."));
+  CHECK(study.headline().ends_with("could be up to 1.20x the speed of native."));
+  study.results.cells[1].kernel = "a";
+  CHECK(study.headline() ==
+        "No answer yet: a is unresolved. Attention is 5% of the time, so no kernel can give more "
+        "than 1.06x.");
   study.results.comparisons[0].interval.high = 1.04;
   CHECK_THAT(study.headline(), !ContainsSubstring("Attention"));
 }

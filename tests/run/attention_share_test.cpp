@@ -1,5 +1,9 @@
 #include <ATen/ATen.h>
 
+#include <chrono>
+#include <functional>
+#include <thread>
+
 #include "support/catch.hpp"
 #include "torchlap/torchlap.hpp"
 
@@ -24,6 +28,17 @@ struct AttendsInReset : Pipeline {
   }
 };
 
+struct OnProbe : Reporter {
+  explicit OnProbe(std::function<void()> what) : action(std::move(what)) {}
+  void progress(const Progress& progress) override {
+    if (progress.phase == Phase::probe) {
+      action();
+    }
+  }
+  void end(const Results& /*results*/) override {}
+  std::function<void()> action;
+};
+
 TEST_CASE("attention in an untimed reset is no share of the run") {
   const Results results = Study("test", {.rounds = 1, .console = false})
                               .pipeline(std::make_shared<AttendsInReset>())
@@ -35,6 +50,29 @@ TEST_CASE("attention in an untimed reset is no share of the run") {
   CHECK_FALSE(results.cell("without", "native").metric("attention_share"));
   const double share = results.cell("with", "native").metric("attention_share").value();
   CHECK((share > 0 && share <= 100));
+}
+
+TEST_CASE("a probe that is disturbed gives no share") {
+  const at::Tensor x = at::ones({1, 2, 16, 16});
+  int runs_left = 0;
+  const auto run = [&](int slow_runs) {
+    const auto reporter = std::make_shared<OnProbe>([&] { runs_left = slow_runs; });
+    return Study("test", {.rounds = 3, .console = false})
+        .pipeline([&](const Workload&) {
+          if (runs_left > 0) {
+            --runs_left;
+            std::this_thread::sleep_for(std::chrono::milliseconds(100));
+          }
+          return at::scaled_dot_product_attention(x, x, x);
+        })
+        .backends({"native"})
+        .reporter(reporter)
+        .run()
+        .cells.at(0)
+        .metric("attention_share");
+  };
+  CHECK(run(1).value_or(0) > 1);
+  CHECK_FALSE(run(7));
 }
 
 }  // namespace
