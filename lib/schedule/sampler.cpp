@@ -191,8 +191,7 @@ bool Sampler::is_resolved() {
 
 std::string Sampler::opening_notice() {
   const Seconds total = static_cast<double>(rounds_needed()) * round_duration();
-  if (settings_.rounds || context_.max_rounds || total <= budget_ ||
-      std::ranges::all_of(contenders(), [&](const auto& c) { return may_pair_calls(c); })) {
+  if (settings_.rounds || context_.max_rounds || total <= budget_ || all_may_pair_calls()) {
     return "";
   }
   return fmt::format(
@@ -202,6 +201,10 @@ std::string Sampler::opening_notice() {
 
 bool Sampler::may_pair_calls(const ScheduledCell& contender) const {
   return settings_.pairing != Pairing::runs && contender.unmixable.empty();
+}
+
+bool Sampler::all_may_pair_calls() {
+  return std::ranges::all_of(contenders(), [&](const auto& one) { return may_pair_calls(one); });
 }
 
 bool Sampler::should_pair_calls() {
@@ -215,6 +218,10 @@ bool Sampler::should_pair_calls() {
     const double rounds_in_budget = budget_ / round_duration();
     if (rounds_in_budget < static_cast<double>(rounds_needed())) {
       return true;
+    }
+    // A backend that only rounds can judge gets those of a verdict first.
+    if (rounds_ < rounds_needed() && !all_may_pair_calls()) {
+      return false;
     }
     // A third of the budget shows how noisy the rounds are, and leaves time for the calls.
     if (3 * spent() < budget_ || evidence_on(contender).verdict() != Verdict::unresolved) {
@@ -232,7 +239,7 @@ Seconds Sampler::crossover_deadline() {
       settings_.budget ? budget_ : std::max(budget_, static_cast<double>(rounds_needed()) * round);
   // What is kept for the whole rounds that follow.
   const Seconds left = limit - spent();
-  if (!std::ranges::all_of(contenders(), [&](const auto& c) { return may_pair_calls(c); })) {
+  if (!all_may_pair_calls()) {
     return limit - left / 2;
   }
   const auto rounds = static_cast<double>(std::max<std::int64_t>(kMinWholeRounds - rounds_, 0));

@@ -38,6 +38,7 @@ class Sampler {
   std::string opening_notice();
 
   bool may_pair_calls(const ScheduledCell& contender) const;
+  bool all_may_pair_calls();
   bool should_pair_calls();
   Seconds crossover_deadline();
   bool wants_crossover(ScheduledCell& contender, Seconds deadline);

@@ -313,6 +313,12 @@ TEST_CASE("a backend that cannot be paired by calls gets whole rounds, and says 
     CHECK(results.cell("w", "apart").warnings ==
           std::vector<std::string>{"not paired by calls: it is apart"});
   }
+  SECTION("when the budget has little more than the rounds of a verdict") {
+    decoder.noise = 0.5;
+    decoder.plan.backends = {{"a"}, {"b"}, {"apart"}};
+    decoder.plan.settings.budget = Seconds(30);
+    CHECK(decoder.run().comparison("w", "apart").interval.low);
+  }
   SECTION("when runs differ in their calls") {
     decoder.steps = [&] { return 30 + decoder.runs % 2; };
     const Results results = decoder.run();
