@@ -78,9 +78,8 @@ int check(const Arguments& arguments) {
            .help = "The folder for job_summary.md and junit.xml; by default that of RESULTS"}}};
   const int status = run_command(arguments, usage, [&] {
     if ((options.mean || options.no_time) && !update) {
-      throw InputError(
-          std::string(options.mean ? "--mean" : "--no-time") +
-          " needs --update: each entry of the golden file says which time it holds");
+      throw InputError(std::string(options.mean ? "--mean" : "--no-time") +
+                       " needs --update: each entry of the golden file says which time it holds");
     }
     const Results results = read_results(file);
     if (update) {

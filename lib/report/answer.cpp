@@ -191,7 +191,8 @@ class Sentence {
     if (!limit || share > kMaxUsefulShare) {
       return "";
     }
-    // An interval says more if it is below the ceiling, or of a backend that the ceiling is not for.
+    // An interval says more if it is below the ceiling, or of a backend that the ceiling is not
+    // for.
     if (!finding_.contenders.empty()) {
       const Comparison& top = *finding_.contenders.front();
       if ((top.interval.high && *top.interval.high <= 100 / (100 - share)) ||

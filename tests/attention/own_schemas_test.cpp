@@ -157,17 +157,17 @@ TEST_CASE("the parts go to the operator, from its name or from a problem's param
 }
 
 TEST_CASE("names are bound to values with no operator, and with no declared types") {
-  const inside::Signature signature{.name = "attend",
-                                    .arguments = {{"q"},
-                                                  {"k"},
-                                                  {"v"},
-                                                  {"softmax_scale"},
-                                                  {"is_causal", "int"},
-                                                  {"window_size"},
-                                                  {"tile", "int", c10::IValue(32)},
-                                                  {"stages", "int", c10::IValue(2)},
-                                                  {"slopes", "Tensor?"}},
-                                    .results = {inside::Argument()}};
+  const Signature signature{.name = "attend",
+                            .arguments = {{"q"},
+                                          {"k"},
+                                          {"v"},
+                                          {"softmax_scale"},
+                                          {"is_causal", "int"},
+                                          {"window_size"},
+                                          {"tile", "int", c10::IValue(32)},
+                                          {"stages", "int", c10::IValue(2)},
+                                          {"slopes", "Tensor?"}},
+                            .results = {inside::Argument()}};
   const inside::Binding binding(signature);
   const std::vector<c10::IValue> values =
       inside::bind_arguments(binding, {.q_length = 9,

@@ -17,12 +17,16 @@ namespace torchlap::attention {
 
 /// An argument or a result.
 struct Argument {
+  /// It decides what the argument is given.
   std::string name{};
   /// As a schema spells it: "Tensor", "float?", "int[]". If it is not declared, empty or "?".
   std::string type{};
+  /// Missing if it has none.
   std::optional<c10::IValue> default_value{};
 
+  /// Whether it takes None.
   bool is_optional() const { return type.ends_with('?'); }
+  /// Whether a call must give it a value.
   bool is_required() const { return !default_value && !is_optional(); }
   /// The type without its "?".
   std::string_view plain_type() const {
@@ -30,8 +34,11 @@ struct Argument {
   }
 };
 
+/// What a function takes and gives.
 struct Signature {
+  /// It becomes the kernel's.
   std::string name{};
+  /// In the order of the call.
   std::vector<Argument> arguments{};
   /// One of the type "Tensor[]", or of none, stands for any number.
   std::vector<Argument> results{};

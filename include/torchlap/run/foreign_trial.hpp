@@ -16,6 +16,7 @@ class TORCHLAP_API ForeignTrial : public Trial {
   virtual void work(Lap& lap, std::int64_t calls) = 0;
   /// Gives that result away.
   virtual Outputs take_outputs() = 0;
+  /// Whether `work` times stages or counts with its lap.
   virtual bool uses_lap() const = 0;
 
   Outputs run(Lap& lap) final {
