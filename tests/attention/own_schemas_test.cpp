@@ -167,7 +167,7 @@ TEST_CASE("names are bound to values with no operator, and with no declared type
                                           {"tile", "int", c10::IValue(32)},
                                           {"stages", "int", c10::IValue(2)},
                                           {"slopes", "Tensor?"}},
-                            .results = {inside::Argument()}};
+                            .results = {Argument()}};
   const inside::Binding binding(signature);
   const std::vector<c10::IValue> values =
       inside::bind_arguments(binding, {.q_length = 9,
