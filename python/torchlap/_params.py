@@ -1,13 +1,15 @@
 """Parameters and workloads."""
 
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _native
 from ._errors import InputError
 
 Value = bool | int | float | str
+Declared = Mapping[str, Sequence[Value]]
+"""The values that a study's workloads and axes give each parameter."""
 
 
 def as_value(name: str, value: object) -> Value:
@@ -36,13 +38,15 @@ class Params(Mapping[str, Any]):
     """Named values that remember which were read, so that a misspelt one is reported.
 
     Text from a backend's name or a flag takes the type of the default given to `get`, or else of
-    the workload's own value: "off" becomes False.
+    the workload's own value: "off" becomes False. With neither, text that reads as a switch or a
+    number raises InputError, since "off" and "0" are true in Python.
     """
 
-    def __init__(self, native: _native.Params, declared: Mapping[str, Value]) -> None:
+    def __init__(self, native: _native.Params, declared: Declared) -> None:
         self._native = native
         self._values = dict(native.items())
         self._declared = declared
+        self._examples: dict[str, Value] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
@@ -54,8 +58,29 @@ class Params(Mapping[str, Any]):
             return default
         like = self._values[name]
         if isinstance(like, str):
-            like = default if isinstance(default, Value) else self._declared.get(name, like)
+            like = default if isinstance(default, Value) else self._example(name, like)
         return self._native.read(name, like)
+
+    def _example(self, name: str, text: str) -> Value:
+        """A value of the type that `text` is to have. It is found once, since reads are timed."""
+        if name not in self._examples:
+            declared = self._declared.get(name, ())
+            if not declared:
+                self._require_plain_text(name, text)
+            typed = (value for value in declared if not isinstance(value, str))
+            self._examples[name] = text if text in declared else next(typed, text)
+        return self._examples[name]
+
+    def _require_plain_text(self, name: str, text: str) -> None:
+        for default in (0, 0.0, False):
+            try:
+                self._native.read(name, default)
+            except InputError:
+                continue
+            raise InputError(
+                f"the parameter '{name}' is '{text}', and no workload gives it a type; read it as "
+                f'params.get("{name}", {default}), or as params.get("{name}", "") for the text'
+            )
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._native.contains(name)
@@ -73,7 +98,7 @@ class Params(Mapping[str, Any]):
 class Workload:
     """One piece of work that every backend does."""
 
-    def __init__(self, native: _native.Workload, declared: Mapping[str, Value]) -> None:
+    def __init__(self, native: _native.Workload, declared: Declared) -> None:
         self.name = native.name
         self.params = Params(native.params, declared)
         self._prompts = native.prompts

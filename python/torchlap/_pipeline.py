@@ -3,7 +3,7 @@
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from . import _native
 from ._errors import InputError
 from ._native import Lap
 from ._outputs import Outputs, named_tensors
-from ._params import Value, Workload
+from ._params import Declared, Workload
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class LoadContext:
 class Cell:
     """One backend on one workload."""
 
-    def __init__(self, native: _native.Cell, declared: Mapping[str, Value]) -> None:
+    def __init__(self, native: _native.Cell, declared: Declared) -> None:
         self._native = native
         self.workload = Workload(native.workload, declared)
         self.backend = native.backend
@@ -173,9 +173,7 @@ def _adapt_function(function: Callable[..., object], workload: Workload) -> Tria
 
 
 class PipelineAdapter:
-    def __init__(
-        self, pipeline: Pipeline | Callable[..., object], declared: Mapping[str, Value]
-    ) -> None:
+    def __init__(self, pipeline: Pipeline | Callable[..., object], declared: Declared) -> None:
         if isinstance(pipeline, type) and issubclass(pipeline, Pipeline):
             pipeline = pipeline()
         if not isinstance(pipeline, Pipeline) and not callable(pipeline):

@@ -29,7 +29,7 @@ class Study:
         self._steps: list[Callable[[_native.Study], object]] = []
         self._defined: dict[str, Backend] = {}
         self._chosen: list[str] = []
-        self._declared: dict[str, Value] = {}
+        self._declared: dict[str, list[Value]] = {}
 
     def _add(self, step: Callable[[_native.Study], object]) -> Self:
         self._steps.append(step)
@@ -85,22 +85,18 @@ class Study:
         if not all(isinstance(text, str) for text in texts):
             raise InputError(f"the prompts of the workload '{name}' must be text")
         values = dict(native_params(params).items())
-        self._declare(values)
+        for key, value in values.items():
+            self._declared.setdefault(key, []).append(value)
         return self._add(
             lambda study: study.workload(
                 _native.Workload(name, texts, native_params(values), check)
             )
         )
 
-    def _declare(self, values: Mapping[str, Value]) -> None:
-        for name, value in values.items():
-            self._declared.setdefault(name, value)
-
     def axis(self, name: str, values: Iterable[Value]) -> Self:
         """Makes each workload into one for each value of that parameter."""
         points = [as_value(name, value) for value in as_list("the values of an axis", values)]
-        if points:
-            self._declare({name: points[0]})
+        self._declared.setdefault(name, []).extend(points)
         return self._add(lambda study: study.axis(name, points))
 
     def check(self, check: Check) -> Self:

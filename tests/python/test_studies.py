@@ -80,6 +80,20 @@ def test_text_takes_the_type_of_the_workloads_value_and_prompts_are_fresh():
     assert statuses(results) == ["ok", "ok", "unused"]
 
 
+@pytest.mark.parametrize(("text", "default"), [("off", "False"), ("0", "0"), ("0.5", "0.0")])
+def test_text_of_no_known_type_is_not_left_to_be_true(text, default):
+    seen = set()
+    results = measure(lambda w: seen.add(w.params.get("cache")), "cache=paged", f"cache={text}")
+    assert (statuses(results), seen) == (["ok", "failed"], {"paged"})
+    assert f'params.get("cache", {default})' in results.cells[1].reason
+
+
+def test_a_parameter_may_be_a_number_here_and_text_there():
+    seen = set()
+    study = study_of(lambda w: seen.add(w.params["tile"])).axis("tile", [16, "auto", "32"])
+    assert (study.run().exit_status(), seen) == (0, {16, "auto", "32"})
+
+
 @dataclasses.dataclass
 class Holder:
     field: object
