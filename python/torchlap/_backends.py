@@ -82,7 +82,11 @@ def _sum(first: _native.Backend, second: _native.Backend) -> Backend:
 def _name_of(context: Any) -> str:
     if not hasattr(context, "func"):
         return type(context).__name__
-    arguments = [getattr(value, "name", value) for value in (*context.args, *context.kwds.values())]
+    arguments = [
+        getattr(value, "name", value)
+        for given in (*context.args, *context.kwds.values())
+        for value in (given if isinstance(given, list | tuple) else [given])
+    ]
     # Anything else may print as an address, which would differ in each process.
     shown = [str(value) for value in arguments if isinstance(value, Value)]
     return f"{context.func.__name__}({' '.join(shown)})"

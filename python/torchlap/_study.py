@@ -51,9 +51,16 @@ class Study:
         return self._add(lambda study: study.pipeline_for_dtype(adapter))
 
     def backends(self, backends: Iterable[str | Backend | Context]) -> Self:
-        """Chooses the backends. The first is the baseline."""
+        """Chooses the backends. The first is the baseline. One replaces an earlier namesake."""
+        chosen = [
+            backend if isinstance(backend, str) else as_backend(backend)
+            for backend in as_list("the backends", backends)
+        ]
+        for backend in chosen:
+            if not isinstance(backend, str):
+                self._defined.pop(backend.name, None)
         self._chosen = []
-        for backend in as_list("the backends", backends):
+        for backend in chosen:
             self.backend(backend)
         return self
 
@@ -70,7 +77,9 @@ class Study:
         """Makes a backend known by its name, as to `--backends`, without choosing it."""
         backend = as_backend(backend)
         if self._defined.setdefault(backend.name, backend) is not backend:
-            raise InputError(f"two backends are named '{backend.name}'")
+            raise InputError(
+                f"two backends are named '{backend.name}'; kernel and Backend take another name"
+            )
         return self
 
     def workload(

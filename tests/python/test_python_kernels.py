@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from kernels_in_python import plain_attention
-from support.studies import X, attend, measure, statuses
+from support.studies import X, attend, measure, statuses, study_of
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import torchlap
@@ -191,6 +191,13 @@ def test_ctrl_c_stops_conformance():
 def test_misuse_is_named(misuse, words):
     with pytest.raises(torchlap.InputError, match=words):
         misuse()
+
+
+def test_a_kernel_that_is_chosen_again_replaces_its_earlier_form():
+    study = study_of(attend, "native", torchlap.kernel(raises, "mine"))
+    assert statuses(study.run()) == ["ok", "failed"]
+    study.backends(["native", torchlap.kernel(plain_attention, "mine")])
+    assert statuses(study.run()) == ["ok", "ok"]
 
 
 def test_a_kernel_is_named_after_its_function():

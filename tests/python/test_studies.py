@@ -284,6 +284,11 @@ def test_context_managers_are_backends_and_an_idle_one_is_unused():
     assert torch.backends.cuda.flash_sdp_enabled()
 
 
+def test_a_context_is_named_after_a_list_too():
+    both = sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION])
+    assert measure(attend, both).cells[0].backend == "sdpa_kernel(MATH FLASH_ATTENTION)"
+
+
 def test_an_idle_baseline_is_named_and_a_context_may_meet_itself():
     idle = torchlap.Backend("idle", contextlib.nullcontext)
     results = measure(attend, idle, idle, "default")
