@@ -1,6 +1,9 @@
 """Benchmarks PyTorch pipelines: which backend is faster, by how much, and is it still right."""
 
 from . import _check_torch  # noqa: F401
+
+# isort: split
+from . import testing
 from ._backends import Backend, compiled, with_kernel
 from ._conformance import Conformance, conform
 from ._errors import Error, InputError
@@ -62,5 +65,6 @@ __all__ = [
     "main",
     "markdown_reporter",
     "read_results",
+    "testing",
     "with_kernel",
 ]

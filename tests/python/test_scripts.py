@@ -55,6 +55,11 @@ def test_ctrl_c_and_resume(tmp_path):
     assert cells(tmp_path)[0]["samples_s"] == first["samples_s"]
 
 
+def test_one_import_gives_the_assertions_too():
+    code = "import torchlap; print(torchlap.testing.assert_conforms.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "assert_conforms\n"
+
+
 def test_a_factory_that_raises_shows_its_traceback(tmp_path):
     output = finish(start(tmp_path, "--broken", "--isolate", "none"), 1)
     assert output.startswith("misbehaving.py: OSError: no weights\n  Traceback")
