@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 import torch
 
 from . import _native
+from ._errors import InputError
 from ._params import Params
 
 
@@ -59,6 +60,8 @@ def dtype_name(dtype: torch.dtype | str) -> str:
 
 
 def native_options(options: Options | None, keywords: Mapping[str, Any]) -> _native.Options:
+    if not isinstance(options, Options | None):
+        raise InputError(f"a study's options are keywords or those of main, and not {options!r}")
     native = _native.Options() if options is None else options._native.copy()
     defaults = {"device": "auto"} if options is None else {}
     for name, value in {**defaults, **keywords}.items():

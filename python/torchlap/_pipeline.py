@@ -129,6 +129,19 @@ def _takes_lap(function: Callable[..., object], position: int) -> bool:
     return lap is not None and (lap.default is lap.empty or lap.name == "lap")
 
 
+def _require_workload_argument(function: Callable[..., object]) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # a built-in function
+        return
+    try:
+        signature.bind(*[None] * (2 if _takes_lap(function, 1) else 1))
+    except TypeError:
+        raise InputError(
+            f"a pipeline's function takes (workload) or (workload, lap), and not {signature}"
+        ) from None
+
+
 @dataclass(frozen=True)
 class TrialAdapter:
     work: Callable[[Any], object]
@@ -176,8 +189,10 @@ class PipelineAdapter:
     def __init__(self, pipeline: Pipeline | Callable[..., object], declared: Declared) -> None:
         if isinstance(pipeline, type) and issubclass(pipeline, Pipeline):
             pipeline = pipeline()
-        if not isinstance(pipeline, Pipeline) and not callable(pipeline):
-            raise InputError(f"a pipeline is a function or a Pipeline, and not {pipeline!r}")
+        if not isinstance(pipeline, Pipeline):
+            if not callable(pipeline):
+                raise InputError(f"a pipeline is a function or a Pipeline, and not {pipeline!r}")
+            _require_workload_argument(pipeline)
         self._pipeline = pipeline
         self._declared = declared
 
