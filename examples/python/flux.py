@@ -11,6 +11,9 @@ from kernels_in_python import plain_attention
 
 import torchlap
 
+# A backend's parameters, such as threads, are among a workload's too.
+SETTINGS = ("height", "width", "num_inference_steps")
+
 
 class Flux(torchlap.Pipeline):
     def __init__(self, pipe: diffusers.FluxPipeline) -> None:
@@ -27,7 +30,7 @@ class Drawing(torchlap.Trial):
     def __init__(self, pipe: diffusers.FluxPipeline, workload: torchlap.Workload) -> None:
         self.pipe = pipe
         self.prompts = workload.prompts
-        self.settings = dict(workload.params)
+        self.settings = {name: workload.params[name] for name in SETTINGS}
 
     def run(self, lap: torchlap.Lap) -> object:
         with lap.stage("encode"), torch.no_grad():

@@ -26,7 +26,7 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
             true_cfg_scale=1.0,
             generator=lap.generator,
             output_type="pt",
-            **workload.params,
+            **{name: workload.params[name] for name in params},
         )
 
     their_math = torchlap.Backend("diffusers_math", diffusers.attention_backend("_native_math"))

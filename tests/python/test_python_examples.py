@@ -43,6 +43,12 @@ def test_flux(example):
     assert [stage["name"] for stage in results["cells"][0]["stages"]] == ["encode", "draw"]
 
 
+@pytest.mark.parametrize("name", ["flux.py", "qwen_image.py"])
+def test_a_backends_parameters_do_not_reach_diffusers(example, name):
+    results = example(name, "--rounds=1", "--shard=0/2", "--backends=math+tolerance=0.01+threads=1")
+    assert len(timed(results)) == 1
+
+
 def test_generate_is_paired_by_calls(example):
     results = example("generate.py", "--param=new_tokens=6", "--pairing=calls", "--budget=0.5")
     assert len(timed(results)) == 6
