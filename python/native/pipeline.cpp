@@ -39,22 +39,11 @@ auto field(Field T::* member) {
   return [member](const Lent<T>& lent) { return lent.get().*member; };
 }
 
-/// The host's clock would stop before that device has done the work.
-void require_timed_device(const Outputs& outputs, at::Device device) {
-  for (const auto& [name, output] : outputs) {
-    if (device.is_cpu() && !output.is_cpu() && !output.is_meta()) {
-      throw InputError(c10::str("the output '", name, "' is on ", output.device(),
-                                ", but the study times the CPU; give it that device"));
-    }
-  }
-}
-
 class PythonTrial : public ForeignTrial {
  public:
   /// Needs the GIL.
-  PythonTrial(const py::object& adapter, ContextEffect effect, at::Device device)
+  PythonTrial(const py::object& adapter, ContextEffect effect)
       : effect_(std::move(effect)),
-        device_(device),
         work_(hold(adapter.attr("work"))),
         to_outputs_(hold(adapter.attr("outputs"))),
         uses_lap_(adapter.attr("uses_lap").cast<bool>()),
@@ -77,10 +66,8 @@ class PythonTrial : public ForeignTrial {
   }
 
   Outputs take_outputs() override {
-    Outputs outputs = with_gil(
+    return with_gil(
         [&] { return (*to_outputs_)(std::exchange(*result_, py::none())).cast<Outputs>(); });
-    require_timed_device(outputs, device_);
-    return outputs;
   }
 
   bool uses_lap() const override { return uses_lap_; }
@@ -109,7 +96,6 @@ class PythonTrial : public ForeignTrial {
 
  private:
   ContextEffect effect_;
-  at::Device device_;
   Held work_;
   Held to_outputs_;
   Held reset_;
@@ -141,7 +127,7 @@ class PythonPipeline : public Pipeline {
     return with_gil([&] {
       const py::object adapter =
           lend(cell, [&](const auto& lent) { return adapter_->attr("bind")(lent); });
-      return std::make_unique<PythonTrial>(adapter, effect, cell.device);
+      return std::make_unique<PythonTrial>(adapter, effect);
     });
   }
 

@@ -23,6 +23,18 @@ def named_tensors(result: object) -> Outputs:
     return outputs
 
 
+def require_timed_device(outputs: Outputs, timed: torch.device) -> None:
+    """The clock would stop before any other device has done its work."""
+    for name, output in outputs.items():
+        device = output.device
+        is_timed = device.type == timed.type and timed.index in (None, device.index)
+        if not is_timed and device.type not in ("cpu", "meta"):
+            raise InputError(
+                f"the output '{name}' is on {device}, but the study times {timed}; "
+                f'give it device="{device}"'
+            )
+
+
 def _is_a(value: object, module: str, name: str) -> bool:
     """A package that was never imported has no instances."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))

@@ -12,7 +12,7 @@ import torch
 from . import _native
 from ._errors import InputError
 from ._native import Lap
-from ._outputs import Outputs, named_tensors
+from ._outputs import Outputs, named_tensors, require_timed_device
 from ._params import Declared, Workload
 
 T = TypeVar("T")
@@ -144,6 +144,7 @@ def _require_workload_argument(function: Callable[..., object]) -> None:
 
 @dataclass(frozen=True)
 class TrialAdapter:
+    device: torch.device
     work: Callable[[Any], object]
     """Takes the lap if `uses_lap`, and else a number of calls. It returns the last result."""
     uses_lap: bool
@@ -152,37 +153,41 @@ class TrialAdapter:
     input_key: str = ""
 
     def outputs(self, result: object) -> Outputs:
-        return named_tensors(result)
+        outputs = named_tensors(result)
+        require_timed_device(outputs, self.device)
+        return outputs
 
 
-def _adapt_trial(trial: Trial | Callable[..., object]) -> TrialAdapter:
+def _adapt_trial(trial: Trial | Callable[..., object], cell: Cell) -> TrialAdapter:
     if isinstance(trial, Trial):
         resets = getattr(trial.reset, "__func__", None) is not Trial.reset
         reset = trial.reset if resets else None
-        return TrialAdapter(trial.run, True, reset, check_adapter(trial.check), trial.input_key)
+        check = check_adapter(trial.check)
+        return TrialAdapter(cell.device, trial.run, True, reset, check, trial.input_key)
     if not callable(trial):
         raise InputError(f"Pipeline.bind must return a Trial or a function, and not {trial!r}")
     if _takes_lap(trial, 0):
-        return TrialAdapter(trial, True)
+        return TrialAdapter(cell.device, trial, True)
 
     def repeat(calls: int) -> object:
         for _ in itertools.repeat(None, calls - 1):
             trial()
         return trial()
 
-    return TrialAdapter(repeat, False)
+    return TrialAdapter(cell.device, repeat, False)
 
 
-def _adapt_function(function: Callable[..., object], workload: Workload) -> TrialAdapter:
+def _adapt_function(function: Callable[..., object], cell: Cell) -> TrialAdapter:
+    workload = cell.workload
     if _takes_lap(function, 1):
-        return TrialAdapter(lambda lap: function(workload, lap), True)
+        return TrialAdapter(cell.device, lambda lap: function(workload, lap), True)
 
     def repeat(calls: int) -> object:
         for _ in itertools.repeat(None, calls - 1):
             function(workload)
         return function(workload)
 
-    return TrialAdapter(repeat, False)
+    return TrialAdapter(cell.device, repeat, False)
 
 
 class PipelineAdapter:
@@ -206,5 +211,5 @@ class PipelineAdapter:
     def bind(self, native: _native.Cell) -> TrialAdapter:
         cell = Cell(native, self._declared)
         if isinstance(self._pipeline, Pipeline):
-            return _adapt_trial(self._pipeline.bind(cell))
-        return _adapt_function(self._pipeline, cell.workload)
+            return _adapt_trial(self._pipeline.bind(cell), cell)
+        return _adapt_function(self._pipeline, cell)

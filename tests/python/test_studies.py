@@ -17,6 +17,7 @@ from support.studies import X, attend, measure, statuses, study_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchlap
+from torchlap._outputs import require_timed_device
 
 pytestmark = pytest.mark.reference
 
@@ -182,6 +183,19 @@ def test_an_exception_fails_one_cell_and_keeps_its_traceback(error):
     assert (statuses(results), results.exit_status()) == (["ok", "failed", "ok"], 1)
     assert results.cells[1].reason.startswith(type(error).__name__)
     assert "in brittle" in results.cells[1].reason
+
+
+class OnSecondGpu(torch.Tensor):
+    device = torch.device("cuda:1")
+
+
+def test_work_on_a_device_that_is_not_timed_is_refused():
+    output = X.as_subclass(OnSecondGpu)
+    (cell,) = measure(lambda _: output).cells
+    assert (cell.status, 'device="cuda:1"' in cell.reason) == ("failed", True)
+    require_timed_device({"a": output, "b": X}, torch.device("cuda:1"))
+    with pytest.raises(torchlap.InputError, match="times cuda:0"):
+        require_timed_device({"a": output}, torch.device("cuda:0"))
 
 
 def test_not_implemented_skips_a_cell():
