@@ -8,11 +8,22 @@
 #include <c10/util/hash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "context.hpp"
 #include "torchlap/attention/scope.hpp"
 
 namespace torchlap::python {
+
+/// What one cell's run showed.
+struct Probed {
+  std::string backend;
+  /// All else that the backend sets.
+  std::string setup;
+  std::vector<const void*> contexts;
+  std::size_t operators = 0;
+};
+
 namespace {
 
 // The callbacks are plain function pointers.
@@ -51,13 +62,39 @@ std::size_t hash_of_operators(const std::function<void()>& run) {
   return operators_hash;
 }
 
+bool is_native(const Backend& backend) {
+  return !backend.attention || backend.attention->name == "native";
+}
+
+/// Whether one adds context managers to the other, or both add some to the same ones. Two that have
+/// none in common may well be two ways to the same operators.
+bool are_variants(const Probed& a, const Probed& b) {
+  return a.setup == b.setup &&
+         (a.contexts.empty() || b.contexts.empty() ||
+          std::ranges::find_first_of(a.contexts, b.contexts) != a.contexts.end());
+}
+
+/// The two have the same operators and differ in their context managers.
+void report_same_operators(const Probed& earlier, const Probed& own, CellResult& result) {
+  if (std::ranges::includes(earlier.contexts, own.contexts)) {
+    result.warnings.push_back("it called the very same operators as " + earlier.backend +
+                              ", whose context manager may have had no effect");
+  } else if (result.status != Status::unused) {
+    result.status = Status::unused;
+    result.reason =
+        "its context manager took no effect: the run called the very same operators as " +
+        earlier.backend +
+        ". For one that acts in another way, give its Backend changes_operators=False";
+  }
+}
+
 }  // namespace
 
 struct ContextEffect::Shared {
   bool any_context = false;
-  std::string baseline;
-  std::vector<const void*> contexts;
-  std::size_t operators = 0;
+  std::set<std::string> bound;
+  /// The baseline is the first.
+  std::vector<Probed> probed;
 };
 
 ContextEffect::ContextEffect(const Cell& cell)
@@ -70,38 +107,42 @@ ContextEffect::ContextEffect(const Cell& cell)
   }
   std::ranges::sort(contexts_);
   shared_->any_context = shared_->any_context || !contexts_.empty();
+  shared_->bound.insert(cell.backend.name);
 }
 
 void ContextEffect::probe(const std::function<void()>& run, CellResult& result) const {
   Shared& shared = *shared_;
-  if (!shared.any_context || (!shared.baseline.empty() && contexts_ == shared.contexts)) {
+  if (!shared.any_context) {
     return;
   }
+  if (shared.bound.size() == 1) {
+    result.warnings.emplace_back(
+        "nothing shows that its context manager took effect: that needs another backend in the "
+        "same process and precision");
+    return;
+  }
+  const Backend& backend = cell_.backend;
   // The hook adds views of its own.
-  const bool is_native = cell_.backend.attention && cell_.backend.attention->name == "native";
-  const attention::Scope scope(is_native ? attention::Selection() : attention::current_selection());
-  const std::size_t operators = hash_of_operators(run);
-  if (operators == 0 && !contexts_.empty()) {
+  const attention::Scope scope(is_native(backend) ? attention::Selection()
+                                                  : attention::current_selection());
+  const std::string kernel = is_native(backend) ? "" : backend.attention->name;
+  const Probed own{result.backend, kernel + " " + backend.params.to_string(), contexts_,
+                   hash_of_operators(run)};
+  if (own.operators == 0 && !contexts_.empty()) {
     result.warnings.emplace_back(
         "nothing shows that its context manager took effect: the run called no operator on this "
         "thread, and modes such as autocast do not reach other threads");
   }
-  if (shared.baseline.empty()) {
-    shared = {true, result.backend, contexts_, operators};
-    return;
+  for (const Probed& earlier : shared.probed) {
+    const bool is_baseline = &earlier == &shared.probed.front();
+    if (own.operators != 0 && own.operators == earlier.operators &&
+        own.contexts != earlier.contexts && (is_baseline || are_variants(earlier, own))) {
+      report_same_operators(earlier, own, result);
+    }
   }
-  if (operators == 0 || operators != shared.operators) {
-    return;
+  if (result.status != Status::unused) {
+    shared.probed.push_back(own);
   }
-  if (std::ranges::includes(shared.contexts, contexts_)) {
-    result.warnings.push_back("it called the very same operators as " + shared.baseline +
-                              ", whose context manager may have had no effect");
-    return;
-  }
-  result.status = Status::unused;
-  result.reason = "its context manager took no effect: the run called the very same operators as " +
-                  shared.baseline +
-                  ". For one that acts in another way, give its Backend changes_operators=False";
 }
 
 }  // namespace torchlap::python

@@ -8,7 +8,8 @@
 
 namespace torchlap::python {
 
-/// Finds the context managers that took no effect: under them, a run has the baseline's operators.
+/// Finds the context managers that took no effect: under them, a run has the operators of the
+/// baseline, or of an earlier backend that differs only in its context managers.
 class ContextEffect {
  public:
   explicit ContextEffect(const Cell& cell);

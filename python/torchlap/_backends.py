@@ -34,8 +34,8 @@ class Backend:
     """One way to run the same work.
 
     `context` is a context manager, or a function that gives one. It is entered around each sample,
-    untimed. Where the run then calls the very same operators as the baseline, the cell is `unused`,
-    unless `changes_operators` is False.
+    untimed. Where the run then calls the very same operators as the baseline, or as an earlier
+    backend that lacks only this context, the cell is `unused`, unless `changes_operators` is False.
     """
 
     def __init__(

@@ -6,6 +6,7 @@ import pytest
 import torch
 from kernels_in_python import plain_attention
 from support.studies import X, attend, measure, statuses, study_of
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import torchlap
@@ -131,6 +132,17 @@ def test_torch_compile_is_a_backend():
     )
     assert statuses(results) == ["ok", "ok", "unused", "unused"]
     assert "forward" not in vars(model)
+
+
+def test_a_context_that_compiled_code_does_not_follow_is_unused():
+    torch.compiler.reset()
+    model = Layer()
+    compiled = torchlap.compiled(model, backend="aot_eager")
+    results = measure(
+        lambda _: model(X), "native", compiled, compiled + sdpa_kernel(SDPBackend.MATH)
+    )
+    assert statuses(results) == ["ok", "ok", "unused"]
+    assert "very same operators as compiled" in results.cells[2].reason
 
 
 def test_conformance_finds_a_dropped_mask():

@@ -298,6 +298,23 @@ def test_context_managers_are_backends_and_an_idle_one_is_unused():
     assert torch.backends.cuda.flash_sdp_enabled()
 
 
+def test_an_idle_context_is_found_beside_any_earlier_backend_that_lacks_it():
+    idle = torchlap.Backend("idle", contextlib.nullcontext)
+    results = measure(attend, "native", "math", idle + "math")
+    assert statuses(results) == ["ok", "ok", "unused"]
+    assert "very same operators as math" in results.cells[2].reason
+
+
+def test_two_contexts_may_lead_to_the_same_operators():
+    again = torchlap.Backend("again", sdpa_kernel(SDPBackend.MATH))
+    assert statuses(measure(attend, "native", sdpa_kernel(SDPBackend.MATH), again)) == ["ok"] * 3
+
+
+def test_a_context_with_no_other_backend_in_its_process_warns():
+    (cell,) = measure(attend, torchlap.Backend("idle", contextlib.nullcontext)).cells
+    assert any("needs another backend in the same process" in text for text in cell.warnings)
+
+
 def test_a_context_is_named_after_a_list_too():
     both = sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION])
     assert measure(attend, both).cells[0].backend == "sdpa_kernel(MATH FLASH_ATTENTION)"
