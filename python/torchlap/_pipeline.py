@@ -4,7 +4,7 @@ import inspect
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -190,6 +190,17 @@ def _adapt_function(function: Callable[..., object], cell: Cell) -> TrialAdapter
     return TrialAdapter(cell.device, repeat, False)
 
 
+def _without_autocast_cache(adapter: TrialAdapter) -> TrialAdapter:
+    """A context lasts for a whole sample, whose first call alone would convert the weights."""
+
+    def work(lap: Lap) -> object:
+        result = adapter.work(lap if adapter.uses_lap else 1)
+        torch.clear_autocast_cache()
+        return result
+
+    return replace(adapter, work=work, uses_lap=True)
+
+
 class PipelineAdapter:
     def __init__(self, pipeline: Pipeline | Callable[..., object], declared: Declared) -> None:
         if isinstance(pipeline, type) and issubclass(pipeline, Pipeline):
@@ -211,5 +222,9 @@ class PipelineAdapter:
     def bind(self, native: _native.Cell) -> TrialAdapter:
         cell = Cell(native, self._declared)
         if isinstance(self._pipeline, Pipeline):
-            return _adapt_trial(self._pipeline.bind(cell), cell)
-        return _adapt_function(self._pipeline, cell)
+            adapter = _adapt_trial(self._pipeline.bind(cell), cell)
+        else:
+            adapter = _adapt_function(self._pipeline, cell)
+        if torch.is_autocast_enabled(cell.device.type):
+            return _without_autocast_cache(adapter)
+        return adapter

@@ -315,6 +315,20 @@ def test_a_context_with_no_other_backend_in_its_process_warns():
     assert any("needs another backend in the same process" in text for text in cell.warnings)
 
 
+@pytest.mark.parametrize("backend", ["autocast=bf16", torch.autocast("cpu")])
+def test_each_call_under_autocast_converts_the_weights(backend):
+    weight = torch.eye(8, requires_grad=True)
+    stale = []
+
+    def run(_workload):
+        with torch.no_grad():
+            weight.neg_()
+        stale.append((torch.eye(8) @ weight)[0, 0].item() != weight[0, 0].item())
+
+    assert statuses(measure(run, backend, min_warm_up=0.05)) == ["ok"]
+    assert stale and not any(stale)
+
+
 def test_a_context_is_named_after_a_list_too():
     both = sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION])
     assert measure(attend, both).cells[0].backend == "sdpa_kernel(MATH FLASH_ATTENTION)"
