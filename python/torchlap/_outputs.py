@@ -63,7 +63,8 @@ def _as_one_tensor(values: list[Any] | tuple[Any, ...]) -> torch.Tensor | None:
         return None
     if all(isinstance(value, int) for value in values):
         return torch.tensor(values, dtype=torch.int64, device="cpu")
-    if all(isinstance(value, int | float) for value in values):
+    # A float's limit follows the largest of its tensor, and a tuple's numbers may be unrelated.
+    if isinstance(values, list) and all(isinstance(value, float) for value in values):
         return torch.tensor(values, dtype=torch.float64, device="cpu")
     return None
 
