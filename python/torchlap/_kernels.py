@@ -72,6 +72,23 @@ def _name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
+def _named_parameters(function: Callable[..., Any], name: str) -> list[inspect.Parameter]:
+    function = getattr(function, "_orig_mod", function)  # of a module from torch.compile
+    if isinstance(function, torch.nn.Module):
+        function = function.forward
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:
+        parameters = []
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if not named:
+        raise InputError(
+            f"{name} does not tell its arguments' names; call it from a function that has them, "
+            'or give a registered operator as the backend "namespace::name"'
+        )
+    return named
+
+
 def kernel(
     function: Callable[..., Any],
     name: str | None = None,
@@ -91,19 +108,8 @@ def kernel(
         raise InputError(f"a kernel is a function, and not {function!r}")
     name = name or _name_of(function)
     require_own_name(name)
-    try:
-        signature = inspect.signature(
-            function.forward if isinstance(function, torch.nn.Module) else function
-        )
-    except ValueError:
-        raise InputError(
-            f"{name} does not tell its arguments' names; call it from a function that has them"
-        ) from None
-
     arguments, keywords = [], []
-    for parameter in signature.parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
+    for parameter in _named_parameters(function, name):
         by_position = parameter.kind is parameter.POSITIONAL_ONLY
         if (declared := _declare(parameter)) is None:
             if by_position:

@@ -193,6 +193,7 @@ def test_ctrl_c_stops_conformance():
         (lambda: torchlap.kernel(lambda a, b, c: a), "no tensors named q, k and v"),
         (lambda: torchlap.kernel(lambda q, k, v, plan: q), "its argument 'plan'"),
         (lambda: torchlap.kernel(sdpa), "does not tell its arguments' names"),
+        (lambda: torchlap.kernel(torch.ops.aten.scaled_dot_product_attention), "namespace::name"),
         (lambda: torchlap.kernel(raises, "native"), "name of a built-in"),
         (lambda: torchlap.kernel(raises, layout="sbhd"), "must be bhsd or bshd"),
         (lambda: torchlap.conform(raises, without=["tea"]), "tea"),
@@ -210,6 +211,15 @@ def test_a_kernel_that_is_chosen_again_replaces_its_earlier_form():
     assert statuses(study.run()) == ["ok", "failed"]
     study.backends(["native", torchlap.kernel(plain_attention, "mine")])
     assert statuses(study.run()) == ["ok", "ok"]
+
+
+def test_a_compiled_module_is_a_kernel():
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v, scale):
+            return (q @ k.mT * scale).softmax(-1) @ v
+
+    kernel = torchlap.kernel(torch.compile(Attention(), backend="aot_eager"))
+    assert statuses(measure(attend, "native", kernel)) == ["ok", "ok"]
 
 
 def test_a_kernel_is_named_after_its_function():
