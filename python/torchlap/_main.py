@@ -16,9 +16,9 @@ from ._study import Study, flush_output
 
 @dataclass(frozen=True)
 class Flag:
-    """A script's own flag, such as "--steps". A name with no dashes is a positional argument.
+    """A script's own flag, such as "--steps" or "-s,--steps".
 
-    The default gives its type, and False makes it a switch.
+    A name with no dashes is a positional argument. The default gives its type, and False makes it a switch.
     """
 
     name: str
@@ -28,7 +28,7 @@ class Flag:
     @property
     def key(self) -> str:
         """In `Options.flags`, and among the study's facts."""
-        return self.name.lstrip("-").replace("-", "_")
+        return self.name.split(",")[-1].strip().lstrip("-").replace("-", "_")
 
 
 def _worker_arguments(script: str) -> list[str]:

@@ -26,5 +26,5 @@ def make_study(options):
 
 
 os.chdir(os.environ.get("WORK_IN", "."))
-torchlap.main(make_study, [torchlap.Flag("--factor", 2), torchlap.Flag("--broken", False)])
+torchlap.main(make_study, [torchlap.Flag("-f,--factor", 2), torchlap.Flag("--broken", False)])
 raise SystemExit("main returned")
