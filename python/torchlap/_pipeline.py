@@ -109,7 +109,7 @@ def check_adapter(check: Check) -> Callable[[_native.CheckContext, Lap], str | N
             return None if fault else "the check returned False"
         if fault is not None and not isinstance(fault, str):
             raise InputError(f"a check returns a reason, None or a bool, and not {fault!r}")
-        return fault
+        return "the check returned empty text, and not None" if fault == "" else fault
 
     return adapter
 

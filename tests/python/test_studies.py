@@ -250,6 +250,10 @@ def test_the_answers_of_a_check(answer, status):
     assert statuses(study_of(attend).check(lambda _: answer).run()) == [status]
 
 
+def test_an_empty_reason_is_explained():
+    assert "empty text" in study_of(attend).check(lambda _: "").run().cells[0].reason
+
+
 def test_a_second_copy_for_another_dtype():
     copies = {torch.bfloat16: X.bfloat16()}
     study = study_of(attend, "default", "dtype=bf16")
