@@ -18,7 +18,8 @@ from ._study import Study, flush_output
 class Flag:
     """A script's own flag, such as "--steps" or "-s,--steps".
 
-    A name with no dashes is a positional argument. The default gives its type, and False makes it a switch.
+    A name with no dashes is a positional argument. The default gives its type, and False
+    makes it a switch.
     """
 
     name: str
