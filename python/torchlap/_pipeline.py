@@ -3,8 +3,8 @@
 import inspect
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -12,8 +12,8 @@ import torch
 from . import _native
 from ._errors import InputError
 from ._native import Lap
-from ._outputs import Outputs, named_tensors
-from ._params import Value, Workload
+from ._outputs import Outputs, named_tensors, require_timed_device
+from ._params import Declared, Workload
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class LoadContext:
 class Cell:
     """One backend on one workload."""
 
-    def __init__(self, native: _native.Cell, declared: Mapping[str, Value]) -> None:
+    def __init__(self, native: _native.Cell, declared: Declared) -> None:
         self._native = native
         self.workload = Workload(native.workload, declared)
         self.backend = native.backend
@@ -109,7 +109,7 @@ def check_adapter(check: Check) -> Callable[[_native.CheckContext, Lap], str | N
             return None if fault else "the check returned False"
         if fault is not None and not isinstance(fault, str):
             raise InputError(f"a check returns a reason, None or a bool, and not {fault!r}")
-        return fault
+        return "the check returned empty text, and not None" if fault == "" else fault
 
     return adapter
 
@@ -129,8 +129,22 @@ def _takes_lap(function: Callable[..., object], position: int) -> bool:
     return lap is not None and (lap.default is lap.empty or lap.name == "lap")
 
 
+def _require_workload_argument(function: Callable[..., object]) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # a built-in function
+        return
+    try:
+        signature.bind(*[None] * (2 if _takes_lap(function, 1) else 1))
+    except TypeError:
+        raise InputError(
+            f"a pipeline's function takes (workload) or (workload, lap), and not {signature}"
+        ) from None
+
+
 @dataclass(frozen=True)
 class TrialAdapter:
+    device: torch.device
     work: Callable[[Any], object]
     """Takes the lap if `uses_lap`, and else a number of calls. It returns the last result."""
     uses_lap: bool
@@ -139,47 +153,62 @@ class TrialAdapter:
     input_key: str = ""
 
     def outputs(self, result: object) -> Outputs:
-        return named_tensors(result)
+        outputs = named_tensors(result)
+        require_timed_device(outputs, self.device)
+        return outputs
 
 
-def _adapt_trial(trial: Trial | Callable[..., object]) -> TrialAdapter:
+def _adapt_trial(trial: Trial | Callable[..., object], cell: Cell) -> TrialAdapter:
     if isinstance(trial, Trial):
         resets = getattr(trial.reset, "__func__", None) is not Trial.reset
         reset = trial.reset if resets else None
-        return TrialAdapter(trial.run, True, reset, check_adapter(trial.check), trial.input_key)
+        check = check_adapter(trial.check)
+        return TrialAdapter(cell.device, trial.run, True, reset, check, trial.input_key)
     if not callable(trial):
         raise InputError(f"Pipeline.bind must return a Trial or a function, and not {trial!r}")
     if _takes_lap(trial, 0):
-        return TrialAdapter(trial, True)
+        return TrialAdapter(cell.device, trial, True)
 
     def repeat(calls: int) -> object:
         for _ in itertools.repeat(None, calls - 1):
             trial()
         return trial()
 
-    return TrialAdapter(repeat, False)
+    return TrialAdapter(cell.device, repeat, False)
 
 
-def _adapt_function(function: Callable[..., object], workload: Workload) -> TrialAdapter:
+def _adapt_function(function: Callable[..., object], cell: Cell) -> TrialAdapter:
+    workload = cell.workload
     if _takes_lap(function, 1):
-        return TrialAdapter(lambda lap: function(workload, lap), True)
+        return TrialAdapter(cell.device, lambda lap: function(workload, lap), True)
 
     def repeat(calls: int) -> object:
         for _ in itertools.repeat(None, calls - 1):
             function(workload)
         return function(workload)
 
-    return TrialAdapter(repeat, False)
+    return TrialAdapter(cell.device, repeat, False)
+
+
+def _without_autocast_cache(adapter: TrialAdapter) -> TrialAdapter:
+    """A context lasts for a whole sample, whose first call alone would convert the weights."""
+
+    def work(lap: Lap) -> object:
+        result = adapter.work(lap if adapter.uses_lap else 1)
+        torch.clear_autocast_cache()
+        return result
+
+    return replace(adapter, work=work, uses_lap=True)
 
 
 class PipelineAdapter:
-    def __init__(
-        self, pipeline: Pipeline | Callable[..., object], declared: Mapping[str, Value]
-    ) -> None:
+    def __init__(self, pipeline: Pipeline | Callable[..., object], declared: Declared) -> None:
         if isinstance(pipeline, type) and issubclass(pipeline, Pipeline):
             pipeline = pipeline()
-        if not isinstance(pipeline, Pipeline) and not callable(pipeline):
-            raise InputError(f"a pipeline is a function or a Pipeline, and not {pipeline!r}")
+        if not isinstance(pipeline, Pipeline):
+            if not callable(pipeline):
+                raise InputError(f"a pipeline is a function or a Pipeline, and not {pipeline!r}")
+            _require_workload_argument(pipeline)
         self._pipeline = pipeline
         self._declared = declared
 
@@ -193,5 +222,9 @@ class PipelineAdapter:
     def bind(self, native: _native.Cell) -> TrialAdapter:
         cell = Cell(native, self._declared)
         if isinstance(self._pipeline, Pipeline):
-            return _adapt_trial(self._pipeline.bind(cell))
-        return _adapt_function(self._pipeline, cell.workload)
+            adapter = _adapt_trial(self._pipeline.bind(cell), cell)
+        else:
+            adapter = _adapt_function(self._pipeline, cell)
+        if torch.is_autocast_enabled(cell.device.type):
+            return _without_autocast_cache(adapter)
+        return adapter

@@ -29,7 +29,7 @@ class Study:
         self._steps: list[Callable[[_native.Study], object]] = []
         self._defined: dict[str, Backend] = {}
         self._chosen: list[str] = []
-        self._declared: dict[str, Value] = {}
+        self._declared: dict[str, list[Value]] = {}
 
     def _add(self, step: Callable[[_native.Study], object]) -> Self:
         self._steps.append(step)
@@ -51,9 +51,16 @@ class Study:
         return self._add(lambda study: study.pipeline_for_dtype(adapter))
 
     def backends(self, backends: Iterable[str | Backend | Context]) -> Self:
-        """Chooses the backends. The first is the baseline."""
+        """Chooses the backends. The first is the baseline. One replaces an earlier namesake."""
+        chosen = [
+            backend if isinstance(backend, str) else as_backend(backend)
+            for backend in as_list("the backends", backends)
+        ]
+        for backend in chosen:
+            if not isinstance(backend, str):
+                self._defined.pop(backend.name, None)
         self._chosen = []
-        for backend in as_list("the backends", backends):
+        for backend in chosen:
             self.backend(backend)
         return self
 
@@ -70,7 +77,9 @@ class Study:
         """Makes a backend known by its name, as to `--backends`, without choosing it."""
         backend = as_backend(backend)
         if self._defined.setdefault(backend.name, backend) is not backend:
-            raise InputError(f"two backends are named '{backend.name}'")
+            raise InputError(
+                f"two backends are named '{backend.name}'; kernel and Backend take another name"
+            )
         return self
 
     def workload(
@@ -85,22 +94,18 @@ class Study:
         if not all(isinstance(text, str) for text in texts):
             raise InputError(f"the prompts of the workload '{name}' must be text")
         values = dict(native_params(params).items())
-        self._declare(values)
+        for key, value in values.items():
+            self._declared.setdefault(key, []).append(value)
         return self._add(
             lambda study: study.workload(
                 _native.Workload(name, texts, native_params(values), check)
             )
         )
 
-    def _declare(self, values: Mapping[str, Value]) -> None:
-        for name, value in values.items():
-            self._declared.setdefault(name, value)
-
     def axis(self, name: str, values: Iterable[Value]) -> Self:
         """Makes each workload into one for each value of that parameter."""
         points = [as_value(name, value) for value in as_list("the values of an axis", values)]
-        if points:
-            self._declare({name: points[0]})
+        self._declared.setdefault(name, []).extend(points)
         return self._add(lambda study: study.axis(name, points))
 
     def check(self, check: Check) -> Self:

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from kernels_in_python import plain_attention
-from support.studies import X, attend, measure, statuses
+from support.studies import X, attend, measure, statuses, study_of
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import torchlap
@@ -133,6 +134,17 @@ def test_torch_compile_is_a_backend():
     assert "forward" not in vars(model)
 
 
+def test_a_context_that_compiled_code_does_not_follow_is_unused():
+    torch.compiler.reset()
+    model = Layer()
+    compiled = torchlap.compiled(model, backend="aot_eager")
+    results = measure(
+        lambda _: model(X), "native", compiled, compiled + sdpa_kernel(SDPBackend.MATH)
+    )
+    assert statuses(results) == ["ok", "ok", "unused"]
+    assert "very same operators as compiled" in results.cells[2].reason
+
+
 def test_conformance_finds_a_dropped_mask():
     result = torchlap.conform(drops_mask, cases=MASKED)
     assert not result
@@ -163,6 +175,17 @@ def test_gradients_and_the_log_sum_exp_are_checked():
     assert not torchlap.conform(detached, cases=["q=5 kv=7"], gradients=True)
 
 
+def test_a_check_of_outputs_covers_a_backward_pass():
+    def step(_workload):
+        x = X.clone().requires_grad_()
+        return torch.autograd.grad(attend(x=x).sum(), x)
+
+    detached = torchlap.kernel(lambda q, k, v: sdpa(q, k, v.detach()), "detached")
+    study = study_of(step, "native", torchlap.kernel(plain_attention), detached)
+    study.check(lambda c: c.compare(c.outputs, c.baseline))
+    assert statuses(study.run()) == ["ok", "ok", "wrong"]
+
+
 def test_ctrl_c_stops_conformance():
     calls = []
 
@@ -181,6 +204,7 @@ def test_ctrl_c_stops_conformance():
         (lambda: torchlap.kernel(lambda a, b, c: a), "no tensors named q, k and v"),
         (lambda: torchlap.kernel(lambda q, k, v, plan: q), "its argument 'plan'"),
         (lambda: torchlap.kernel(sdpa), "does not tell its arguments' names"),
+        (lambda: torchlap.kernel(torch.ops.aten.scaled_dot_product_attention), "namespace::name"),
         (lambda: torchlap.kernel(raises, "native"), "name of a built-in"),
         (lambda: torchlap.kernel(raises, layout="sbhd"), "must be bhsd or bshd"),
         (lambda: torchlap.conform(raises, without=["tea"]), "tea"),
@@ -191,6 +215,22 @@ def test_ctrl_c_stops_conformance():
 def test_misuse_is_named(misuse, words):
     with pytest.raises(torchlap.InputError, match=words):
         misuse()
+
+
+def test_a_kernel_that_is_chosen_again_replaces_its_earlier_form():
+    study = study_of(attend, "native", torchlap.kernel(raises, "mine"))
+    assert statuses(study.run()) == ["ok", "failed"]
+    study.backends(["native", torchlap.kernel(plain_attention, "mine")])
+    assert statuses(study.run()) == ["ok", "ok"]
+
+
+def test_a_compiled_module_is_a_kernel():
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v, scale):
+            return (q @ k.mT * scale).softmax(-1) @ v
+
+    kernel = torchlap.kernel(torch.compile(Attention(), backend="aot_eager"))
+    assert statuses(measure(attend, "native", kernel)) == ["ok", "ok"]
 
 
 def test_a_kernel_is_named_after_its_function():

@@ -17,6 +17,7 @@ from support.studies import X, attend, measure, statuses, study_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchlap
+from torchlap._outputs import require_timed_device
 
 pytestmark = pytest.mark.reference
 
@@ -80,6 +81,20 @@ def test_text_takes_the_type_of_the_workloads_value_and_prompts_are_fresh():
     assert statuses(results) == ["ok", "ok", "unused"]
 
 
+@pytest.mark.parametrize(("text", "default"), [("off", "False"), ("0", "0"), ("0.5", "0.0")])
+def test_text_of_no_known_type_is_not_left_to_be_true(text, default):
+    seen = set()
+    results = measure(lambda w: seen.add(w.params.get("cache")), "cache=paged", f"cache={text}")
+    assert (statuses(results), seen) == (["ok", "failed"], {"paged"})
+    assert f'params.get("cache", {default})' in results.cells[1].reason
+
+
+def test_a_parameter_may_be_a_number_here_and_text_there():
+    seen = set()
+    study = study_of(lambda w: seen.add(w.params["tile"])).axis("tile", [16, "auto", "32"])
+    assert (study.run().exit_status(), seen) == (0, {16, "auto", "32"})
+
+
 @dataclasses.dataclass
 class Holder:
     field: object
@@ -95,6 +110,9 @@ Pair = collections.namedtuple("Pair", "first second")
         (lambda n: {"a": [X, (None, X + n)]}, "a.1.1"),
         (lambda n: Holder(Pair(X, n / 2)), "field.second"),
         (lambda n: [[1, 2], [n]], "output.1"),
+        (lambda n: [50_000 + n, 0.5], "output.0"),
+        (lambda n: (1e6, n / 2), "output.1"),
+        (lambda n: [0.5, n / 2], "output"),
         (lambda n: ["same", f"text {n}"], "output.1"),
         (lambda n: np.arange(4.0)[::-1] * n, "output"),
         (lambda n: np.array(["a", str(n)]), "output.1"),
@@ -170,6 +188,19 @@ def test_an_exception_fails_one_cell_and_keeps_its_traceback(error):
     assert "in brittle" in results.cells[1].reason
 
 
+class OnSecondGpu(torch.Tensor):
+    device = torch.device("cuda:1")
+
+
+def test_work_on_a_device_that_is_not_timed_is_refused():
+    output = X.as_subclass(OnSecondGpu)
+    (cell,) = measure(lambda _: output).cells
+    assert (cell.status, 'device="cuda:1"' in cell.reason) == ("failed", True)
+    require_timed_device({"a": output, "b": X}, torch.device("cuda:1"))
+    with pytest.raises(torchlap.InputError, match="times cuda:0"):
+        require_timed_device({"a": output}, torch.device("cuda:0"))
+
+
 def test_not_implemented_skips_a_cell():
     def run(workload):
         if workload.params.get("fancy", False):
@@ -217,6 +248,10 @@ def test_a_pipeline_class_shares_resets_and_checks():
 )
 def test_the_answers_of_a_check(answer, status):
     assert statuses(study_of(attend).check(lambda _: answer).run()) == [status]
+
+
+def test_an_empty_reason_is_explained():
+    assert "empty text" in study_of(attend).check(lambda _: "").run().cells[0].reason
 
 
 def test_a_second_copy_for_another_dtype():
@@ -268,6 +303,42 @@ def test_context_managers_are_backends_and_an_idle_one_is_unused():
     assert results.exit_status() == 1
     assert "idle" not in [comparison.backend for comparison in results.comparisons]
     assert torch.backends.cuda.flash_sdp_enabled()
+
+
+def test_an_idle_context_is_found_beside_any_earlier_backend_that_lacks_it():
+    idle = torchlap.Backend("idle", contextlib.nullcontext)
+    results = measure(attend, "native", "math", idle + "math")
+    assert statuses(results) == ["ok", "ok", "unused"]
+    assert "very same operators as math" in results.cells[2].reason
+
+
+def test_two_contexts_may_lead_to_the_same_operators():
+    again = torchlap.Backend("again", sdpa_kernel(SDPBackend.MATH))
+    assert statuses(measure(attend, "native", sdpa_kernel(SDPBackend.MATH), again)) == ["ok"] * 3
+
+
+def test_a_context_with_no_other_backend_in_its_process_warns():
+    (cell,) = measure(attend, torchlap.Backend("idle", contextlib.nullcontext)).cells
+    assert any("needs another backend in the same process" in text for text in cell.warnings)
+
+
+@pytest.mark.parametrize("backend", ["autocast=bf16", torch.autocast("cpu")])
+def test_each_call_under_autocast_converts_the_weights(backend):
+    weight = torch.eye(8, requires_grad=True)
+    stale = []
+
+    def run(_workload):
+        with torch.no_grad():
+            weight.neg_()
+        stale.append((torch.eye(8) @ weight)[0, 0].item() != weight[0, 0].item())
+
+    assert statuses(measure(run, backend, min_warm_up=0.05)) == ["ok"]
+    assert stale and not any(stale)
+
+
+def test_a_context_is_named_after_a_list_too():
+    both = sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION])
+    assert measure(attend, both).cells[0].backend == "sdpa_kernel(MATH FLASH_ATTENTION)"
 
 
 def test_an_idle_baseline_is_named_and_a_context_may_meet_itself():
@@ -352,6 +423,9 @@ def test_a_model_that_refers_to_its_study_is_freed():
         (lambda: torchlap.Study("s", dtype=torch.int8), "not a dtype"),
         (lambda: torchlap.Study("s").run(), "has no pipeline"),
         (lambda: torchlap.Study("s").pipeline(3), "a function or a Pipeline"),
+        (lambda: torchlap.Study("s", "cpu"), "options are keywords"),
+        (lambda: torchlap.Study("s").pipeline(lambda: X), r"takes \(workload\) or"),
+        (lambda: torchlap.Study("s").pipeline(lambda w, *, lap: X), r"not \(w, \*, lap\)"),
         (lambda: torchlap.Study("s").backends("native"), "must be a list"),
         (lambda: torchlap.Study("s").backends([attend]), "torchlap.kernel makes one"),
         (lambda: torchlap.Study("s").workload("w", "a cat"), "must be a list"),
