@@ -10,6 +10,7 @@
 #include "attention/audit/audit.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "core/files.hpp"
+#include "run/backward_pass.hpp"
 #include "run/compiled_regions.hpp"
 #include "run/loss.hpp"
 #include "run/seeded_defaults.hpp"
@@ -55,6 +56,7 @@ struct AuditedRun {
   std::optional<std::string> fault;
   std::optional<Accuracy> accuracy;
   bool noisy = false;
+  bool backward = false;
 };
 
 AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
@@ -75,12 +77,14 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
                           .failing_call = options.save_failing_calls ? failing_call : fs::path()});
   selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
   const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
-  Outputs outputs = cell.run_untimed(runs_compiled_code, !again);
+  Outputs outputs;
+  const bool backward =
+      runs_backward_pass([&] { outputs = cell.run_untimed(runs_compiled_code, !again); });
   for (const auto& [name, text] : audit.notes()) {
     result.notes.try_emplace(name, text);
   }
-  return {std::move(outputs), cell.attention_calls(), audit.fault(), audit.accuracy(),
-          audit.saw_noise()};
+  return {std::move(outputs), cell.attention_calls(), audit.fault(),
+          audit.accuracy(),   audit.saw_noise(),      backward};
 }
 
 /// A kernel's error is that of its calls. The outputs' counts where more than the kernel differs.
@@ -131,7 +135,7 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
       setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
       cell.lap(),
       coarser(coarser(cell.cell().dtype, setup.baseline_dtype), part_dtype).value(),
-      run.calls > 0 && setup.same_but_for_kernel,
+      run.calls > 0 && !run.backward && setup.same_but_for_kernel,
       sum_of(tolerance, setup.baseline_tolerance),
       &measured,
       part_dtype};

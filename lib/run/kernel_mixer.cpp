@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "attention/kernels/builtin.hpp"
+#include "run/backward_pass.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -88,10 +89,15 @@ at::Tensor KernelMixer::call(attention::detail::Planned& planned, const at::Tens
 Timeline KernelMixer::time(const std::function<void()>& run) {
   marks_.restart();
   calls_.reserve(marks_.capacity() / 2);
-  marks_.add();
-  run();
-  marks_.add();
+  const bool backward = runs_backward_pass([&] {
+    marks_.add();
+    run();
+    marks_.add();
+  });
   marks_.wait();
+  if (backward) {
+    throw Unsupported("the run computes gradients, whose time is in no attention call");
+  }
   if (called_elsewhere_) {
     throw Unsupported("the pipeline calls attention on other threads or streams");
   }

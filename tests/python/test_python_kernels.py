@@ -175,15 +175,17 @@ def test_gradients_and_the_log_sum_exp_are_checked():
     assert not torchlap.conform(detached, cases=["q=5 kv=7"], gradients=True)
 
 
-def test_a_check_of_outputs_covers_a_backward_pass():
+def test_a_backward_pass_is_checked_by_its_outputs_and_timed_in_whole_runs():
     def step(_workload):
         x = X.clone().requires_grad_()
-        return torch.autograd.grad(attend(x=x).sum(), x)
+        return torch.autograd.grad((attend(x=x) + attend(x=x)).sum(), x)
 
     detached = torchlap.kernel(lambda q, k, v: sdpa(q, k, v.detach()), "detached")
-    study = study_of(step, "native", torchlap.kernel(plain_attention), detached)
-    study.check(lambda c: c.compare(c.outputs, c.baseline))
-    assert statuses(study.run()) == ["ok", "ok", "wrong"]
+    study = study_of(step, "native", torchlap.kernel(plain_attention), detached, pairing="calls")
+    results = study.run()
+    assert statuses(results) == ["ok", "ok", "wrong"]
+    assert results.comparisons[0].pairing == "runs"
+    assert any("computes gradients" in warning for warning in results.cells[1].warnings)
 
 
 def test_ctrl_c_stops_conformance():
