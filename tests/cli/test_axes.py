@@ -120,7 +120,8 @@ def test_a_suite_takes_named_sizes(measure, tmp_path):
     layer = {"name": "layer", "file": "layer.pt", "inputs": ["{batch}x8xf32"]}
     step = {"module": "layer", "inputs": ["x"], "outputs": ["x"]}
     twice = {"name": "twice", "inputs": {"x": "{batch}x8xf32"}, "steps": [step, step]}
-    (tmp_path / "suite.json").write_text(json.dumps({"modules": [layer], "pipelines": [twice]}))
+    suite = {"format": 1, "modules": [layer], "pipelines": [twice]}
+    (tmp_path / "suite.json").write_text(json.dumps(suite))
     results = measure("torchlap", "suite", "suite.json", "--axis", "batch=1,2", *QUICK)
     assert of_cells(results, "inputs") == ["1x8xf32", "2x8xf32"] * 2
     assert "Throughput: items/s" in (tmp_path / "out/scaling.svg").read_text()
