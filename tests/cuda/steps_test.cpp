@@ -65,14 +65,14 @@ void require_within(const CudaStandInCounts& step, const StepLimit& limit) {
 }
 
 TEST_CASE("a decode step at Qwen3-8B's shapes") {
-  const StepLimit limit = GENERATE(values<StepLimit>({{"native", 1, 0, 0},
-                                                      {"native+compile=on", 1, 0, 0},
-                                                      {"native+compile=on", 4, 0, 1},
-                                                      {"cudnn+compile=on", 4, 0, 1},
-                                                      {"efficient+compile=on", 1, 0, 0},
-                                                      {"efficient+compile=on", 4, 0, 1},
-                                                      {"flash+compile=on", 1, 0, 0},
-                                                      {"flash_varlen+compile=on", 4, 0, 0}}));
+  const StepLimit limit = GENERATE(values<StepLimit>({{"native", 1, 623, 0},
+                                                      {"native+compile=on", 1, 116, 0},
+                                                      {"native+compile=on", 4, 116, 1},
+                                                      {"cudnn+compile=on", 4, 116, 1},
+                                                      {"efficient+compile=on", 1, 116, 0},
+                                                      {"efficient+compile=on", 4, 152, 1},
+                                                      {"flash+compile=on", 1, 152, 0},
+                                                      {"flash_varlen+compile=on", 4, 336, 4}}));
   const auto run = [&](std::int64_t tokens) {
     return counts_of_run(
         models::llm_pipeline({.checkpoint = {"cuda/qwen3_8b", true}, .max_new_tokens = tokens}),
@@ -80,16 +80,17 @@ TEST_CASE("a decode step at Qwen3-8B's shapes") {
   };
   const CudaStandInCounts step = counts_of_step(run);
   require_within(step, limit);
-  if (std::string_view(limit.backend) == "native+compile=on") {
+  if (const std::string_view name = limit.backend;
+      name != "native" && !name.starts_with("flash_v")) {
     CHECK(step.launches + step.replays <= 120);
   }
 }
 
 TEST_CASE("a denoising step of the small Qwen-Image, which has 3 layers") {
-  const StepLimit limit = GENERATE(values<StepLimit>({{"native", 1, 0, 0},
-                                                      {"native", 2, 0, 0},
-                                                      {"flash_varlen", 2, 0, 0},
-                                                      {"efficient", 2, 0, 0}}));
+  const StepLimit limit = GENERATE(values<StepLimit>({{"native", 1, 106, 0},
+                                                      {"native", 2, 120, 0},
+                                                      {"flash_varlen", 2, 126, 0},
+                                                      {"efficient", 2, 111, 0}}));
   std::vector<std::string> prompts{"a fox", "a harbour town at dawn"};
   prompts.resize(limit.batch);
   const auto run = [&](std::int64_t steps) {
