@@ -4,6 +4,7 @@
 
 #include "results/analysis.hpp"
 #include "results/statistics.hpp"
+#include "workers/launch_totals.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -71,22 +72,6 @@ class WorkerPerBackend : public Runner {
 
   std::map<std::string, std::unique_ptr<WorkerRunner>> workers_;
 };
-
-/// Adds one launch to a cell. The first launch gives all but the samples.
-void add_launch(CellResult& total, CellResult taken, std::int64_t launch,
-                std::int64_t first_round) {
-  for (std::int64_t& round : taken.rounds) {
-    round += first_round;
-  }
-  taken.launches.assign(taken.samples_s.size(), launch);
-  if (launch == 0 || taken.status != Status::ok) {
-    total = std::move(taken);
-    return;
-  }
-  std::ranges::copy(taken.samples_s, std::back_inserter(total.samples_s));
-  std::ranges::copy(taken.rounds, std::back_inserter(total.rounds));
-  std::ranges::copy(taken.launches, std::back_inserter(total.launches));
-}
 
 bool was_timed_held(const CellResult& cell) {
   const auto note = cell.notes.find(kLaunchGapsNote);
@@ -174,6 +159,7 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
   const Seconds start = context.now();
   std::int64_t first_round = 0;
   bool started_over = false;
+  std::map<std::string, LaunchTotals> totals;
   for (std::int64_t launch = 0; launch < options_.max_launches && !blank.empty(); ++launch) {
     each.probe = launch == 0;
     if (launch > 0) {
@@ -199,7 +185,7 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
                       [&](const CellResult& other) { return other.backend == cell.backend; });
       }
       CellResult& total = *std::ranges::find(cells, cell.backend, &CellResult::backend);
-      add_launch(total, std::move(cell), launch, first_round);
+      totals[total.backend].add(total, std::move(cell), launch, first_round);
     }
     first_round += rounds;
     if (starts_over) {
