@@ -71,6 +71,7 @@ struct Choice {
   std::atomic<bool> layouts_read{false};
   /// Whether the kernel ran in place of libtorch's fused layer, which `native` runs as a whole.
   std::atomic<bool> replaced_fused_layer{false};
+  std::atomic<bool> had_dropout{false};
   /// Why a hook left some attention call to libtorch, or null.
   std::atomic<const char*> passed_over{nullptr};
 

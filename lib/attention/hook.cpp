@@ -108,6 +108,9 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
   if ((dropout != 0 || (query.dim() != 4 && choice->mixer == nullptr)) &&
       detail::is_native(choice->kernel)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
+    if (dropout != 0) {
+      choice->had_dropout = true;
+    }
     return original();
   }
   if (dropout != 0) {

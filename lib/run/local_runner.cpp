@@ -316,6 +316,9 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
     result.warnings.push_back(
         fmt::format("some attention did not run on this kernel: {}", passed_over));
   }
+  if (cell.selection() && cell.selection()->had_dropout) {
+    result.warnings.emplace_back("attention ran with dropout; is the model in training mode?");
+  }
   prepared.unmixable = current_->first.empty()
                            ? ""
                            : why_unmixable(*current_->cells.at(current_->first), cell, timing_);

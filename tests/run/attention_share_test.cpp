@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "support/catch.hpp"
+#include "support/warnings.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::testing {
@@ -50,6 +51,18 @@ TEST_CASE("attention in an untimed reset is no share of the run") {
   CHECK_FALSE(results.cell("without", "native").metric("attention_share"));
   const double share = results.cell("with", "native").metric("attention_share").value();
   CHECK((share > 0 && share <= 100));
+}
+
+TEST_CASE("a model in training mode gets a warning") {
+  const at::Tensor x = at::ones({1, 2, 16, 16});
+  const double dropout = GENERATE(0.0, 0.5);
+  const Results results = Study("test", {.rounds = 1, .console = false})
+                              .pipeline([&](const Workload&) {
+                                return at::scaled_dot_product_attention(x, x, x, {}, dropout);
+                              })
+                              .backends({"native"})
+                              .run();
+  CHECK(mentions(results.cells.at(0).warnings, "training mode") == (dropout > 0));
 }
 
 TEST_CASE("a probe that is disturbed gives no share") {
