@@ -1,5 +1,6 @@
 #include "torchlap/results/golden.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -258,7 +259,9 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   }
   std::set<CellKey> checked;
   bool lacks_identity = false;
+  bool lacks_time = false;
   for (const Json& entry : devices.value(report.device, Json::array())) {
+    lacks_time = lacks_time || entry.value("time_ms", Json(0)).is_null();
     const auto cell = cells.find(key_of(entry));
     if (cell != cells.end() && cell->second->status == Status::ok) {
       const Params identity = gate_identity(results, *cell->second);
@@ -291,6 +294,15 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   }
   if (!std::ranges::all_of(results.cells, is_checked)) {
     report.notes.emplace_back("Some outputs were not checked, so a cell that passes may be wrong.");
+  }
+  if (lacks_time) {
+    report.notes.emplace_back("Time is not checked where \"time_ms\" is null.");
+  }
+  // A run that cannot start leaves an earlier one's results in its folder.
+  const auto started = parse_integer(results.environment.get("timestamp", ""));
+  if (started && *started > 0 && *started < 100'000'000'000) {
+    report.notes.push_back(fmt::format("The results are from {:%F %T} UTC.",
+                                       std::chrono::sys_seconds(std::chrono::seconds(*started))));
   }
   if (!counted.empty()) {
     report.notes.push_back(

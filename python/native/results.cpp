@@ -42,8 +42,8 @@ void bind_results(py::module_& native) {
              return check_golden(self, file, {tolerance, false, std::move(device_key)});
            })
       .def("update_golden", [](const Results& self, const std::filesystem::path& file,
-                               double tolerance, bool mean, std::string device_key) {
-        update_golden(self, file, {tolerance, mean, std::move(device_key)});
+                               double tolerance, bool mean, std::string device_key, bool no_time) {
+        update_golden(self, file, {tolerance, mean, std::move(device_key), no_time});
       });
   native.def("read_results", read_results);
   native.attr("GOLDEN_TOLERANCE") = GoldenOptions().tolerance;

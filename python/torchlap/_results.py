@@ -137,9 +137,10 @@ class Results:
         tolerance: float = _native.GOLDEN_TOLERANCE,
         mean: bool = False,
         device_key: str = "",
+        no_time: bool = False,
     ) -> None:
         """Stores the values as the goldens of this device. Raises Error if the run failed."""
-        self._native.update_golden(file, tolerance, mean, device_key)
+        self._native.update_golden(file, tolerance, mean, device_key, no_time)
 
     def __repr__(self) -> str:
         return self._native.to_text()

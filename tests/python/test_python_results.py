@@ -47,6 +47,8 @@ def test_the_golden_gate(results, tmp_path):
     assert "dispatch" in report.failures[0]
     report.write(tmp_path)
     assert "<failure" in (tmp_path / "junit.xml").read_text()
+    results.update_golden(file, no_time=True)
+    assert '"time_ms": null' in file.read_text()
 
 
 def test_a_reporter_that_raises_fails_the_study():

@@ -86,6 +86,10 @@ TEST_CASE_METHOD(Gate, "goldens with no time hold the counts alone, through late
   }
   results.cells[0].metrics.at("median_time").value *= 10;
   CHECK(check_golden(results, file).passed());
+  results.environment.set("timestamp", 86400);
+  const std::vector<std::string> notes = check_golden(results, file).notes;
+  CHECK(std::ranges::count(notes, "Time is not checked where \"time_ms\" is null.") == 1);
+  CHECK(std::ranges::count(notes, "The results are from 1970-01-02 00:00:00 UTC.") == 1);
   ++results.cells[0].metrics.at("dispatch_count").value;
   CHECK(check_golden(results, file).failures().size() == 1);
 }
