@@ -53,7 +53,6 @@ CHANGES = {
             "--max-new-tokens 3",
             "--max-length 99",
             "--batch-size 2",
-            "--compile",
             "--prompt-length 5",
             "--prompts a",
         ],
