@@ -39,6 +39,10 @@ class BuildWorker : public WorkerRunner {
     if (reply.contains("error")) {
       reply["backend"] = build;
     }
+    if (reply.contains("cell") &&
+        reply["cell"].value("notes", Json()).contains("checked_against")) {
+      reply["cell"]["notes"]["checked_against"] = "old";
+    }
     return reply.contains("cell") ? renamed(std::move(reply), workload, build) : reply;
   }
 
