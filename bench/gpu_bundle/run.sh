@@ -84,7 +84,7 @@ section() {
   elif grep -q '^|' "$out/$1.log"; then
     cat "$out/$1.log"
   else
-    printf '```text\n%s\n```\n' "$(tail -n 40 "$out/$1.log")"
+    printf '~~~text\n%s\n~~~\n' "$(tail -n 40 "$out/$1.log")"
   fi
 }
 

@@ -19,7 +19,6 @@ import diffusers
 import torch
 import transformers
 
-TARGET = 1.2
 SHORT_PROMPT = "a red fox in the snow"
 LONG_PROMPT = (
     "a harbour town at dawn seen from a hill, with fishing boats in red and blue along a stone "
@@ -215,17 +214,16 @@ def main() -> None:
 
     print(
         f"| Small Qwen-Image, {arguments.threads} threads | torchlap "
-        f"| diffusers {diffusers.__version__} | Speedup (range of turns) | Target |"
+        f"| diffusers {diffusers.__version__} | Speedup (range of turns) |"
     )
-    print("|---|---:|---:|---:|---|")
+    print("|---|---:|---:|---:|")
     for name, pairs in turns.items():
         ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
         ratios = [peer_time / own_time for own_time, peer_time in pairs]
         speedup = statistics.median(ratios)
         print(
             f"| {name} | {1e3 * ours:.1f} ms | {1e3 * theirs:.1f} ms "
-            f"| {speedup:.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
-            f"| {TARGET}: {'met' if speedup >= TARGET else 'missed'} |"
+            f"| {speedup:.2f} ({min(ratios):.2f} to {max(ratios):.2f}) |"
         )
 
 
