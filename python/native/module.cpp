@@ -5,9 +5,8 @@
 namespace torchlap::python {
 namespace {
 
-void raise_as(const char* type, std::string_view message) {
-  const auto text = py::reinterpret_steal<py::object>(
-      PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+void raise_as(const char* type, const char* message) {
+  const py::object text = py::bytes(message).attr("decode")("utf-8", "backslashreplace");
   PyErr_SetObject(py::module_::import("torchlap._errors").attr(type).ptr(), text.ptr());
 }
 

@@ -69,7 +69,8 @@ TEST_CASE("under the graph timer, every replay draws from the study's seed") {
                                 if (seen && !detail::ops_for(at::kCUDA).is_capturing()) {
                                   CHECK(seen->get_offset() <= 4);  // one draw since it was seeded
                                 }
-                                values.normal_(0, 1, *(seen = lap.generator()));
+                                seen = lap.generator();
+                                values.normal_(0, 1, seen);
                               })
                               .run()
                               .cells.at(0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/irange.h>
 #include <torch/nn/modules/transformer.h>
 #include <torch/nn/modules/transformercoder.h>
 #include <torch/nn/modules/transformerlayer.h>
@@ -79,7 +80,7 @@ inline at::Tensor forward(torch::nn::TransformerDecoderLayerImpl& layer, const a
 inline at::Tensor forward(torch::nn::TransformerEncoderImpl& encoder, at::Tensor src,
                           const at::Tensor& src_mask = {},
                           const at::Tensor& src_key_padding_mask = {}) {
-  for (std::size_t i = 0; i < encoder.layers->size(); ++i) {
+  for (const std::size_t i : c10::irange(encoder.layers->size())) {
     src = forward(encoder.layers->at<torch::nn::TransformerEncoderLayerImpl>(i), src, src_mask,
                   src_key_padding_mask);
   }
@@ -92,7 +93,7 @@ inline at::Tensor forward(torch::nn::TransformerDecoderImpl& decoder, at::Tensor
                           const at::Tensor& memory_mask = {},
                           const at::Tensor& tgt_key_padding_mask = {},
                           const at::Tensor& memory_key_padding_mask = {}) {
-  for (std::size_t i = 0; i < decoder.layers->size(); ++i) {
+  for (const std::size_t i : c10::irange(decoder.layers->size())) {
     tgt = forward(decoder.layers->at<torch::nn::TransformerDecoderLayerImpl>(i), tgt, memory,
                   tgt_mask, memory_mask, tgt_key_padding_mask, memory_key_padding_mask);
   }

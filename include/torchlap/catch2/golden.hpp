@@ -16,7 +16,7 @@ class MeetsGolden final : public Catch::Matchers::MatcherBase<Results> {
  public:
   /// The file is read at each match, and not here.
   explicit MeetsGolden(std::filesystem::path file, GoldenOptions options = {})
-      : file_(std::move(file)), options_(options) {}
+      : file_(std::move(file)), options_(std::move(options)) {}
 
   /// Whether `check_golden` passes. Throws InputError if the file cannot be read or is not a golden
   /// file.
