@@ -1,12 +1,15 @@
 // Kernels that look fast, or right, only to a careless benchmark, and honest ones that keep state.
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 #include <torch/library.h>
 
 #include <chrono>
 #include <deque>
 #include <future>
 #include <map>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -133,6 +136,23 @@ Tensor keeps_plans(const Call& call) {
   return workspace.copy_(call.attend());
 }
 
+/// Slow once after any tensor has been filled, as if that had cooled the processor's caches.
+Tensor cools_down(const Call& call) {
+  static bool cold = false;
+  [[maybe_unused]] static const at::CallbackHandle watch =
+      at::addGlobalCallback(at::RecordFunctionCallback(
+          [](const at::RecordFunction& op) -> std::unique_ptr<at::ObserverContext> {
+            cold = cold || std::string_view(op.name()) == "aten::fill_";
+            return nullptr;
+          }));
+  if (cold) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  }
+  Tensor output = call.attend();
+  cold = false;
+  return output;
+}
+
 template <Tensor (*kernel)(const Call&)>
 void define(torch::Library& library, const std::string& name) {
   const std::string schema =
@@ -158,4 +178,5 @@ TORCH_LIBRARY(cheat, library) {
   define<in_background>(library, "in_background");
   define<goes_nan>(library, "goes_nan");
   define<keeps_plans>(library, "keeps_plans");
+  define<cools_down>(library, "cools_down");
 }

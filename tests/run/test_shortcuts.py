@@ -20,11 +20,11 @@ CAUGHT_AS = {
 def race(measure, build, tmp_path):
     (tmp_path / "cases.txt").write_text("attention batch=2 heads=4 q=96 kv=96 dim=32\n")
 
-    def race_kernels(command, kernels, *flags):
+    def race_kernels(command, kernels, *flags, status=1):
         backends = ",".join(["native", *(f"cheat::{kernel}" for kernel in kernels)])
         library = build / "lib/libcheating_kernels.so"
         job = [command, *JOBS[command], "--device", "cpu", "--threads", 1, "--load", library]
-        return measure("torchlap", *job, "--backends", backends, *flags, status=1)
+        return measure("torchlap", *job, "--backends", backends, *flags, status=status)
 
     return race_kernels
 
@@ -44,6 +44,11 @@ def test_no_kernel_gains_by_remembering(race, command):
         "cheat::keeps_plans"
     }
     assert {cell["status"] for cell in cells_of(results, "keeps_plans")} == {"ok"}
+
+
+def test_a_kernel_that_is_slow_after_other_work_is_not_taken_to_remember(race):
+    results = race("kernels", ["cools_down"], "--rounds", 1, status=0)
+    assert [cell["status"] for cell in cells_of(results, "cools_down")] == ["ok"]
 
 
 @pytest.mark.parametrize(("command", "rounds"), [("kernels", 200), ("llm", 70), ("diffusion", 260)])

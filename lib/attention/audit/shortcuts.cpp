@@ -91,10 +91,13 @@ class RecallTest {
     int slow_repeats = 0;
     bool shown = false;
     for (int step = 0; step < kQuickRepeats && !found_.fault; ++step) {
-      timed_call();  // so that the first call finds the caches as warm as the repeat does
+      // Making a change cools the processor's caches, which can slow a call of 10 us by a third.
+      // So both timed calls follow a call and a change, though the repeat's change is undone.
+      timed_call();
       const SilentChange changed = change(input);
       const TimedOutput first = timed_call();
       timed_call();
+      change(input);
       const TimedOutput repeat = timed_call();
       found_.noisy = found_.noisy || !identical(first.output, repeat.output);
       if (!identical(first.output, unchanged_)) {
