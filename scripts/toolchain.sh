@@ -111,6 +111,10 @@ enter_lane() {
   if [[ -z $conda || $1 == cuda ]]; then
     use_wheel
   fi
+  if [[ -n $conda && $1 == cuda ]]; then
+    # The wheel would load the system's libstdc++, which can be too old for what this compiler builds.
+    once "$lane_prefix/.libstdc++" patchelf --add-needed libstdc++.so.6 "$lane_prefix/bin/python"
+  fi
   if type -P ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
     # These let checkouts share objects, those made with a precompiled header too.
