@@ -51,11 +51,11 @@ def test_a_kernel_that_is_slow_after_other_work_is_not_taken_to_remember(race):
     assert [cell["status"] for cell in cells_of(results, "cools_down")] == ["ok"]
 
 
-@pytest.mark.parametrize(("command", "rounds"), [("kernels", 200), ("llm", 70), ("diffusion", 260)])
+@pytest.mark.parametrize(("command", "rounds"), [("kernels", 200), ("llm", 70), ("diffusion", 340)])
 def test_a_kernel_that_goes_wrong_after_its_check_loses_its_comparisons(
     race, tmp_path, command, rounds
 ):
-    # So short that a sample makes many calls, however slow the machine.
+    # The rounds alone make over 2,000 calls. This case is so short that a sample makes many.
     (tmp_path / "cases.txt").write_text("attention batch=1 heads=2 q=16 kv=16 dim=32\n")
     kernels = ["tires", "cached_later"]
     results = race(command, kernels, "--rounds", rounds)
