@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate)
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth)
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
