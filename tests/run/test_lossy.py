@@ -96,7 +96,7 @@ def test_bf16_logits_pass_unless_every_activation_is_too_large(compare, name):
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2])
 def test_right_kernels_pass_in_bf16_on_published_weights(measure, name):
     job = ["--checkpoint", real(name), "--dtype", "bf16", "--device", "cpu", "--rounds", 1]
-    sizes = ["--prompt-length", 24, "--max-new-tokens", 4]
+    sizes = ["--prompt-length", 24, "--max-new-tokens", 4, "--batch-size", 2]
     backends = "native,math,flash_varlen,native+kv_cache=off"
     results = measure("torchlap", "llm", *job, *sizes, "--backends", backends)
     assert {cell["status"] for cell in results["cells"]} == {"ok"}
