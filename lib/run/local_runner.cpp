@@ -12,7 +12,6 @@
 #include "run/loss.hpp"
 #include "run/memory_limit.hpp"
 #include "run/mixable.hpp"
-#include "run/part_effects.hpp"
 #include "run/probes.hpp"
 #include "run/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
@@ -56,24 +55,6 @@ at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
     }
   }
   return fallback;
-}
-
-void mark_unused(const std::optional<std::string>& why, CellResult& result) {
-  if (why && result.status == Status::ok) {
-    result.status = Status::unused;
-    result.reason = *why;
-  }
-}
-
-/// Allows for the precision of the baseline's backend, in whichever configuration it ran.
-void allow_for_baseline(CheckSetup& setup, const Workload& workload, const Backend& baseline) {
-  for (const Params& configuration :
-       baseline.configurations.empty() ? std::vector<Params>(1) : baseline.configurations) {
-    const BuiltInParts parts = parts_of(workload, Params(baseline.params).update(configuration));
-    setup.baseline_part_dtype = coarser(setup.baseline_part_dtype, parts.coarsest());
-    setup.baseline_dtype =
-        coarser(setup.baseline_dtype, parts.dtype ? parts.dtype : setup.options.dtype);
-  }
 }
 
 }  // namespace
@@ -166,7 +147,8 @@ LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
   }
   if (!current_ || &current_->workload != found->second) {
     current_.reset();
-    current_.emplace(Current{.workload = *found->second});
+    current_.emplace(
+        Current{.workload = *found->second, .check = {study_, backends_, *found->second}});
   }
   return *current_;
 }
@@ -257,42 +239,10 @@ void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellRe
   cell->bind(pipeline);
 }
 
-void LocalRunner::check(BoundCell& cell, std::string baseline_file, CellResult& result) {
-  const std::string inputs = cell.trial().input_key();
-  std::optional<Baseline>& baseline = current_->baselines[inputs];
-  if (!inputs.empty() && !baseline_file.empty()) {
-    baseline_file += "-" + file_name_for(inputs);
-  }
-  if (!baseline && !baseline_file.empty() && fs::exists(baseline_file)) {
-    baseline = load_baseline(baseline_file);
-  }
-  const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
-  const bool alike = !baseline || (other != backends_.end() &&
-                                   differs_in_kernel_alone(cell.cell(), other->second));
-  CheckSetup setup{study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
-                   other != backends_.end() ? tolerance_of(other->second) : std::nullopt};
-  if (other != backends_.end()) {
-    allow_for_baseline(setup, current_->workload, other->second);
-  }
-  Outputs outputs = check_cell(cell, setup, result);
-  if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked
-    mark_unused(why_part_is_unused(cell), result);
-  }
-  if (!baseline && result.status == Status::ok) {
-    if (!inputs.empty()) {
-      result.notes["check"] = "no earlier backend has these inputs, so no outputs were compared";
-    }
-    baseline = {result.backend, std::move(outputs)};
-    if (!baseline_file.empty()) {
-      save_baseline(*baseline, baseline_file);
-    }
-  }
-}
-
 void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared) {
   CellResult& result = prepared.cell;
-  const bool checked = study_.options.check && current_->workload.check;
-  result.metrics["cold_time"] = {cell.run_cold(checked).count(), "s", Better::lower};
+  result.metrics["cold_time"] = {cell.run_cold(current_->check.is_on()).count(), "s",
+                                 Better::lower};
   require_valid_tolerance(cell.cell());
   prepared.batchable = cell.batchable();
   if (!device().is_cpu()) {
@@ -304,21 +254,7 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
     result.warnings.push_back(*warning);
   }
   result.kernel = cell.selection() ? cell.kernel().name : "";
-  if (checked) {
-    check(cell, request.baseline_file, result);
-  } else {
-    result.notes["check"] = "off";
-    mark_unused(why_part_is_unused(cell), result);
-  }
-  mark_unused(why_unused(cell), result);
-  const char* passed_over = cell.selection() ? cell.selection()->passed_over.load() : nullptr;
-  if (passed_over != nullptr && result.status != Status::unused) {
-    result.warnings.push_back(
-        fmt::format("some attention did not run on this kernel: {}", passed_over));
-  }
-  if (cell.selection() && cell.selection()->had_dropout) {
-    result.warnings.emplace_back("attention ran with dropout; is the model in training mode?");
-  }
+  current_->check.judge(cell, request.baseline_file, result);
   prepared.unmixable = current_->first.empty()
                            ? ""
                            : why_unmixable(*current_->cells.at(current_->first), cell, timing_);
@@ -453,7 +389,7 @@ CellResult LocalRunner::probe(CellResult result) {
         save_attention_call(cell, study_.options.save_call, study_.options.call_folder, result);
       }
     }
-    const bool checked = study_.options.check && current.workload.check;
+    const bool checked = current.check.is_on();
     std::optional<std::string> fault =
         checked ? audit_again(cell, study_.options, result) : std::nullopt;
     const Outputs outputs = probe_resources(cell, result);

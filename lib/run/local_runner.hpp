@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "run/bound_cell.hpp"
-#include "run/check.hpp"
 #include "run/pipeline_copies.hpp"
 #include "run/study_plan.hpp"
+#include "run/workload_check.hpp"
 #include "timing/roofline.hpp"
 
 #include "torchlap/export.hpp"
@@ -45,8 +45,7 @@ class TORCHLAP_API LocalRunner : public Runner {
     /// By pipeline, dtype and autocast, each of which may change what a maker makes.
     std::map<std::tuple<std::uintptr_t, at::ScalarType, std::optional<at::ScalarType>>, SharedState>
         shared;
-    /// By their trials' `input_key`.
-    std::map<std::string, std::optional<Baseline>> baselines;
+    WorkloadCheck check;
     /// The first backend that was ready to be timed.
     std::string first;
     std::map<std::string, std::unique_ptr<BoundCell>> cells;
@@ -70,7 +69,6 @@ class TORCHLAP_API LocalRunner : public Runner {
   Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
-  void check(BoundCell& cell, std::string baseline_file, CellResult& result);
   Timeline run_mixed(const Slot& slot);
 
   ResolvedStudy study_;
