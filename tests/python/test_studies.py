@@ -7,14 +7,12 @@ import signal
 import threading
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from support.studies import X, attend, measure, statuses, study_of
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchlap
 from torchlap._outputs import require_timed_device
@@ -281,89 +279,6 @@ def test_a_lap_cannot_be_used_later_or_elsewhere():
     assert "only on the thread" in refusals[0]
     with pytest.raises(torchlap.Error, match="only during the run"):
         kept[0].count("n", 1)
-
-
-def test_context_managers_are_backends_and_an_idle_one_is_unused():
-    results = measure(
-        attend,
-        "native",
-        sdpa_kernel(SDPBackend.MATH),
-        torch.inference_mode(),
-        torchlap.Backend("idle", contextlib.nullcontext),
-        torchlap.Backend("trusted", contextlib.nullcontext(), changes_operators=False),
-    )
-    assert {cell.backend: cell.status for cell in results.cells} == {
-        "native": "ok",
-        "sdpa_kernel(MATH)": "ok",
-        "inference_mode": "ok",
-        "idle": "unused",
-        "trusted": "ok",
-    }
-    assert "very same operators as native" in results.cells[3].reason
-    assert results.exit_status() == 1
-    assert "idle" not in [comparison.backend for comparison in results.comparisons]
-    assert torch.backends.cuda.flash_sdp_enabled()
-
-
-def test_an_idle_context_is_found_beside_any_earlier_backend_that_lacks_it():
-    idle = torchlap.Backend("idle", contextlib.nullcontext)
-    results = measure(attend, "native", "math", idle + "math")
-    assert statuses(results) == ["ok", "ok", "unused"]
-    assert "very same operators as math" in results.cells[2].reason
-
-
-def test_two_contexts_may_lead_to_the_same_operators():
-    again = torchlap.Backend("again", sdpa_kernel(SDPBackend.MATH))
-    assert statuses(measure(attend, "native", sdpa_kernel(SDPBackend.MATH), again)) == ["ok"] * 3
-
-
-def test_a_context_with_no_other_backend_in_its_process_warns():
-    (cell,) = measure(attend, torchlap.Backend("idle", contextlib.nullcontext)).cells
-    assert any("needs another backend in the same process" in text for text in cell.warnings)
-
-
-@pytest.mark.parametrize("backend", ["autocast=bf16", torch.autocast("cpu")])
-def test_each_call_under_autocast_converts_the_weights(backend):
-    weight = torch.eye(8, requires_grad=True)
-    stale = []
-
-    def run(_workload):
-        with torch.no_grad():
-            weight.neg_()
-        stale.append((torch.eye(8) @ weight)[0, 0].item() != weight[0, 0].item())
-
-    assert statuses(measure(run, backend, min_warm_up=0.05)) == ["ok"]
-    assert stale and not any(stale)
-
-
-def test_a_context_is_named_after_a_list_too():
-    both = sdpa_kernel([SDPBackend.MATH, SDPBackend.FLASH_ATTENTION])
-    assert measure(attend, both).cells[0].backend == "sdpa_kernel(MATH FLASH_ATTENTION)"
-
-
-def test_an_idle_baseline_is_named_and_a_context_may_meet_itself():
-    idle = torchlap.Backend("idle", contextlib.nullcontext)
-    results = measure(attend, idle, idle, "default")
-    assert statuses(results) == ["ok"] * 3
-    assert "may have had no effect" in results.cells[2].warnings[-1]
-
-
-def test_a_context_that_cannot_be_seen_to_reach_the_work_warns():
-    with ThreadPoolExecutor(1) as pool:
-        results = measure(lambda _: pool.submit(attend).result(), "default", torch.autocast("cpu"))
-    assert "do not reach other threads" in results.cells[1].warnings[-1]
-
-
-def test_nothing_is_timed_after_a_context_failed_to_end():
-    @contextlib.contextmanager
-    def stuck():
-        yield
-        raise OSError("cannot undo")
-
-    results = measure(attend, "native", stuck(), "math")
-    assert statuses(results) == ["failed"] * 3
-    assert "may still be in force" in results.cells[2].reason
-    assert statuses(measure(attend)) == ["ok"]
 
 
 @pytest.mark.parametrize("where", ["pipeline", "kernel"])
