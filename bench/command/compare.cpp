@@ -147,7 +147,7 @@ int compare(const Arguments& arguments) {
            .help = "Never hold both in memory; the comparison is then unpaired"},
           {.names = "--max-launches",
            .target = &flags.max_launches,
-           .help = "The most times to start each executable; 40 by default",
+           .help = "The most times to start each executable for one cell; 40 by default",
            .min = 1,
            .max = 10000},
           {.names = "--timeout SECONDS",
