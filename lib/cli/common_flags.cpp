@@ -1,7 +1,9 @@
 #include "cli/common_flags.hpp"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
+#include <link.h>
 
 #include <set>
 
@@ -18,6 +20,19 @@
 
 namespace torchlap::detail {
 namespace {
+
+/// After `load_library`, which leaves a name that is no file here to the loader's search.
+fs::path file_of_loaded(const fs::path& library) {
+  if (fs::exists(library)) {
+    return library;
+  }
+  void* handle = ::dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  link_map* map = nullptr;
+  if (handle == nullptr || ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) {
+    throw Error("cannot tell which file was loaded for " + library.string());
+  }
+  return map->l_name;
+}
 
 /// Under a launcher each rank takes its own GPU, unless the flag names one.
 at::Device device_for_this_rank(const std::string& name) {
@@ -345,10 +360,8 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   add_axes(axes, options.params, study);
   set_workload_params(options.params, study);
   for (const std::string& library : load) {
-    // The loader also finds a bare name among the system's libraries.
-    if (const fs::path file = library; fs::exists(file)) {
-      study.input_file(fmt::format("{}{}", kCodeKey, file.filename().string()), file);
-    }
+    study.input_file(fmt::format("{}{}", kCodeKey, fs::path(library).filename().string()),
+                     file_of_loaded(library));
   }
   apply_given(*this, options.out, study.options());
   if (!backends.empty()) {

@@ -1,6 +1,7 @@
 """A result says what ran, and runs of other work are not taken for one."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,21 @@ def test_resume_refuses_other_checking_and_other_files(run, model, tmp_path):
     assert "model is 'digest" in refusal
     assert "prompt_file is 'digest" in refusal
     assert (tmp_path / "out/results.json").read_text() == before
+
+
+@pytest.mark.parametrize("name", ["libs/libmine.so", "libmine.so"])
+def test_resume_refuses_a_rebuilt_library_however_it_is_found(run, build, model, tmp_path, name):
+    library = tmp_path / "libs/libmine.so"
+    library.parent.mkdir()
+    code = (build / "lib/libexample_tiled_cpu.so").read_bytes()
+    library.write_bytes(code)
+    folders = filter(None, [str(library.parent), os.environ.get("LD_LIBRARY_PATH")])
+    env = {"LD_LIBRARY_PATH": ":".join(folders)}
+    command = ["torchlap", "llm", *model, "--load", name, "--backends", "native", "--out", "out"]
+    run(*command, env=env)
+    run(*command, "--resume", env=env)
+    library.write_bytes(code + b"rebuilt")
+    assert "code.libmine.so is 'digest" in run(*command, "--resume", env=env, status=2).stderr
 
 
 def test_a_journal_with_no_identity_resumes_with_a_note_but_is_checked(measure, tmp_path):
