@@ -71,10 +71,10 @@ struct TORCHLAP_API Cell {
   detail::SharedState& shared_state;
 
   /// A `T` that this workload's backends share, made by the first that asks. Keep inputs and caches
-  /// here: the same code on separately allocated tensors can differ by 20%. A backend gets its own
-  /// if it differs in a parameter that `make` read, or that the maker of an earlier `shared` of the
-  /// cell read. For any other difference, such as a layout, name a `variant`. It lives as long as
-  /// the workload, and counts towards the memory of each cell that asks for it.
+  /// here: the same code on separately allocated tensors can differ in speed. A backend gets its
+  /// own if it differs in a parameter that `make` read, or that the maker of an earlier `shared` of
+  /// the cell read. For any other difference, such as a layout, name a `variant`. It lives as long
+  /// as the workload, and counts towards the memory of each cell that asks for it.
   template <class T, class Make>
   std::shared_ptr<T> shared(const Make& make, const std::string& variant = "") const {
     return std::static_pointer_cast<T>(

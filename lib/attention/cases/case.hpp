@@ -20,7 +20,7 @@ enum class MaskPattern : std::uint8_t {
   random,
   rows,       ///< As `random`, and all keys from some queries.
   documents,  ///< All but a block on the diagonal.
-  sparse,     ///< All but one or two for each query.
+  sparse,     ///< All but one or a few for each query.
   /// Those in `padding`. With a row for each query, the mask also holds causality and the window,
   /// and the kernel is not told of them.
   given,
