@@ -24,14 +24,14 @@ namespace {
 /// After `load_library`, which leaves a name that is no file here to the loader's search.
 fs::path file_of_loaded(const fs::path& library) {
   if (fs::exists(library)) {
-    return library;
+    return fs::absolute(library);
   }
   void* handle = ::dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   link_map* map = nullptr;
   if (handle == nullptr || ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0) {
     throw Error("cannot tell which file was loaded for " + library.string());
   }
-  return map->l_name;
+  return fs::absolute(map->l_name);
 }
 
 /// Under a launcher each rank takes its own GPU, unless the flag names one.
@@ -341,8 +341,13 @@ fs::path CommonFlags::out_folder(const std::vector<std::string>& arguments,
 
 Study CommonFlags::make_study(const std::vector<std::string>& arguments,
                               const Program& program) const {
-  for (const std::string& library : load) {
-    load_library(library);
+  // Found before the program can change folder. An unset shell variable gives an empty name.
+  std::vector<std::pair<std::string, fs::path>> loaded;
+  for (const fs::path library : load) {
+    if (!library.empty()) {
+      load_library(library);
+      loaded.emplace_back(library.filename(), file_of_loaded(library));
+    }
   }
   Options options;
   options.device = device_for_this_rank(device.value_or("auto"));
@@ -359,9 +364,8 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   }
   add_axes(axes, options.params, study);
   set_workload_params(options.params, study);
-  for (const std::string& library : load) {
-    study.input_file(fmt::format("{}{}", kCodeKey, fs::path(library).filename().string()),
-                     file_of_loaded(library));
+  for (const auto& [name, file] : loaded) {
+    study.input_file(fmt::format("{}{}", kCodeKey, name), file);
   }
   apply_given(*this, options.out, study.options());
   if (!backends.empty()) {

@@ -8,8 +8,8 @@
 
 namespace torchlap::detail {
 
-/// A fresh process for each backend, again and again. Two processes of one binary can differ by
-/// tens of percent for as long as they live, so each launch is one observation.
+/// A fresh process for each backend, again and again. Two processes of one binary can differ in
+/// speed for as long as they live, so each launch is one observation.
 class SeparateWorkers : public Placement {
  public:
   struct Options {

@@ -12,6 +12,7 @@ import torchlap
 def make_study(options):
     if options.flags["broken"]:
         raise OSError("no weights")
+    os.chdir(os.environ.get("LOAD_IN", "."))
     x = torch.ones(4)
 
     def run(workload):

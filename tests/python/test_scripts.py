@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -53,6 +54,14 @@ def test_ctrl_c_and_resume(tmp_path):
     assert "factor" in finish(start(tmp_path, "--resume", "--factor", "3", "--isolate=none"), 2)
     finish(start(tmp_path, "--resume"), 0)
     assert cells(tmp_path)[0]["samples_s"] == first["samples_s"]
+
+
+def test_a_library_is_digested_though_the_factory_changes_folder(build, tmp_path):
+    shutil.copy(build / "lib/libexample_tiled_cpu.so", tmp_path / "libmine.so")
+    flags = ["--load", "./libmine.so", "--load", "", "--isolate", "none"]
+    finish(start(tmp_path, *flags, LOAD_IN=str(build)), 0)
+    identity = json.loads((tmp_path / "results.json").read_text())["identity"]
+    assert [key for key in identity if key.startswith("code.")] == ["code.libmine.so"]
 
 
 def test_one_import_gives_the_assertions_too():
