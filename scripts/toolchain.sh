@@ -8,7 +8,7 @@ conda=$(type -P micromamba mamba conda | head -n 1 || true)
 
 # The old sysroot lets the GPU bundle run wherever the torch wheel does.
 conda_packages=(gxx=15 sysroot_linux-64=2.28 cmake ninja ccache pkg-config benchmark catch2 fmt
-  nlohmann_json cli11 cairo icu pugixml pcre2 libutf8proc python=3.13 pip huggingface_hub)
+  nlohmann_json cli11 cairo xxhash pugixml pcre2 libutf8proc python=3.13 pip huggingface_hub)
 conda_libtorch=('libtorch=2.14.*=cpu*' 'pytorch-cpu=2.14.*')
 wheel_packages=(torch==2.11.0 'cuda-toolkit[nvcc,cccl,crt,nvvm,nvml]==13.0.2' numpy)
 test_packages=(pytest pytest-xdist pillow scikit-build-core)
