@@ -15,6 +15,7 @@ add_library(torchlap_base OBJECT ${sources} ${drawing})
 torchlap_internal(torchlap_base PCH base)
 target_link_libraries(torchlap_base PRIVATE CLI11::CLI11 pugixml::pugixml torchlap_icu torchlap_csv
                                             $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
+target_include_directories(torchlap_base SYSTEM PRIVATE ${TORCHLAP_xxhash_INCLUDE})
 set_source_files_properties(
   core/machine.cpp
   PROPERTIES COMPILE_DEFINITIONS

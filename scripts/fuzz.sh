@@ -22,7 +22,7 @@ compile() {
 }
 
 # None of these computes with libtorch, though some name its types.
-compile core lib/core/{csv_records,csv_table,decode_text,files,json,machine,params,process,strings,unicode,version}.cpp
+compile core lib/core/{code_record,csv_records,csv_table,decode_text,digest,files,json,machine,params,process,secrets,strings,unicode,version}.cpp
 compile quantities lib/core/quantities.cpp
 compile results lib/results/*.cpp
 compile history lib/report/{csv,history/history_csv}.cpp

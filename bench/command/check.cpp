@@ -6,6 +6,7 @@
 
 #include "subcommands.hpp"
 #include "torchlap/cli/command.hpp"
+#include "torchlap/cli/main.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/text.hpp"
 #include "torchlap/report/golden.hpp"
@@ -81,7 +82,13 @@ int check(const Arguments& arguments) {
       throw InputError(std::string(options.mean ? "--mean" : "--no-time") +
                        " needs --update: each entry of the golden file says which time it holds");
     }
-    const Results results = read_results(file);
+    Results results = read_results(file);
+    // A program that is rebuilt and then cannot even start leaves its earlier results as they were.
+    if (const auto changed = update ? std::nullopt : code_changed_since(file)) {
+      results.errors.push_back(
+          printable(changed->string()) +
+          " has changed since these results were measured: run the benchmark again");
+    }
     if (update) {
       update_golden(results, golden, options);
       std::cout << "Updated " << printable(golden) << ".\n";

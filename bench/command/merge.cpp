@@ -28,8 +28,8 @@ int merge(const Arguments& arguments) {
     std::vector<Results> parts(files.size());
     std::ranges::transform(files, parts.begin(), read_results);
     const Results results = torchlap::merge(parts);
-    Reporters reporters = folder_reporters(out);
-    reporters.insert(reporters.begin(), claim_folder(out));
+    Reporters reporters{claim_folder(out, {files.begin(), files.end()})};
+    std::ranges::copy(folder_reporters(out), std::back_inserter(reporters));
     reporters.push_back(console_reporter());
     report_results(results, reporters);
     return results.exit_status();

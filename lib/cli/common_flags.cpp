@@ -174,6 +174,19 @@ void warn_of_idle_flags(const CommonFlags& flags, Study& study) {
 
 }  // namespace
 
+std::optional<std::string> last_value_of(const std::string& flag,
+                                         const std::vector<std::string>& arguments) {
+  std::optional<std::string> value;
+  for (std::size_t i = 1; i < arguments.size(); ++i) {
+    if (arguments[i - 1] == flag) {
+      value = arguments[i];
+    } else if (arguments[i].starts_with(flag + "=")) {
+      value = arguments[i].substr(flag.size() + 1);
+    }
+  }
+  return value;
+}
+
 Usage CommonFlags::usage_for(const Program& program) {
   constexpr double kYear = 3.2e7;
   std::vector<Flag> common = {

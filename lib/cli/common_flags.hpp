@@ -5,6 +5,10 @@
 
 namespace torchlap::detail {
 
+/// What a command line, which need not parse, gives as the value of a flag.
+std::optional<std::string> last_value_of(const std::string& flag,
+                                         const std::vector<std::string>& arguments);
+
 /// The flags of every measuring command, as typed.
 struct CommonFlags {
   std::vector<std::string> backends;

@@ -7,7 +7,11 @@
 
 #include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
+#include "cli/program_files.hpp"
+#include "core/quantities.hpp"
 #include "core/unicode.hpp"
+#include "report/output_folder.hpp"
+#include "report/own_files.hpp"
 #include "results/identity.hpp"
 #include "run/local_runner.hpp"
 #include "run/rank_group.hpp"
@@ -31,9 +35,7 @@ class Measurement {
         flags_(flags),
         out_(flags.out_folder(arguments, program)),
         rank_(rank_from_environment()),
-        log_(std::make_shared<WorkerLog>(
-            out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log"),
-            flags.show_output, flags.resume)) {
+        program_digest_(program_digest(program)) {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
       throw InputError("--max-launches goes with --isolate backend");
     }
@@ -45,9 +47,25 @@ class Measurement {
     if (rank_ && flags.isolate != "worker") {
       throw InputError("several ranks need --isolate worker");
     }
-    if (!rank_ || rank_->rank == 0) {
-      claim_ = claim_folder(out_);
+    const std::vector<fs::path> inputs = files_named_by(arguments);
+    for (const fs::path& input : inputs) {
+      if (std::error_code absent; fs::equivalent(input, flags.capture_cases, absent)) {
+        throw InputError(
+            fmt::format("{} is an input, and --capture-cases would replace it", input.string()));
+      }
     }
+    if (!rank_ || rank_->rank == 0) {
+      claim_ =
+          std::make_shared<FolderClaim>(out_, inputs, std::bind_front(&Measurement::say, this));
+      require_replaceable(journal_file());
+    }
+    const fs::path log = out_ / (rank_ ? fmt::format("worker-{}.log", rank_->rank) : "worker.log");
+    if (flags.isolate != "none" || is_own_file(log)) {
+      claim_log(log);
+    }
+    log_ = std::make_shared<WorkerLog>(log, flags.show_output,
+                                       flags.resume || (claim_ && claim_->holds_stopped_run()));
+    code_->add(loaded_code(program));
   }
 
   ~Measurement() {
@@ -56,6 +74,9 @@ class Measurement {
       fs::remove(out_.parent_path(), not_empty);
     }
   }
+
+  /// False once the study has asked for no console.
+  bool prints() const { return console_ != nullptr; }
 
   /// Nothing on a rank that only follows.
   std::optional<Results> run(std::shared_ptr<Reporter> console) {
@@ -91,13 +112,44 @@ class Measurement {
       const std::function<void()>& also_watch = [] {}) const {
     const auto& arguments =
         program_.worker_arguments.empty() ? arguments_ : program_.worker_arguments;
-    return std::make_unique<WorkerRunner>(WorkerOptions{
-        {"/proc/self/exe", arguments, environment}, Seconds(flags_.timeout), log_, [also_watch] {
-          if (InterruptWatch::received != 0) {
-            throw Stopped();
-          }
-          also_watch();
-        }});
+    return std::make_unique<WorkerRunner>(WorkerOptions{{"/proc/self/exe", arguments, environment},
+                                                        Seconds(flags_.timeout),
+                                                        log_,
+                                                        [also_watch] {
+                                                          InterruptWatch::throw_if_received();
+                                                          also_watch();
+                                                        },
+                                                        code_});
+  }
+
+  fs::path journal_file() const { return out_ / "journal.jsonl"; }
+
+  void say(const Results& results, const std::string& line) const {
+    if (console_) {
+      console_->progress({.results = results, .notice = line});
+    }
+  }
+
+  /// A worker reports the code that it loads, and this process must look for itself.
+  void note_own_code() const {
+    if (flags_.isolate == "none") {
+      code_->add(loaded_code(program_));
+    }
+  }
+
+  /// Refuses a run that would replace a user's file, or join cells of other code.
+  void approve(const Results& planned, Journal& journal) const {
+    claim_->require_room_for(planned);
+    note_own_code();
+    if (!flags_.resume) {
+      return;
+    }
+    require_same_code(journal, program_digest_, *code_);
+    if (const Json stored = journal.code.take_added(); !stored.is_null()) {
+      code_->add_stored(stored);  // what the kept cells loaded, and the rest may not
+    }
+    say(planned, fmt::format("Resuming: {} of {} are kept", journal.cells.size(),
+                             format_count(std::ssize(planned.cells), "cell")));
   }
 
   std::optional<Results> run_on_ranks() {
@@ -123,29 +175,44 @@ class Measurement {
         .set("isolation", placement.paired() ? "together" : "backend");
     plan.identity.set("timer", flags_.timer.value_or("default"))
         .set("cache", flags_.cache.value_or("default"));
-    Journal journal =
-        flags_.resume ? read_journal(out_ / "journal.jsonl", plan.identity) : Journal();
+    const Params settings = plan.secrets().hide(plan.identity);
+    console_ = plan.console ? console_ : nullptr;
+
+    Journal journal = flags_.resume ? read_journal(journal_file(), settings) : Journal();
+    if (!journal.identity.empty() && !journal.cells.empty() && journal.code.empty()) {
+      plan.warnings.emplace_back(
+          "the journal records no program, so nothing shows that this one measured the resumed "
+          "cells");
+    }
     if (journal.identity.empty() && !flags_.no_verify) {
       journal.forget_workloads([](const CellResult& cell) { return !is_checked(cell); });
     }
 
-    Schedule schedule{
-        .reporters = folder_reporters(out_),
-        .stop_requested = [] { return InterruptWatch::received != 0; },
-        .environment = journal.environment.set("isolation", flags_.isolate),
-        .resumed = std::move(journal.cells),
-        .shard = shard,
-        .resumed_identity = journal.identity,
-        .requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : ""};
+    Schedule schedule{.reporters = folder_reporters(out_),
+                      .stop_requested = [] { return InterruptWatch::received != 0; },
+                      .environment = Params(journal.environment)
+                                         .set("isolation", flags_.isolate)
+                                         .set("program", program_digest_),
+                      .resumed = journal.cells,
+                      .shard = shard,
+                      .resumed_identity = journal.identity,
+                      .requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : "",
+                      .approve = [&](const Results& planned) { approve(planned, journal); }};
+    const auto new_code = [this] {
+      note_own_code();
+      return code_->take_added();
+    };
     schedule.reporters.insert(schedule.reporters.begin(),
-                              {claim_, journal_reporter(out_ / "journal.jsonl", plan.identity)});
+                              {claim_, journal_reporter(journal_file(), settings, new_code)});
     if (program_.reporters) {
       std::ranges::copy(program_.reporters(), std::back_inserter(schedule.reporters));
     }
     if (plan.has_reporters) {
       schedule.reporters.push_back(std::make_shared<InWorker>(holder_of_reporters, *log_));
     }
-    schedule.reporters.push_back(console_);
+    if (console_) {
+      schedule.reporters.push_back(console_);
+    }
     Results results = run_schedule(plan, placement, schedule);
     log_->remove_earlier();
     return results;
@@ -173,9 +240,11 @@ class Measurement {
   const CommonFlags& flags_;
   fs::path out_;
   std::optional<RankInfo> rank_;
+  std::string program_digest_;
+  std::shared_ptr<CodeRecord> code_ = std::make_shared<CodeRecord>();
   std::shared_ptr<WorkerLog> log_;
   /// Null on a rank that only follows.
-  std::shared_ptr<Reporter> claim_;
+  std::shared_ptr<FolderClaim> claim_;
   std::shared_ptr<Reporter> console_;
 };
 
@@ -191,32 +260,57 @@ void serve_study(const std::vector<std::string>& arguments, const Program& progr
     }
     return *runner;
   };
-  worker.serve([&](const Json& request) { return reply_to(get_runner, request); });
+  std::set<fs::path> reported;
+  worker.serve([&](const Json& request) {
+    Json reply = reply_to(get_runner, request);
+    if (request.value("op", "") != "sample") {
+      for (const fs::path& file : loaded_code(program)) {
+        if (reported.insert(file).second) {
+          reply["code"].push_back(file.string());
+        }
+      }
+    }
+    return reply;
+  });
 }
 
+/// For a run that wrote no results. Its command line need not parse.
+void mark_earlier_results(const std::vector<std::string>& arguments, const Program& program) {
+  try {
+    const CommonFlags flags{.out = last_value_of("--out", arguments).value_or(""),
+                            .shard = last_value_of("--shard", arguments).value_or("")};
+    if (const std::optional<RankInfo> rank = rank_from_environment(); !rank || rank->rank == 0) {
+      mark_failed_start(flags.out_folder(arguments, program));
+    }
+  } catch (const InputError&) {  // the shard or the rank is what is wrong
+    if (const std::optional<std::string> out = last_value_of("--out", arguments)) {
+      mark_failed_start(*out);
+    }
+  }
+}
+
+/// Sets `started` once the folder's results are this run's, or none are to be written.
 int run_program(const std::vector<std::string>& arguments, const Program& program,
-                const CommonFlags& flags) {
+                const CommonFlags& flags, bool& started) {
   if (is_worker()) {
     serve_study(arguments, program, flags);
     return 0;
   }
-  try {
-    if (const std::optional<int> status = program.instead ? program.instead() : std::nullopt) {
-      return *status;
-    }
-    const std::optional<Results> results =
-        Measurement(arguments, program, flags).run(console_reporter());
-    if (results) {
-      std::cerr << "Reports are in " << printable(flags.out_folder(arguments, program).string())
-                << (results->complete ? "\n" : "; --resume continues this run\n");
-    }
-    if (InterruptWatch::received == 0) {
-      return results ? results->exit_status() : 0;
-    }
-  } catch (const Stopped& stopped) {
-    std::cerr << stopped.what() << '\n';
+  if (const std::optional<int> status = program.instead ? program.instead() : std::nullopt) {
+    started = true;
+    return *status;
   }
-  return 128 + InterruptWatch::received;  // as a shell reports a signal
+  Measurement measurement(arguments, program, flags);
+  const std::optional<Results> results = measurement.run(console_reporter());
+  started = true;
+  if (results && measurement.prints()) {
+    std::cerr << "Reports are in " << printable(flags.out_folder(arguments, program).string())
+              << (results->complete ? "\n" : "; --resume continues this run\n");
+  }
+  if (InterruptWatch::received != 0) {
+    return InterruptWatch::exit_status();
+  }
+  return results ? results->exit_status() : 0;
 }
 
 }  // namespace
@@ -228,22 +322,31 @@ int main(int argc, char** argv, StudyFactory make_study) {
 
 int main(const std::vector<std::string>& arguments, const Program& program) {
   detail::CommonFlags flags;
-  return run_command(arguments, flags.usage_for(program),
-                     [&] { return detail::run_program(arguments, program, flags); });
+  bool started = detail::is_worker();
+  const int status = run_command(arguments, flags.usage_for(program), [&] {
+    return detail::run_program(arguments, program, flags, started);
+  });
+  if (status != 0 && !started) {
+    detail::mark_earlier_results(arguments, program);
+  }
+  return status;
 }
 
 Results measure(const std::vector<std::string>& arguments, const Program& program) {
   detail::CommonFlags flags;
-  if (detail::parse_flags(arguments, flags.usage_for(program))) {
-    throw InputError("--help measures nothing");
-  }
   std::ostream no_tables(nullptr);
-  std::optional<Results> results =
-      detail::Measurement(arguments, program, flags)
-          .run(console_reporter(no_tables, std::cerr, ::isatty(STDERR_FILENO) != 0));
-  if (detail::InterruptWatch::received != 0) {
-    throw Stopped();
+  std::optional<Results> results;
+  try {
+    if (detail::parse_flags(arguments, flags.usage_for(program))) {
+      throw InputError("--help measures nothing");
+    }
+    results = detail::Measurement(arguments, program, flags)
+                  .run(console_reporter(no_tables, std::cerr, ::isatty(STDERR_FILENO) != 0));
+  } catch (const std::exception&) {
+    detail::mark_earlier_results(arguments, program);
+    throw;
   }
+  detail::InterruptWatch::throw_if_received();
   return std::move(results).value_or(Results());
 }
 

@@ -5,11 +5,14 @@
 #include <filesystem>
 #include <iostream>
 
+#include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
 #include "core/files.hpp"
+#include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "report/output_folder.hpp"
+#include "report/own_files.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/report/markdown.hpp"
 #include "torchlap/report/reporters.hpp"
@@ -45,35 +48,27 @@ Arguments row_arguments(std::string_view line, const Arguments& command,
   return arguments;
 }
 
-std::filesystem::path out_folder(const Arguments& arguments) {
-  std::filesystem::path folder = "torchlap-results/sweep";
-  for (std::size_t i = 1; i < arguments.size(); ++i) {
-    if (arguments[i - 1] == "--out") {
-      folder = arguments[i];
-    } else if (arguments[i].starts_with("--out=")) {
-      folder = arguments[i].substr(arguments[i].find('=') + 1);
-    }
-  }
-  return folder;
-}
-
 /// Locks the folder, and removes an earlier sweep's table and the rows that this one will not
 /// replace. Of several ranks, the first does so for all.
-std::shared_ptr<Reporter> claim_sweep_folder(const std::filesystem::path& folder,
-                                             std::size_t rows) {
+detail::Descriptor claim_sweep_folder(const std::filesystem::path& folder, std::size_t rows) {
   if (const auto rank = detail::rank_from_environment(); rank && rank->rank != 0) {
-    return nullptr;
+    return {};
   }
-  std::shared_ptr<Reporter> lock = claim_folder(folder);
-  const std::filesystem::path table = folder / "sweep.md";
-  if (std::error_code absent;
-      std::filesystem::is_regular_file(std::filesystem::symlink_status(table, absent))) {
-    std::filesystem::remove(table, absent);
-  }
+  detail::Descriptor lock = detail::lock_output_folder(folder);
+  detail::require_replaceable(folder / "sweep.md");
+  detail::remove_own_file(folder / "sweep.md");
   for (std::size_t row = rows + 1; row <= kMaxFlagLines; ++row) {
     detail::remove_run(folder / fmt::format("row-{}", row));
   }
   return lock;
+}
+
+/// The line as it may be shown.
+detail::Line without_secrets(const detail::Line& line) {
+  detail::Secrets secrets;
+  secrets.add_arguments(detail::words(line.text));
+  secrets.add_settings(line.text, "+, \t'\"");
+  return {line.number, secrets.hide(line.text)};
 }
 
 class LinesTable {
@@ -134,15 +129,18 @@ int measure_lines(const Arguments& arguments, const FlagLines& lines) {
     throw InputError(fmt::format("{}: it has {} argument lines, and a sweep takes from 1 to {}",
                                  file, rows.size(), kMaxFlagLines));
   }
-  const std::filesystem::path folder = out_folder(arguments);
-  const std::shared_ptr<Reporter> lock = claim_sweep_folder(folder, rows.size());
+  const std::filesystem::path folder =
+      detail::last_value_of("--out", arguments).value_or("torchlap-results/sweep");
+  const detail::Descriptor lock = claim_sweep_folder(folder, rows.size());
   LinesTable table(lines);
-  for (std::size_t row = 1; const detail::Line& line : rows) {
+  for (std::size_t row = 1; const detail::Line& given : rows) {
+    const detail::Line line = without_secrets(given);
     std::cerr << fmt::format("Row {} of {}: {}\n", row, rows.size(), printable(line.text));
     try {
       Arguments whole = arguments;
       whole.insert(whole.end(), {"--out", (folder / fmt::format("row-{}", row++)).string()});
-      std::ranges::move(row_arguments(line.text, arguments, lines.flag), std::back_inserter(whole));
+      std::ranges::move(row_arguments(given.text, arguments, lines.flag),
+                        std::back_inserter(whole));
       table.add(line, lines.measure(whole));
     } catch (const Stopped&) {
       std::cout << table.text();

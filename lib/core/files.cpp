@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <system_error>
 
 #include "core/strings.hpp"
@@ -46,14 +47,16 @@ TemporaryFolder::TemporaryFolder() {
   path_ = pattern;
 }
 
-TemporaryFolder::~TemporaryFolder() {
+TemporaryFolder::~TemporaryFolder() { remove_tree(path_); }
+
+void remove_tree(const fs::path& folder) {
   // The libtorch.so of the 2.11 wheel exports a std::filesystem::remove_all that crashes.
   constexpr int kOpenFolders = 16;
   const auto remove_entry = [](const char* path, const struct stat*, int, FTW*) {
     std::remove(path);
     return 0;
   };
-  ::nftw(path_.c_str(), remove_entry, kOpenFolders, FTW_DEPTH | FTW_PHYS);
+  ::nftw(folder.c_str(), remove_entry, kOpenFolders, FTW_DEPTH | FTW_PHYS);
 }
 
 std::string last_system_error() { return std::generic_category().message(errno); }
@@ -86,6 +89,13 @@ std::string read_bytes(const fs::path& path) {
     }
   }
   throw InputError(path.string() + " is larger than the limit of 1 GiB");
+}
+
+std::string first_bytes(const fs::path& path, std::size_t count) {
+  std::string bytes(count, '\0');
+  std::ifstream file(path, std::ios::binary);
+  bytes.resize(file.read(bytes.data(), static_cast<std::streamsize>(count)).gcount());
+  return bytes;
 }
 
 std::string read_text(const fs::path& path) { return decode_text(read_bytes(path), path.string()); }

@@ -48,6 +48,9 @@ class TORCHLAP_API TemporaryFolder {
   fs::path path_;
 };
 
+/// Removes the folder with all that is in it, as far as it can. It follows no link.
+void remove_tree(const fs::path& folder);
+
 /// The text of `errno`.
 TORCHLAP_API std::string last_system_error();
 
@@ -55,6 +58,8 @@ TORCHLAP_API std::string last_system_error();
 TORCHLAP_API Descriptor open_for_reading(const fs::path& path);
 /// The file's bytes. Throws InputError, also past kMaxFileBytes.
 TORCHLAP_API std::string read_bytes(const fs::path& path);
+/// Its first `count` bytes, or fewer. Empty if it cannot be read.
+std::string first_bytes(const fs::path& path, std::size_t count);
 /// `decode_text` of its bytes.
 TORCHLAP_API std::string read_text(const fs::path& path);
 

@@ -11,6 +11,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "torchlap/version.hpp"
 
@@ -35,17 +36,28 @@ std::optional<std::int64_t> system_number(const char* path, std::string_view key
 }
 
 std::string own_command_line() {
-  std::ifstream file("/proc/self/cmdline");
-  std::vector<std::string> arguments;
-  for (std::string argument; std::getline(file, argument, '\0');) {
-    const bool plain =
-        !argument.empty() && argument.find_first_of(" \t\n'\"\\$&|;<>()*?#`") == std::string::npos;
-    arguments.push_back(plain ? argument : "'" + join(split(argument, '\''), "'\\''") + "'");
+  std::vector<std::string> arguments = own_arguments();
+  Secrets secrets;
+  secrets.add_arguments(arguments);
+  for (std::string& argument : arguments) {
+    argument = secrets.hide(argument);
+    if (argument.empty() || argument.find_first_of(" \t\n'\"\\$&|;<>()*?#`") != std::string::npos) {
+      argument = fmt::format("'{}'", join(split(argument, '\''), "'\\''"));
+    }
   }
-  return join(arguments, " ");
+  return secrets.hide(join(arguments, " "));
 }
 
 }  // namespace
+
+std::vector<std::string> own_arguments() {
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> arguments;
+  for (std::string argument; std::getline(file, argument, '\0');) {
+    arguments.push_back(argument);
+  }
+  return arguments;
+}
 
 ProcessUse process_use() {
   rusage use{};

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "torchlap/core/params.hpp"
 #include "torchlap/core/seconds.hpp"
@@ -20,6 +21,9 @@ struct ProcessUse {
   std::int64_t sleeps = 0;
 };
 TORCHLAP_API ProcessUse process_use();
+
+/// This process's command line, with the program first.
+std::vector<std::string> own_arguments();
 
 TORCHLAP_API std::string cpu_name();
 /// Memory that this process could still take, within its cgroup's limit.

@@ -33,6 +33,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
+  pid_t id() const { return pid_; }
   void signal(int number) const;
   /// Whether it has ended, without waiting.
   bool ended() const;

@@ -14,6 +14,7 @@
 #include "report/phrases.hpp"
 #include "report/scaling.hpp"
 #include "report/wording.hpp"
+#include "results/shards.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -171,6 +172,11 @@ class Sentence {
                                    ? ""
                                    : fmt::format(" on the {} of {} workloads that were timed",
                                                  finding_.timed, scope_.size());
+    if (can_keep_ && finding_.most_unresolved > 1) {
+      return fmt::format(
+          "Keep {}{}: nothing{} gives more than {}{}, which is no gain worth having.", baseline_,
+          where_, which, speedup_limit(finding_.most_unresolved), extent);
+    }
     return can_keep_
                ? fmt::format("Keep {}{}: nothing{} is faster{}.", baseline_, where_, which, extent)
                : fmt::format("No winner{}: nothing{} is faster than {}{}.", where_, which,
@@ -278,6 +284,10 @@ Answer choice_answer(const Results& results, const std::vector<WorkloadView>& wo
 Answer answer_of(const Results& results, const std::vector<WorkloadView>& workloads) {
   Answer answer = compares_old_with_new(results) ? change_answer(results, std::ssize(workloads))
                                                  : choice_answer(results, workloads);
+  if (is_sharded(results)) {
+    answer.headline.insert(0, fmt::format("This is only shard {} of the study; merge joins them. ",
+                                          name_text(results.environment.get("shard", ""))));
+  }
   if (!results.complete) {
     answer.headline.insert(0, "The run is not complete. ");
   }

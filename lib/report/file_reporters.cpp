@@ -7,6 +7,8 @@
 #include "report/compose.hpp"
 #include "report/csv.hpp"
 #include "report/html.hpp"
+#include "report/output_folder.hpp"
+#include "report/own_files.hpp"
 #include "torchlap/report/reporters.hpp"
 
 namespace torchlap {
@@ -91,7 +93,7 @@ std::shared_ptr<Reporter> csv_reporter(fs::path file) {
 
 std::shared_ptr<Reporter> markdown_reporter(fs::path file) {
   return std::make_shared<TextFileReporter>(std::move(file), [](const Results& results) {
-    return detail::to_markdown(detail::compose(results));
+    return detail::to_markdown(detail::compose(results)).append("\n").append(detail::kMarkdownMark);
   });
 }
 
@@ -104,6 +106,7 @@ std::shared_ptr<Reporter> chart_reporter(fs::path folder) {
 }
 
 Reporters folder_reporters(const fs::path& folder) {
+  detail::require_reports_replaceable(folder);
   return {json_reporter(folder / "results.json"), csv_reporter(folder / "results.csv"),
           markdown_reporter(folder / "results.md"), html_reporter(folder / "report.html"),
           chart_reporter(folder)};

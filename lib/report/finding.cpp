@@ -5,6 +5,7 @@
 #include <limits>
 #include <string_view>
 #include <unordered_map>
+#include "results/statistics.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -62,7 +63,8 @@ std::vector<Standing> winners_among(std::vector<Standing> standings, std::int64_
   return standings;
 }
 
-/// Without a winner, the bar to pass is the baseline's own speed.
+/// Without a winner, the bar to pass is the baseline's own speed. Passing it by less than the
+/// margin of `same` would be no gain worth having.
 Comparisons contenders_among(const std::vector<Standing>& standings, const Standing* winner) {
   std::unordered_map<std::string_view, double> bars;
   if (winner != nullptr) {
@@ -74,7 +76,8 @@ Comparisons contenders_among(const std::vector<Standing>& standings, const Stand
   for (const Standing& standing : standings) {
     for (const Comparison* comparison : standing.comparisons) {
       const double bar = bars.try_emplace(comparison->workload, 1.0).first->second;
-      if (comparison->verdict == Verdict::unresolved && upper_end(comparison->interval) > bar) {
+      if (comparison->verdict == Verdict::unresolved &&
+          upper_end(comparison->interval) > bar * std::exp(kSameMargin)) {
         contenders.push_back(comparison);
       }
     }
@@ -167,6 +170,14 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
   }
   finding.contenders =
       contenders_among(standings, finding.leaders.empty() ? nullptr : &finding.leaders.front());
+  for (const Standing& standing : standings) {
+    for (const Comparison* comparison : standing.comparisons) {
+      if (comparison->verdict == Verdict::unresolved) {
+        finding.most_unresolved =
+            std::max(finding.most_unresolved, upper_end(comparison->interval));
+      }
+    }
+  }
   const auto wins = [](const Standing& standing) { return standing.count(Verdict::faster); };
   const auto most = std::ranges::max_element(standings, {}, wins);
   if (!finding.leaders.empty()) {

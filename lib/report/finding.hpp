@@ -20,7 +20,7 @@ enum class Outcome : std::uint8_t {
   uncompared,  ///< Some have, but there is no comparison.
   winner,      ///< A backend is faster somewhere, and faster or the same everywhere.
   mixed,       ///< Backends are faster somewhere, but none is a winner.
-  unresolved,  ///< None is known to be faster, and an interval leaves room for one.
+  unresolved,  ///< None is known to be faster, and an interval leaves room for a real gain.
   unfinished,  ///< None is faster so far, and some are still to be compared.
   keep,        ///< None is faster.
 };
@@ -48,6 +48,8 @@ struct Finding {
   /// The unresolved comparisons that could beat the winner or, without one, the baseline. The one
   /// that could gain most comes first.
   Comparisons contenders{};
+  /// The highest speedup that any unresolved comparison allows, or 0.
+  double most_unresolved = 0;
   /// Whether a backend failed here, or is wrong anywhere, and so was not considered.
   bool excludes_faulty = false;
   /// The largest `attention_share` of a baseline, if each has one.

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 
 #include "core/files.hpp"
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "report/document.hpp"
+#include "report/own_files.hpp"
 #include "report/xml.hpp"
 
 namespace torchlap {
@@ -33,9 +33,13 @@ constexpr std::array kCheckKinds{CheckKind{"median_time", "Time", "median", "s"}
                                  CheckKind{"code_bytes", "Size (bytes)", "code", ""},
                                  CheckKind{"weight_bytes", "Size (bytes)", "weights", ""},
                                  CheckKind{"peak_memory_bytes", "Peak memory (bytes)", "", ""},
-                                 CheckKind{"error", "Relative error", "", ""}};
+                                 CheckKind{"error", "Relative error", "", ""},
+                                 CheckKind{"outputs", "Outputs", "", ""}};
 
 TableRow check_row(const GoldenCheck& check, const CheckKind& kind) {
+  if (kind.metric == "outputs") {
+    return {check.workload, check.backend, "", "", "", "", "", check.passed ? "pass" : "FAIL"};
+  }
   const auto text = [&](std::optional<double> value) {
     return !value                   ? ""
            : kind.metric == "error" ? format_number(*value)
@@ -78,9 +82,9 @@ Document golden_document(const GoldenReport& report) {
                               report.device, failures.size(),
                               format_count(std::ssize(report.checks), "check"))};
   for (const CheckKind& kind : kCheckKinds) {
-    // Only a user writes such a bound, so its absence is not worth a line.
-    if (kind.metric == "error" &&
-        std::ranges::count(report.checks, "error", &GoldenCheck::metric) == 0) {
+    // Many golden files have neither, and that is not worth a line.
+    if ((kind.metric == "error" || kind.metric == "outputs") &&
+        std::ranges::count(report.checks, kind.metric, &GoldenCheck::metric) == 0) {
       continue;
     }
     if (document.sections.empty() || document.sections.back().title != kind.section) {
@@ -138,28 +142,6 @@ std::string to_junit(const GoldenReport& report) {
   return to_xml(document, pugi::format_indent);
 }
 
-bool is_own_summary(const fs::path& file) {
-  std::ifstream stream(file);
-  std::string title;
-  return std::getline(stream, title) && title.starts_with("## Golden values of ");
-}
-
-/// Other test runners' files have other attributes, such as a time.
-bool is_own_junit(const fs::path& file) {
-  const auto attributes = [](const pugi::xml_node& node) {
-    std::vector<std::string> names;
-    for (const pugi::xml_attribute& attribute : node.attributes()) {
-      names.emplace_back(attribute.name());
-    }
-    return join(names, " ");
-  };
-  pugi::xml_document document;
-  document.load_file(file.c_str());
-  const pugi::xml_node suites = document.child("testsuites");
-  return attributes(suites) == "tests failures errors" &&
-         attributes(suites.child("testsuite")) == "name tests failures errors";
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -169,6 +151,8 @@ std::string to_text(const GoldenReport& report) {
 
 void write_golden_reports(const GoldenReport& report, const std::filesystem::path& folder) {
   const detail::Document document = detail::golden_document(report);
+  detail::require_replaceable(folder / "job_summary.md");
+  detail::require_replaceable(folder / "junit.xml");
   detail::write_file(folder / "job_summary.md", detail::to_markdown(document));
   detail::write_file(folder / "junit.xml", detail::to_junit(report));
   if (const std::string file = detail::environment_variable("GITHUB_STEP_SUMMARY"); !file.empty()) {
@@ -177,16 +161,8 @@ void write_golden_reports(const GoldenReport& report, const std::filesystem::pat
 }
 
 void remove_golden_reports(const std::filesystem::path& folder) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  if (const fs::path file = folder / "junit.xml";
-      fs::is_regular_file(file, ignored) && detail::is_own_junit(file)) {
-    fs::remove(file, ignored);
-  }
-  if (const fs::path file = folder / "job_summary.md";
-      fs::is_regular_file(file, ignored) && detail::is_own_summary(file)) {
-    fs::remove(file, ignored);
-  }
+  detail::remove_own_file(folder / "junit.xml");
+  detail::remove_own_file(folder / "job_summary.md");
 }
 
 }  // namespace torchlap

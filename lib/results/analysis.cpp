@@ -58,9 +58,10 @@ ByLaunch launch_ratios(const CellResult& baseline, const CellResult& cell) {
 
 std::vector<std::string> comparison_warnings(const Comparison& comparison,
                                              const std::vector<double>& ratios,
-                                             std::int64_t planned) {
+                                             std::int64_t planned, bool allows_for_tail) {
   std::vector<std::string> warnings;
-  if (std::abs(std::log(comparison.total_ratio / comparison.speedup)) > std::log(1.1)) {
+  if (!allows_for_tail &&
+      std::abs(std::log(comparison.total_ratio / comparison.speedup)) > std::log(1.1)) {
     warnings.push_back(
         fmt::format("tail: total times give {:.3f}x and the median {:.3f}x, so some calls are slow "
                     "or were disturbed",
@@ -83,6 +84,21 @@ std::vector<std::string> comparison_warnings(const Comparison& comparison,
   return warnings;
 }
 
+std::optional<double> budget_to_advise(const Evidence& evidence, const CellResult& cell) {
+  // Practical is five minutes a workload, or five times what the user has chosen to wait already.
+  constexpr double kPracticalSeconds = 300;
+  constexpr double kPracticalMultiple = 5;
+  const std::optional<double> spent = cell.metric("sampling_time");
+  // Separate processes need more launches, which no budget gives.
+  if (!spent || !evidence.sampling_needed || !cell.launches.empty() ||
+      evidence.verdict() != Verdict::unresolved || evidence.speedup.high <= kSameMargin) {
+    return std::nullopt;
+  }
+  const double budget = *spent * std::max(*evidence.sampling_needed, 2.0);
+  return budget <= std::max(kPracticalSeconds, kPracticalMultiple * *spent) ? std::optional(budget)
+                                                                            : std::nullopt;
+}
+
 Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
                         const std::vector<double>& ratios, std::int64_t planned) {
   Evidence found = weigh_evidence(baseline, cell, ratios, planned);
@@ -100,7 +116,7 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
     comparison.interval = {std::exp(found.speedup.low), std::exp(found.speedup.high)};
   }
   if (found.pairing == Pairing::runs) {
-    comparison.warnings = comparison_warnings(comparison, ratios, planned);
+    comparison.warnings = comparison_warnings(comparison, ratios, planned, found.has_slow_calls);
   }
   if (!found.warning.empty()) {
     comparison.warnings.push_back(std::move(found.warning));
@@ -120,12 +136,7 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
     }
     comparison.warnings.push_back("the backends ask for unequal work: " + unequal->text);
   }
-  // Separate processes need more launches, which no budget gives.
-  if (const auto spent = cell.metric("sampling_time"); spent && found.sampling_needed &&
-                                                       cell.launches.empty() &&
-                                                       comparison.verdict == Verdict::unresolved) {
-    comparison.budget_needed_s = *spent * std::clamp(*found.sampling_needed, 2.0, 1e6);
-  }
+  comparison.budget_needed_s = budget_to_advise(found, cell);
   return comparison;
 }
 

@@ -8,6 +8,10 @@
 
 namespace torchlap::detail {
 
+/// In the environment of a comparison between builds that is a gate: the percentage of time that
+/// the new build may add, or true where only estimates are held to a limit.
+inline constexpr const char* kGateKey = "gate";
+
 /// The cells of one workload, with their comparisons.
 struct WorkloadView {
   std::string name;

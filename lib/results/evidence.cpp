@@ -6,15 +6,21 @@
 #include <cmath>
 
 #include "results/call_analysis.hpp"
+#include "results/total_time.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-Evidence from_runs(const std::vector<double>& log_ratios, std::int64_t comparisons) {
-  const Estimate speedup = estimate(log_ratios, comparisons);
-  const double more =
-      observations_to_resolve(log_ratios, comparisons) / static_cast<double>(log_ratios.size());
-  return {.speedup = speedup, .settled = is_settled(speedup), .sampling_needed = more};
+Evidence from_runs(const CellResult& baseline, const CellResult& cell,
+                   const std::vector<double>& log_ratios, std::int64_t comparisons) {
+  Evidence evidence{.speedup = estimate(log_ratios, comparisons)};
+  evidence.warning = allow_for_slow_calls(evidence.speedup, baseline, cell, comparisons);
+  evidence.has_slow_calls = !evidence.warning.empty();
+  evidence.settled = is_settled(evidence.speedup);
+  if (!evidence.has_slow_calls) {
+    evidence.sampling_needed = sampling_to_resolve(log_ratios, comparisons);
+  }
+  return evidence;
 }
 
 Evidence from_calls(CallEstimate calls) {
@@ -26,13 +32,10 @@ Evidence from_calls(CallEstimate calls) {
                     .parts = std::move(calls.parts)};
   evidence.is_vague = calls.is_vague && evidence.verdict() != Verdict::same;
   evidence.wants_crossovers = evidence.wants_crossovers || evidence.is_vague;
-  if (!calls.speedup.bounded()) {
-    evidence.sampling_needed = 2;
-  } else if (const double room =
-                 half_width_needed(calls.speedup.centre) - calls.systematic_half_width;
-             room > 0) {
-    evidence.sampling_needed = std::pow(calls.statistical_half_width() / room, 2);
-  } else if (evidence.verdict() == Verdict::unresolved) {
+  evidence.sampling_needed = sampling_to_resolve(
+      calls.speedup.centre, calls.statistical_half_width(), calls.systematic_half_width);
+  if (calls.speedup.bounded() && evidence.verdict() == Verdict::unresolved &&
+      half_width_needed(calls.speedup.centre) <= calls.systematic_half_width) {
     // The allowance alone rules a verdict out, as where a gain in one part cancels a loss in
     // another.
     evidence.wants_crossovers = calls.statistical_half_width() > calls.systematic_half_width;
@@ -54,7 +57,7 @@ bool rounds_disagree(const std::vector<double>& log_ratios, const Estimate& by_c
 
 Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
                         const std::vector<double>& log_ratios, std::int64_t comparisons) {
-  Evidence runs = from_runs(log_ratios, comparisons);
+  Evidence runs = from_runs(baseline, cell, log_ratios, comparisons);
   if (!cell.paired_calls || cell.paired_calls->baseline != baseline.backend) {
     return runs;
   }

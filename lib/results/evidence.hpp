@@ -19,10 +19,12 @@ struct Evidence {
   /// How many times as much sampling a verdict is likely to take, if any would do.
   std::optional<double> sampling_needed;
   std::vector<PartCost> parts;
-  /// Says how the two methods disagree, if they do.
+  /// Says how the two methods disagree, or what slow calls did to the interval.
   std::string warning;
   /// Whether the calls leave the size of a difference open.
   bool is_vague = false;
+  /// Whether `speedup` allows for slow calls of one side.
+  bool has_slow_calls = false;
 
   Verdict verdict() const { return verdict_of(speedup); }
 };

@@ -13,6 +13,7 @@
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "results/analysis.hpp"
+#include "results/fingerprints.hpp"
 #include "results/golden_file.hpp"
 #include "results/identity.hpp"
 #include "results/iree_golden.hpp"
@@ -52,6 +53,15 @@ std::optional<double> golden_time(const CellResult& cell, bool use_mean) {
     return cell.metric(use_mean ? "mean_time" : "median_time");
   }
   return use_mean ? mean(cell.samples_s) : median(cell.samples_s);
+}
+
+/// The slowest sample is left out, since one disturbance is no slow tail.
+std::optional<double> mean_but_slowest(const CellResult& cell) {
+  std::vector<double> times = cell.samples_s;
+  if (times.size() > 1) {
+    times.erase(std::ranges::max_element(times));
+  }
+  return times.empty() ? std::nullopt : std::optional(mean(times));
 }
 
 std::string status_fault(const CellResult& cell) {
@@ -102,6 +112,19 @@ std::vector<GoldenCheck> evaluate_entry(const Json& entry, const CellResult* cel
     checks.push_back(evaluate(key, cell, entry.value("statistic", "median") + "_time",
                               time.get<double>() / 1000,
                               entry.value("time_tolerance", options.tolerance)));
+    // A median hides slow calls, so one that passes is held to its share of the mean too.
+    GoldenCheck& check = checks.back();
+    const Json share = entry.value("mean_over_median", Json());
+    if (const auto total =
+            check.passed && !share.is_null() ? mean_but_slowest(*cell) : std::nullopt;
+        total && *total > *check.limit * share.get<double>() * (1 + 1e-12)) {
+      check.metric = "mean_time";
+      check.current = total;
+      *check.golden *= share.get<double>();
+      *check.limit *= share.get<double>();
+      check.passed = false;
+      check.message = excess_message(check);
+    }
   }
   if (const Json error = entry.value("error", Json()); !error.is_null()) {
     checks.push_back(evaluate(key, cell, "error", error.get<double>(), 1));
@@ -132,6 +155,25 @@ std::optional<GoldenCheck> identity_fault(const Json& entry, const Params& ident
       .backend = backend,
       .metric = "identity",
       .message = "the golden is of other work: " + describe(found, "the golden", "this run")};
+}
+
+/// Nothing if the outputs changed as they may on another machine, and so cannot be judged.
+std::optional<GoldenCheck> check_outputs(const Json& entry, const CellResult& cell,
+                                         const std::string& machine) {
+  const Fingerprints stored = fingerprints_from_json(entry["outputs"]);
+  const std::optional<std::string> change = output_change(stored, cell.outputs);
+  if (change && rest_on_near_ties(stored) && rest_on_near_ties(cell.outputs) &&
+      entry.value("outputs_from", "") != machine) {
+    return std::nullopt;
+  }
+  const auto [workload, backend] = key_of(entry);
+  return GoldenCheck{
+      .workload = workload,
+      .backend = backend,
+      .metric = "outputs",
+      .passed = !change,
+      .message =
+          change ? *change + "; seed the weights and inputs, or --update if that is intended" : ""};
 }
 
 std::string nothing_for_device(const Json& devices, const std::string& device,
@@ -188,14 +230,22 @@ void store_golden(Json& entry, const char* key, const Json& value) {
   }
 }
 
-void store_cell(Json& entry, const CellResult& cell) {
-  const auto time = golden_time(cell, entry.value("statistic", "median") == "mean");
+void store_cell(Json& entry, const CellResult& cell, const std::string& machine) {
+  const bool holds_mean = entry.value("statistic", "median") == "mean";
+  const auto time = golden_time(cell, holds_mean);
   store_golden(entry, "time_ms", time ? Json(*time * 1000) : Json());
+  const bool limits_median = !holds_mean && entry.value("time_ms", Json()) > 0;
+  store_golden(entry, "mean_over_median",
+               limits_median && !cell.samples_s.empty()
+                   ? Json(std::max(1.0, std::ceil(100 * mean(cell.samples_s) / *time) / 100))
+                   : Json());
   for (const char* metric : kGoldenCounts) {
     const double count = std::ceil(cell.metric(metric).value_or(-1));
     store_golden(entry, metric,
                  count >= 0 && count < 1e18 ? Json(static_cast<std::int64_t>(count)) : Json());
   }
+  store_golden(entry, "outputs", cell.outputs.empty() ? Json() : to_json(cell.outputs));
+  store_golden(entry, "outputs_from", rest_on_near_ties(cell.outputs) ? Json(machine) : Json());
 }
 
 void store_identity(Json& entry, const Params& identity) {
@@ -260,6 +310,7 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   std::set<CellKey> checked;
   bool lacks_identity = false;
   bool lacks_time = false;
+  bool lacks_outputs = false;
   for (const Json& entry : devices.value(report.device, Json::array())) {
     lacks_time = lacks_time || entry.value("time_ms", Json(0)).is_null();
     const auto cell = cells.find(key_of(entry));
@@ -277,6 +328,22 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
          evaluate_entry(entry, cell == cells.end() ? nullptr : cell->second, options)) {
       checked.insert(key_of(entry));
       report.checks.push_back(std::move(check));
+    }
+    if (entry.value("outputs", Json()).is_null()) {
+      lacks_outputs = lacks_outputs || (cell != cells.end() && !cell->second->outputs.empty());
+    } else if (cell == cells.end() || cell->second->status != Status::ok) {
+      if (checked.insert(key_of(entry)).second) {
+        report.checks.push_back(
+            evaluate(key_of(entry), cell == cells.end() ? nullptr : cell->second, "outputs", 0, 1));
+      }
+    } else if (auto check = check_outputs(entry, *cell->second, rounding_machine(results))) {
+      checked.insert(cell->first);
+      report.checks.push_back(std::move(*check));
+    } else {
+      report.notes.push_back(printable(fmt::format(
+          "The outputs of {} on {} differ, but cannot be judged: the golden is from another "
+          "machine, and in half precision rounding can pick other tokens.",
+          cell->first.second, cell->first.first)));
     }
   }
   if (report.checks.empty()) {
@@ -298,7 +365,10 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   if (lacks_time) {
     report.notes.emplace_back("Time is not checked where \"time_ms\" is null.");
   }
-  // A run that cannot start leaves an earlier one's results in its folder.
+  if (lacks_outputs && !is_iree) {
+    report.notes.emplace_back(
+        "Outputs are not checked where a golden has no \"outputs\". --update adds them.");
+  }
   const auto started = parse_integer(results.environment.get("timestamp", ""));
   if (started && *started > 0 && *started < 100'000'000'000) {
     report.notes.push_back(fmt::format("The results are from {:%F %T} UTC.",
@@ -347,7 +417,7 @@ void update_golden(const Results& results, const std::filesystem::path& file,
     if (options.tolerance != GoldenOptions().tolerance && !entry.contains("time_tolerance")) {
       entry["time_tolerance"] = options.tolerance;
     }
-    store_cell(entry, cell);
+    store_cell(entry, cell, rounding_machine(results));
     store_identity(entry, gate_identity(results, cell));
   }
   write_file(file, dump_json(document, 2) + '\n');

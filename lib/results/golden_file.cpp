@@ -8,7 +8,9 @@
 
 #include "core/files.hpp"
 #include "core/unicode.hpp"
+#include "results/fingerprints.hpp"
 #include "results/iree_golden.hpp"
+#include "results/secrets.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -20,11 +22,14 @@ bool is_golden_limit(std::string_view key) {
 
 /// What the value must be, or nothing if it is that.
 std::string_view golden_value_fault(const std::string& key, const Json& value) {
-  if (key == "workload" || key == "backend" || key == "note") {
+  if (key == "workload" || key == "backend" || key == "note" || key == "outputs_from") {
     return value.is_string() ? "" : "text";
   }
   if (key == "identity") {
     return value.is_object() ? "" : "an object";
+  }
+  if (key == "outputs") {
+    return value.is_object() || value.is_null() ? "" : "an object, or null";
   }
   if (key == "statistic") {
     return value == "median" || value == "mean" ? "" : R"("median" or "mean")";
@@ -39,8 +44,9 @@ std::string_view golden_value_fault(const std::string& key, const Json& value) {
 
 /// A misspelt key would turn a check off in silence, so no unknown key is passed over.
 void require_golden_entry(const Json& entry, const std::string& place) {
-  constexpr std::array<std::string_view, 7> kOtherKeys{
-      "workload", "backend", "statistic", "time_tolerance", "memory_tolerance", "note", "identity"};
+  constexpr auto kOtherKeys = std::to_array<std::string_view>(
+      {"workload", "backend", "statistic", "time_tolerance", "memory_tolerance", "note", "identity",
+       "mean_over_median", "outputs", "outputs_from"});
   if (!entry.is_object()) {
     throw InputError(place + " must be an object");
   }
@@ -58,6 +64,9 @@ void require_golden_entry(const Json& entry, const std::string& place) {
   if (!entry.contains("workload") || !entry.contains("backend")) {
     throw InputError(place + R"( needs a "workload" and a "backend")");
   }
+  if (entry.value("outputs", Json()).is_object()) {
+    reading_json(place + ": outputs", [&] { return fingerprints_from_json(entry["outputs"]); });
+  }
 }
 
 void require_golden_entries(const Json& entries, const std::string& place) {
@@ -72,6 +81,23 @@ void require_golden_entries(const Json& entries, const std::string& place) {
              .second) {
       throw InputError(fmt::format("{}: backend {} appears twice on workload {}", own,
                                    dump_json(entry["backend"]), dump_json(entry["workload"])));
+    }
+  }
+}
+
+/// Earlier releases stored secrets. Without them an entry matches today's results, and an update
+/// takes them out of the file.
+void hide_stored_secrets(Json& entries) {
+  HiddenNames names;
+  for (Json& entry : entries) {
+    entry["backend"] = names.of(entry["backend"]);
+    if (!entry.contains("identity")) {
+      continue;
+    }
+    for (auto& [name, value] : entry["identity"].get_ref<Json::object_t&>()) {
+      if (value.is_string() && is_secret(name, value.get<std::string>())) {
+        value = kHiddenValue;
+      }
     }
   }
 }
@@ -124,6 +150,9 @@ Json read_golden_file(const std::filesystem::path& path,
   }
   for (const auto& [device, entries] : document["devices"].get_ref<const Json::object_t&>()) {
     require_golden_entries(entries, fmt::format("{}: device \"{}\"", source, device));
+  }
+  for (Json& entries : document["devices"]) {
+    hide_stored_secrets(entries);
   }
   return document;
 }

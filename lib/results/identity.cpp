@@ -20,7 +20,7 @@ template <class Keep>
 Params keys_where(const Params& identity, const Keep& keep) {
   Params kept;
   for (const auto& [name, value] : identity.items()) {
-    if (keep(name)) {
+    if (keep(name.starts_with(kWholeKey) ? name.substr(kWholeKey.size()) : name)) {
       kept.set(name, value);
     }
   }
@@ -67,7 +67,17 @@ bool differ_in_backend_params(const CellResult& baseline, const CellResult& cell
 Differences differences(const Params& first, const Params& second) {
   Differences found;
   for (const auto& [name, value] : Params(first).update(second).items()) {
+    const bool is_time = name.starts_with(kModifiedKey);
+    const std::string whole =
+        fmt::format("{}{}", kWholeKey, name.substr(is_time ? kModifiedKey.size() : 0));
+    const bool both_whole = first.contains(whole) && second.contains(whole);
+    if (name.starts_with(kWholeKey) || (is_time && both_whole)) {
+      continue;
+    }
     Difference one{name, identity_value(first, name), identity_value(second, name)};
+    if (one.first == one.second && both_whole) {
+      one = {name, identity_value(first, whole), identity_value(second, whole)};
+    }
     if (one.first != one.second) {
       found.push_back(std::move(one));
     }

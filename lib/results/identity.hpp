@@ -17,7 +17,10 @@ inline constexpr std::string_view kParamKey = "param.";
 inline constexpr std::string_view kBackendKey = "backend.";
 /// A file that is under test, such as a compiled module.
 inline constexpr std::string_view kCodeKey = "code.";
-/// When a large file was last changed.
+/// Before the name of an input: a digest of its every byte. The key of that name alone holds a
+/// sampled digest, which is all that some stored identities have.
+inline constexpr std::string_view kWholeKey = "whole.";
+/// When a large file was last changed, for an identity with no whole digest.
 inline constexpr std::string_view kModifiedKey = "modified.";
 /// An amount of work that was left to chance.
 inline constexpr std::string_view kWorkKey = "work.";
@@ -29,6 +32,7 @@ struct Difference {
 };
 using Differences = std::vector<Difference>;
 
+/// An input whose whole digests differ is listed under its own name.
 Differences differences(const Params& first, const Params& second);
 /// As in "seed is '0' in the golden and '1' in this run".
 std::string describe(const Differences& found, std::string_view first, std::string_view second);

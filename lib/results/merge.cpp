@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "results/analysis.hpp"
+#include "results/fingerprints.hpp"
 #include "results/identity.hpp"
 #include "results/shards.hpp"
 #include "torchlap/core/error.hpp"
@@ -42,6 +43,18 @@ void require_same_study(const Results& first, const Results& part) {
   }
   if (part.paired != first.paired) {
     throw InputError("cannot merge paired results with unpaired ones");
+  }
+}
+
+/// A machine of another kind may well have a build of its own.
+void require_same_program(const std::vector<Results>& parts) {
+  std::map<std::string, std::string> programs;
+  for (const Results& part : parts) {
+    const std::string program = part.environment.get("program", "");
+    if (detail::is_sharded(part) && !program.empty() &&
+        programs.try_emplace(detail::rounding_machine(part), program).first->second != program) {
+      throw InputError("cannot merge shards that two versions of the program measured");
+    }
   }
 }
 
@@ -101,6 +114,7 @@ Results merge(const std::vector<Results>& parts) {
   for (const Results& part : parts) {
     require_same_study(first, part);
   }
+  require_same_program(parts);
   Results merged{.study = first.study,
                  .environment = without_shard(first.environment),
                  .load_s = first.load_s,

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "torchlap/core/error.hpp"
+#include "torchlap/core/text.hpp"
 
 namespace torchlap {
 namespace {
@@ -13,11 +14,12 @@ namespace {
 template <class Row>
 const Row& row_for(const std::vector<Row>& rows, std::string_view kind, std::string_view workload,
                    std::string_view backend) {
+  const std::string name = without_secrets(backend);
   const auto row = std::ranges::find_if(
-      rows, [&](const Row& r) { return r.workload == workload && r.backend == backend; });
+      rows, [&](const Row& r) { return r.workload == workload && r.backend == name; });
   if (row == rows.end()) {
-    throw Error(fmt::format("the results have no {} for backend '{}' on workload '{}'", kind,
-                            backend, workload));
+    throw Error(fmt::format("the results have no {} for backend '{}' on workload '{}'", kind, name,
+                            workload));
   }
   return *row;
 }

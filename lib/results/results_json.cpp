@@ -8,6 +8,9 @@
 
 #include "core/files.hpp"
 #include "core/json_count.hpp"
+#include "results/fingerprints.hpp"
+#include "results/secrets.hpp"
+#include "results/shards.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -172,24 +175,29 @@ Json to_json(const CellResult& cell) {
   if (cell.point) {
     object["point"] = to_json(*cell.point);
   }
+  if (!cell.outputs.empty()) {
+    object["outputs"] = to_json(cell.outputs);
+  }
   return object;
 }
 
 Json to_json(const Results& results) {
-  Json document = {{"format", kResultsFormat},
-                   {"study", results.study},
-                   {"complete", results.complete},
-                   {"environment", to_json(results.environment)},
-                   {"identity", to_json(results.identity)},
-                   {"load_s", or_null(results.load_s)},
-                   {"paired", results.paired},
-                   {"sweep", results.sweep},
-                   {"planned_comparisons", results.planned_comparisons},
-                   {"warnings", results.warnings},
-                   {"errors", results.errors},
-                   {"columns", Json::array()},
-                   {"comparisons", Json::array()},
-                   {"cells", Json::array()}};
+  Json document = {
+      {"format", kResultsFormat},
+      {"study", results.study},
+      {"complete", results.complete},
+      {"shard", is_sharded(results) ? Json(results.environment.get("shard", "")) : Json()},
+      {"environment", to_json(results.environment)},
+      {"identity", to_json(results.identity)},
+      {"load_s", or_null(results.load_s)},
+      {"paired", results.paired},
+      {"sweep", results.sweep},
+      {"planned_comparisons", results.planned_comparisons},
+      {"warnings", results.warnings},
+      {"errors", results.errors},
+      {"columns", Json::array()},
+      {"comparisons", Json::array()},
+      {"cells", Json::array()}};
   for (const Column& column : results.columns) {
     document["columns"].push_back({{"metric", column.metric}, {"title", column.title}});
   }
@@ -241,6 +249,7 @@ CellResult cell_from_json(const Json& object) {
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
   cell.point = point_in(object);
+  cell.outputs = fingerprints_from_json(object.value("outputs", Json::object()));
   if (object.contains("paired_calls")) {
     cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
   }
@@ -257,6 +266,16 @@ CellResult cell_from_json(const Json& object) {
         fmt::format("\"samples_s\" holds a time above {:g} seconds", kMaxSampleSeconds));
   }
   return cell;
+}
+
+void add_error_if_stale(Results& results, const fs::path& file) {
+  const fs::path mark = file.parent_path() / kStaleMark;
+  if (std::error_code absent; file.filename() == "results.json" && fs::exists(mark, absent)) {
+    results.errors.push_back(fmt::format(
+        "these results are stale: a later run into their folder failed to start, or has not "
+        "started yet. To use them all the same, delete {}",
+        mark.string()));
+  }
 }
 
 Results results_from_json(const Json& document, const std::string& source) {
@@ -288,9 +307,10 @@ Results results_from_json(const Json& document, const std::string& source) {
   for (const CellResult& cell : results.cells) {
     if (!seen.emplace(cell.workload, cell.backend).second) {
       throw InputError(fmt::format("{}: backend '{}' appears twice on workload '{}'", source,
-                                   cell.backend, cell.workload));
+                                   without_secrets(cell.backend), cell.workload));
     }
   }
+  hide_secrets(results, {});  // earlier releases stored them
   return results;
 }
 
@@ -301,7 +321,9 @@ std::string to_json(const Results& results) {
 }
 
 Results read_results(const std::filesystem::path& path) {
-  return detail::results_from_json(detail::read_json(path), path.string());
+  Results results = detail::results_from_json(detail::read_json(path), path.string());
+  detail::add_error_if_stale(results, path);
+  return results;
 }
 
 void write_results(const Results& results, const std::filesystem::path& path) {

@@ -27,6 +27,12 @@ std::map<std::string, Metric> metrics_from_json(const Json& object);
 std::vector<StageTime> stages_from_json(const Json& array);
 CellResult cell_from_json(const Json& object);
 
+/// While a file of this name lies beside results.json, a later run has claimed their folder and
+/// written no results of its own.
+inline constexpr const char* kStaleMark = "results.stale";
+/// Keeps results that were read from a file with that mark beside it from passing any gate.
+void add_error_if_stale(Results& results, const std::filesystem::path& file);
+
 /// Throws InputError.
 Results results_from_json(const Json& document, const std::string& source);
 

@@ -76,6 +76,9 @@ std::vector<std::string> gate_slowdown(const Results& results, const SlowdownOpt
   if (failures.empty() && results.comparisons.empty()) {
     failures.emplace_back("nothing was compared");
   }
+  if (!results.complete) {
+    failures.emplace_back("the run is not complete");
+  }
   return failures;
 }
 

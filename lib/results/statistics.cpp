@@ -1,6 +1,7 @@
 #include "results/statistics.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -10,7 +11,9 @@ namespace torchlap::detail {
 namespace {
 
 constexpr double kErrorRate = 0.05;
-constexpr double kMargin = 0.02;
+/// On n normal values, an interval's half-width is about so many median absolute deviations over
+/// the root of n.
+constexpr double kDeviationsInHalfWidth = 8;
 
 double log_gamma(double x) {
   int sign = 0;  // std::lgamma writes a global
@@ -121,24 +124,63 @@ Estimate trimmed_mean(std::span<const double> sorted, double trim, std::int64_t 
 }
 
 double half_width_needed(double centre) {
-  return std::max(kMargin - std::abs(centre), std::abs(centre) - kMargin / 2);
+  return std::max(kSameMargin - std::abs(centre), std::abs(centre) - kSameMargin / 2);
 }
 
 double observations_to_resolve(const std::vector<double>& log_ratios, std::int64_t comparisons) {
-  // On normal values, the interval's half-width is about 8 such deviations over the root of n.
-  const double root =
-      8 * median_absolute_deviation(log_ratios) / half_width_needed(median(log_ratios));
+  const double root = kDeviationsInHalfWidth * median_absolute_deviation(log_ratios) /
+                      half_width_needed(median(log_ratios));
   return std::max(root * root, static_cast<double>(observations_needed(comparisons)));
 }
 
+std::optional<double> sampling_to_resolve(double centre, double statistical_half_width,
+                                          double systematic_half_width) {
+  // A new run lands somewhere else, and the truth may lie where verdicts meet. So take twenty
+  // equally likely truths, and enough sampling for all but the hardest two.
+  constexpr std::array kNormalQuantiles{0.06, 0.19, 0.32, 0.45, 0.60, 0.76, 0.93, 1.15, 1.44, 1.96};
+  constexpr double kErrorsInHalfWidth = 3.5;
+  constexpr double kRoomForChance = 1.25;
+  std::vector<double> rooms;
+  for (const double quantile : kNormalQuantiles) {
+    const double offset = quantile * statistical_half_width / kErrorsInHalfWidth;
+    for (const double truth : {centre - offset, centre + offset}) {
+      rooms.push_back(half_width_needed(truth) - systematic_half_width);
+    }
+  }
+  std::ranges::sort(rooms);
+  if (!std::isfinite(statistical_half_width) || rooms[2] <= 0) {
+    return std::nullopt;
+  }
+  return std::pow(kRoomForChance * statistical_half_width / rooms[2], 2);
+}
+
+std::optional<double> sampling_to_resolve(const std::vector<double>& log_ratios,
+                                          std::int64_t comparisons) {
+  constexpr double kRoundsToKnowNoise = 10;
+  const auto n = static_cast<double>(log_ratios.size());
+  const double centre = median(log_ratios);
+  const double for_interval = 1.5 * static_cast<double>(observations_needed(comparisons)) / n;
+  if (n < kRoundsToKnowNoise) {
+    // So few rounds tell only of a difference that dwarfs their scatter.
+    const auto [least, most] = std::ranges::minmax(log_ratios);
+    const bool is_plain = n >= 3 && std::abs(centre) > kSameMargin + 6 * (most - least) / (n - 1);
+    return is_plain ? std::optional(2 * for_interval) : std::nullopt;
+  }
+  // The deviation is itself an estimate, and too low a one would promise too much.
+  const double deviation = (1 + 2 / std::sqrt(n)) * median_absolute_deviation(log_ratios);
+  return std::max(
+      sampling_to_resolve(centre, kDeviationsInHalfWidth * deviation / std::sqrt(n), 0).value_or(0),
+      for_interval);
+}
+
 Verdict verdict_of(const Estimate& estimate) {
-  if (estimate.low >= -kMargin && estimate.high <= kMargin) {
+  if (estimate.low >= -kSameMargin && estimate.high <= kSameMargin) {
     return Verdict::same;
   }
-  if (estimate.low > kMargin / 2) {
+  if (estimate.low > kSameMargin / 2) {
     return Verdict::faster;
   }
-  return estimate.high < -kMargin / 2 ? Verdict::slower : Verdict::unresolved;
+  return estimate.high < -kSameMargin / 2 ? Verdict::slower : Verdict::unresolved;
 }
 
 bool is_settled(const Estimate& estimate) {

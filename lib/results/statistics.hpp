@@ -13,6 +13,9 @@
 // The method is described in docs/reference/timing.md.
 namespace torchlap::detail {
 
+/// A difference within this, in log units, is `same`: no gain worth having.
+inline constexpr double kSameMargin = 0.02;
+
 /// The `share` quantile of sorted values, interpolated.
 TORCHLAP_API double quantile(std::span<const double> sorted, double share);
 TORCHLAP_API double median(std::vector<double> values);
@@ -50,6 +53,14 @@ TORCHLAP_API double half_width_needed(double centre);
 /// About how many such observations a verdict takes.
 TORCHLAP_API double observations_to_resolve(const std::vector<double>& log_ratios,
                                             std::int64_t comparisons);
+/// How many times as much sampling brings a new run a verdict, at least 8 times in 10. Nothing if
+/// no amount would. More sampling narrows only the statistical part of the interval.
+std::optional<double> sampling_to_resolve(double centre, double statistical_half_width,
+                                          double systematic_half_width);
+/// The same from whole rounds. Nothing where they are too few to show their noise.
+std::optional<double> sampling_to_resolve(const std::vector<double>& log_ratios,
+                                          std::int64_t comparisons);
+
 TORCHLAP_API Verdict verdict_of(const Estimate& estimate);
 /// Whether more observations would add little to this comparison.
 TORCHLAP_API bool is_settled(const Estimate& estimate);

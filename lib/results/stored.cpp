@@ -10,6 +10,8 @@
 
 #include "core/files.hpp"
 #include "core/unicode.hpp"
+#include "results/analysis.hpp"
+#include "results/fingerprints.hpp"
 #include "results/foreign_json.hpp"
 #include "results/gbench_json.hpp"
 #include "results/identity.hpp"
@@ -28,7 +30,9 @@ Results read_stored_run(const fs::path& path) {
     throw InputError(path.string() +
                      " is neither a results.json of torchlap nor the JSON of Google Benchmark");
   }
-  return results_from_json(document, path.string());
+  Results results = results_from_json(document, path.string());
+  add_error_if_stale(results, path);
+  return results;
 }
 
 std::string stored_name(const CellResult& cell) {
@@ -85,6 +89,21 @@ CellResult as_side(const CellResult* stored, const std::string& name, const char
   cell.rounds.resize(cell.samples_s.size());
   std::iota(cell.rounds.begin(), cell.rounds.end(), 0);
   return cell;
+}
+
+/// For a gate, outputs that changed make the new cell `wrong`.
+void compare_fingerprints(const CellResult& before, CellResult& after, bool same_machine,
+                          const StoredOptions& options) {
+  const std::optional<std::string> change = output_change(before.outputs, after.outputs);
+  if (!change || after.outputs.empty() || std::ranges::count(options.ignored, "outputs") > 0) {
+    return;
+  }
+  if (options.require_same_work && (same_machine || !rest_on_near_ties(before.outputs))) {
+    after.status = Status::wrong;
+    after.reason = *change + "; --ignore outputs accepts that";
+  } else {
+    after.warnings.push_back("its outputs differ from the old run's: " + *change);
+  }
 }
 
 std::vector<std::string> environment_differences(const Params& before, const Params& after) {
@@ -148,6 +167,9 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
       .columns = after.columns,
       .warnings = detail::environment_differences(before.environment, after.environment),
       .sweep = true};
+  if (options.require_same_work) {
+    results.environment.set(detail::kGateKey, true);
+  }
   if (before.study != after.study) {
     results.warnings.push_back(
         fmt::format("the studies differ: old '{}', new '{}'", before.study, after.study));
@@ -172,6 +194,9 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
     if (!warning.empty() && std::ranges::count(results.warnings, warning) == 0) {
       results.warnings.push_back(std::move(warning));
     }
+    detail::compare_fingerprints(
+        *old_cell, results.cells.back(),
+        detail::rounding_machine(before) == detail::rounding_machine(after), options);
   }
   analyse(results);
   return results;

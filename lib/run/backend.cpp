@@ -8,6 +8,7 @@
 #include "attention/binding/bound_kernel.hpp"
 #include "core/strings.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/core/text.hpp"
 
 namespace torchlap {
 namespace {
@@ -59,6 +60,14 @@ Backend backend_part(const std::string& part, const std::vector<Backend>& define
       part,
       part.find("::") == std::string::npos ? "" : " (no loaded library registers that operator)",
       detail::join(known, ", ")));
+}
+
+/// As opposed to the rest of a secret in Base64, which may hold "+" and end in "=".
+bool looks_like_part(const std::string& text, const std::vector<Backend>& defined) {
+  return text.find('=') != std::string::npos
+             ? !text.ends_with('=')
+             : text == "default" || std::ranges::count(defined, text, &Backend::name) > 0 ||
+                   attention::find_kernel(text).has_value();
 }
 
 std::vector<Params> product_of(const std::vector<Params>& first,
@@ -115,8 +124,17 @@ Backend parse_backend(const std::string& text, const std::vector<Backend>& defin
     return *own;
   }
   Backend backend;
-  for (const std::string& part : detail::split(text, '+')) {
-    backend = std::move(backend) + backend_part(std::string(detail::trim(part)), defined);
+  std::string secret_before;
+  for (const std::string& given : detail::split(text, '+')) {
+    const std::string part(detail::trim(given));
+    if (!secret_before.empty() && !looks_like_part(part, defined)) {
+      throw InputError(fmt::format(
+          "what follows {} is no backend part. A secret that holds '+' must be set in the "
+          "environment instead",
+          secret_before));
+    }
+    backend = std::move(backend) + backend_part(part, defined);
+    secret_before = without_secrets(part) == part ? "" : without_secrets(part);
   }
   backend.name = text;
   if (backend.attention) {

@@ -12,6 +12,7 @@
 #include "core/files.hpp"
 #include "run/backward_pass.hpp"
 #include "run/compiled_regions.hpp"
+#include "run/fingerprints.hpp"
 #include "run/loss.hpp"
 #include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
@@ -121,6 +122,23 @@ std::optional<std::string> past_own_tolerance(const BoundCell& cell, const Check
   return error_text(error->second.value, context.tolerance);
 }
 
+/// A backend that meets its own outputs as the baseline's is being held to another build of itself.
+/// The comparison would allow for whichever dtype is coarser.
+std::optional<std::string> changed_output_dtype(const Outputs& outputs, const Outputs& before) {
+  for (const auto& [name, output] : outputs) {
+    const auto earlier = before.find(name);
+    if (earlier == before.end() || !is_plain(output) || !is_plain(earlier->second) ||
+        output.scalar_type() == earlier->second.scalar_type()) {
+      continue;
+    }
+    const std::optional<Loss> loss = measure_loss(outputs, before);
+    return c10::str(
+        "'", name, "' is ", output.scalar_type(), ", and was ", earlier->second.scalar_type(),
+        loss ? fmt::format("; its relative error is {:.2g}%", 100 * loss->accuracy.error) : "");
+  }
+  return std::nullopt;
+}
+
 /// Why the outputs are wrong. Records what they lose either way.
 std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setup,
                                          const AuditedRun& run, CellResult& result) {
@@ -142,6 +160,9 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
   std::optional<std::string> fault = run.fault;
   if (!fault && !setup.check) {
     fault = output_not_finite(run.outputs, setup.baseline);
+  }
+  if (!fault && setup.baseline != nullptr && setup.baseline->backend == result.backend) {
+    fault = changed_output_dtype(run.outputs, setup.baseline->outputs);
   }
   if (!fault) {
     fault = setup.check ? setup.check(context) : cell.trial().check(context);
@@ -169,6 +190,11 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
   run.outputs = copy_of(std::move(run.outputs));
   if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
     result.kernel = chosen->second;
+  }
+  // The default generators are seeded for this run alone, so the cold run drew other values.
+  if (!cell.log().outputs_vary() &&
+      (seeded.were_drawn_from() || cell.watch().cold_run_gave(run.outputs, cell.precision()))) {
+    result.outputs = fingerprints_of(run.outputs);
   }
   cell.watch().arm(setup.check ? Outputs() : run.outputs, !run.noisy && !seeded.were_drawn_from(),
                    cell.cell().seed);

@@ -13,6 +13,7 @@
 namespace torchlap {
 namespace {
 
+using detail::holds_pixels;
 using detail::real_values;
 
 /// The offset is left out of the comparison, but costs each logit a rounding at its own size.
@@ -40,10 +41,6 @@ std::optional<std::string> logit_difference(const at::Tensor& output, const at::
                        excess.argmax().item<std::int64_t>(), worst);
   }
   return std::nullopt;
-}
-
-bool holds_pixels(const std::string& name, const at::Tensor& output) {
-  return (name == "images" || name.ends_with(".images")) && output.scalar_type() == at::kByte;
 }
 
 /// The least change in a float can round to another byte.

@@ -7,7 +7,9 @@
 
 #include <algorithm>
 
+#include "attention/kernels/builtin.hpp"
 #include "core/digest.hpp"
+#include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "results/identity.hpp"
 #include "timing/math_mode.hpp"
@@ -36,12 +38,13 @@ void count_returned_floats(const at::RecordFunction& call) {
 
 /// A name can stay while a rebuilt program gives it another meaning.
 std::string backend_definition(const Backend& backend) {
-  std::vector<std::string> parts{backend.params.to_string()};
+  std::vector<std::string> parts{Secrets().hide(backend.params).to_string()};
   for (const Params& configuration : backend.configurations) {
-    parts.push_back("|" + configuration.to_string());
+    parts.push_back("|" + Secrets().hide(configuration).to_string());
   }
   for (const auto& [name, value] : backend.environment) {
-    parts.push_back(fmt::format("env.{}={}", name, value));
+    parts.push_back(without_secrets(
+        fmt::format("env.{}={}", name, is_secret(name, value) ? kHiddenValue : value)));
   }
   if (backend.attention) {
     parts.push_back(backend.attention->name);
@@ -76,10 +79,19 @@ Params study_identity(const ResolvedStudy& study, const Params& environment) {
         !text.empty() && text != backend.name) {
       identity.set(fmt::format("{}{}", kBackendKey, backend.name), text);
     }
+    // It is loaded only at a cell's first call, and a later version has another file name.
+    if (const auto library = attention::detail::hub_library_of(
+            backend.attention, Params(study.workloads.front().params).update(backend.params),
+            device)) {
+      identity.set(fmt::format("{}{}", kCodeKey, backend.name), "digest " + file_digest(*library));
+    }
   }
   for (const auto& [name, source] : study.inputs) {
     const FilesDigest files = files_digest(source.files);
-    identity.set(name, "digest " + text_digest(files.contents + source.text));
+    identity.set(name, "digest " + text_digest(files.sampled + source.text));
+    if (!source.files.empty()) {
+      identity.set(fmt::format("{}{}", kWholeKey, name), "digest " + files.whole);
+    }
     if (!files.modified.empty()) {
       identity.set(fmt::format("{}{}", kModifiedKey, name), files.modified);
     }

@@ -8,6 +8,7 @@
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "run/axes.hpp"
+#include "run/fingerprints.hpp"
 #include "run/identity.hpp"
 #include "run/loss.hpp"
 #include "run/memory_limit.hpp"
@@ -46,6 +47,24 @@ std::string timer_name(const TimerFactory& factory) {
          : *function == event_timer ? "event"
          : *function == graph_timer ? "graph"
                                     : "custom";
+}
+
+/// Capturing replaces the file, so a slip of the hand must not cost a model, prompts or a script.
+void require_only_cases_in(const fs::path& file) {
+  if (std::error_code absent; !fs::is_regular_file(file, absent)) {
+    return;
+  }
+  constexpr std::size_t kEnoughBytes = 1 << 16;
+  std::vector<Line> lines = nonblank_lines(first_bytes(file, kEnoughBytes));
+  lines.resize(lines.size() - (lines.size() > 1 && fs::file_size(file) > kEnoughBytes ? 1 : 0));
+  for (const Line& line : lines) {
+    if (!line.text.starts_with("attention ")) {
+      throw InputError(
+          fmt::format("capturing cases would replace {}, whose line {} is not one: "
+                      "name another file",
+                      file.string(), line.number));
+    }
+  }
 }
 
 at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
@@ -137,10 +156,14 @@ Loaded LocalRunner::load() {
   }
   loaded.environment.update(ops.versions()).update(study_.facts);
   loaded.identity = study_identity(study_, loaded.environment);
+  require_only_cases_in(options.capture_cases);
   return loaded;
 }
 
 LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
+  if (study_.options.stop.stop_requested()) {
+    throw Stopped();
+  }
   const auto found = workloads_.find(workload);
   if (found == workloads_.end()) {
     throw InputError(fmt::format("the study has no workload '{}'", workload));
@@ -404,6 +427,7 @@ CellResult LocalRunner::probe(CellResult result) {
                           fmt::format("{} with {} autocast", result.identity.get("dtype", ""),
                                       dtype_name(*autocast)));
     }
+    allow_for_precision(result);
     add_roofline(result, ceilings_, autocast.value_or(float_type_of(outputs, cell.cell().dtype)),
                  timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
     warn_if_launch_bound(result);
@@ -426,8 +450,9 @@ CellResult LocalRunner::profile(CellResult result) {
     }
     // With the configuration that was chosen. A workload's own parameters are no built-in parts.
     for (const auto& item : result.params.items()) {
-      if (backend.params.contains(item.first) ||
-          std::ranges::count(current_->workload.params.items(), item) == 0) {
+      if (Params::to_string(item.second).find(kHiddenValue) == std::string::npos &&
+          (backend.params.contains(item.first) ||
+           std::ranges::count(current_->workload.params.items(), item) == 0)) {
         backend.params.set(item.first, item.second);
       }
     }

@@ -111,6 +111,10 @@ bool are_equal(const at::Tensor& a, const at::Tensor& b) {
   return a.scalar_type() == b.scalar_type() && a.equal(b);
 }
 
+bool holds_pixels(const std::string& name, const at::Tensor& output) {
+  return (name == "images" || name.ends_with(".images")) && output.scalar_type() == at::kByte;
+}
+
 bool holds_logits(const std::string& name, const at::Tensor& output) {
   // A few classes may each have a sigmoid, to which the offset matters.
   constexpr std::int64_t kMinVocabulary = 32;

@@ -39,5 +39,7 @@ at::Tensor real_values(const at::Tensor& tensor);
 bool are_equal(const at::Tensor& a, const at::Tensor& b);
 /// By the name that a pipeline gives such an output.
 bool holds_logits(const std::string& name, const at::Tensor& output);
+/// Whether it is images, as bytes.
+bool holds_pixels(const std::string& name, const at::Tensor& output);
 
 }  // namespace torchlap::detail

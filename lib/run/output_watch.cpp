@@ -23,6 +23,14 @@ void OutputWatch::keep_cold(const Outputs& outputs) {
   }
 }
 
+bool OutputWatch::cold_run_gave(const Outputs& checked, at::ScalarType dtype) const {
+  return std::ranges::all_of(repeated_, [&](const Outputs::value_type& cold) {
+    const auto output = checked.find(cold.first);
+    return output == checked.end() || !is_plain(output->second) ||
+           !compare_outputs({*output}, {cold}, dtype);
+  });
+}
+
 void OutputWatch::arm(const Outputs& checked, bool repeats, std::uint64_t seed) {
   std::erase_if(repeated_, [&](const Outputs::value_type& cold) {
     const auto output = checked.find(cold.first);

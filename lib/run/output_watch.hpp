@@ -18,6 +18,8 @@ class OutputWatch {
  public:
   /// Keeps a copy, on the CPU.
   void keep_cold(const Outputs& outputs);
+  /// Before `arm`: whether the cold run's outputs are these too, but for rounding in `dtype`.
+  bool cold_run_gave(const Outputs& checked, at::ScalarType dtype) const;
   /// With `repeats`, an output that the cold and the checked run agree on to the bit must stay
   /// that. Any other that is finite must stay finite.
   void arm(const Outputs& checked, bool repeats, std::uint64_t seed);

@@ -38,6 +38,18 @@ bool sets_param(const Backend& backend, const std::string& name) {
                              [&](const Params& params) { return params.contains(name); });
 }
 
+void require_no_secret_axis(const std::vector<StudyAxis>& axes) {
+  for (const StudyAxis& axis : axes) {
+    if (std::ranges::any_of(axis.values, [&](const Params::Value& value) {
+          return is_secret(axis.name, Params::to_string(value));
+        })) {
+      throw InputError(fmt::format(
+          "'{}' is named as a secret is, and the values of an axis go into workloads' names",
+          axis.name));
+    }
+  }
+}
+
 /// Such a backend would do the same work at every point.
 void require_axes_unset(const std::vector<StudyAxis>& axes, const std::vector<Backend>& backends) {
   for (const StudyAxis& axis : axes) {
@@ -67,12 +79,14 @@ ResolvedStudy::ResolvedStudy(StudyParts parts) : StudyParts(std::move(parts)) {
   for (const std::string& text : backends) {
     Backend& backend = chosen.emplace_back(parse_backend(text, defined));
     // Cells travel by name, as JSON. A backend against itself is a fair question.
-    backend.name = valid_utf8(backend.name);
+    backend.name = valid_utf8(without_secrets(backend.name));
     if (const int use = ++uses[backend.name]; use > 1) {
       backend.name += fmt::format("#{}", use);
     }
   }
-  for (const std::string& required : options.require) {
+  std::ranges::transform(backends, backends.begin(), without_secrets);
+  for (std::string& required : options.require) {
+    required = without_secrets(required);
     if (!uses.contains(required)) {
       throw InputError(fmt::format("'{}' is required, but is not among the backends ({})", required,
                                    join(backends, ", ")));
@@ -83,6 +97,7 @@ ResolvedStudy::ResolvedStudy(StudyParts parts) : StudyParts(std::move(parts)) {
     workloads = {{.name = "default"}};
   }
   require_axes_unset(axes, chosen);
+  require_no_secret_axis(axes);
   workloads = at_each_point(std::move(workloads), axes);
   std::set<std::string> names;
   for (Workload& workload : workloads) {
@@ -106,7 +121,8 @@ Plan ResolvedStudy::plan() const {
                          options.seed, options.require, options.default_budget, options.pairing},
             .has_reporters = !reporters.empty(),
             .sweep = options.sweep,
-            .warnings = warnings};
+            .warnings = warnings,
+            .console = options.console};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});
@@ -119,7 +135,7 @@ Plan ResolvedStudy::plan() const {
       plan.workloads.back().point = AxisPoint{workload.name, workload.point};
     }
     work += fmt::format("{}\x1f{}\x1f{}\x1e", workload.name, join(workload.prompts, "\x1f"),
-                        workload.params.to_string());
+                        Secrets().hide(workload.params).to_string());
   }
   plan.identity =
       Params{{"study", name},

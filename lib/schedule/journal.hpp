@@ -5,17 +5,22 @@
 #include <memory>
 #include <vector>
 
+#include "core/code_record.hpp"
 #include "torchlap/report/reporter.hpp"
 
 namespace torchlap::detail {
 
 /// What an earlier run left.
 struct Journal {
-  /// The run's id and start, which a resumed run keeps.
+  /// As they were given.
+  Params settings;
+  /// The run's id, start and program, which a resumed run keeps.
   Params environment;
   std::vector<CellResult> cells;
   /// The study's, as in its results. Empty in a journal of release 0.1.
   Params identity;
+  /// The code that it had loaded. Empty in the journals of releases that recorded none.
+  CodeRecord code;
 
   /// Drops every cell of each workload that has such a cell, since a comparison needs its cells
   /// measured side by side.
@@ -27,7 +32,12 @@ struct Journal {
 /// that was given other settings: those are known without the wait for the pipeline to load.
 Journal read_journal(const std::filesystem::path& file, const Params& settings);
 
-/// Appends cells to the journal as they finish.
-std::shared_ptr<Reporter> journal_reporter(std::filesystem::path file, Params settings);
+/// The same, whatever its settings.
+Journal read_journal(const std::filesystem::path& file);
+
+/// Appends cells to the journal as they finish, each time with what `new_code` gives: the files
+/// that were added to a CodeRecord.
+std::shared_ptr<Reporter> journal_reporter(std::filesystem::path file, Params settings,
+                                           std::function<Json()> new_code);
 
 }  // namespace torchlap::detail

@@ -47,7 +47,10 @@ std::vector<Slot> RoundLayout::next(std::mt19937_64& random) const {
   std::vector<Slot> slots;
   for (const WarmedCell& warmed : order) {
     // A lead-in opens with a batch just like the sample, which shows what it would have cost there.
-    const std::int64_t lead_in = lead_in_calls(warmed);
+    // It is now and then a call longer: with a fixed number of calls in a round, a slow call that
+    // comes at fixed intervals could always fall on the lead-in, or always on the sample.
+    std::int64_t lead_in = lead_in_calls(warmed);
+    lead_in += lead_in > 0 && random() % 4 == 0 ? 1 : 0;
     if (lead_in > 0) {
       slots.push_back({warmed.backend, calls_, false, holds_});
     }

@@ -112,15 +112,12 @@ class Attempt {
 }  // namespace
 
 void update_cell(CellResult& cell, Runner& runner, CellResult (Runner::*operation)(CellResult)) {
-  CellResult updated = (runner.*operation)({.workload = cell.workload,
-                                            .backend = cell.backend,
-                                            .params = cell.params,
-                                            .status = cell.status,
-                                            .metrics = cell.metrics,
-                                            .stages = cell.stages,
-                                            .notes = cell.notes,
-                                            .warnings = cell.warnings,
-                                            .kernel = cell.kernel});
+  CellResult brief = cell;
+  brief.samples_s.clear();
+  brief.rounds.clear();
+  brief.launches.clear();
+  brief.paired_calls.reset();
+  CellResult updated = (runner.*operation)(std::move(brief));
   updated.samples_s = std::move(cell.samples_s);
   updated.rounds = std::move(cell.rounds);
   updated.launches = std::move(cell.launches);

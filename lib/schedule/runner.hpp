@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/secrets.hpp"
 #include "schedule/timeline.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/seconds.hpp"
@@ -50,6 +51,23 @@ struct Plan {
   bool has_reporters = false;
   bool sweep = false;
   std::vector<std::string> warnings;
+  bool console = true;
+
+  /// Those of its settings, and of this process.
+  Secrets secrets() const {
+    Secrets found = Secrets::of_this_process();
+    found.add(identity);
+    for (const BackendPlan& backend : backends) {
+      found.add(backend.params);
+      for (const auto& [name, value] : backend.environment) {
+        found.add(name, value);
+      }
+    }
+    for (const WorkloadPlan& workload : workloads) {
+      found.add(workload.params);
+    }
+    return found;
+  }
 };
 
 struct Loaded {

@@ -7,6 +7,7 @@
 
 #include "core/strings.hpp"
 #include "results/identity.hpp"
+#include "results/secrets.hpp"
 #include "schedule/setup_warnings.hpp"
 
 namespace torchlap::detail {
@@ -19,7 +20,8 @@ class StudyRun {
         placement_(placement),
         schedule_(schedule),
         width_(std::ssize(plan.backends)),
-        random_(plan.settings.seed) {
+        random_(plan.settings.seed),
+        secrets_(plan.secrets()) {
     results_ = {
         .study = plan.study,
         .paired = placement.paired(),
@@ -28,10 +30,12 @@ class StudyRun {
         .warnings = plan.warnings,
         .sweep = plan.sweep};
     lay_out_cells();
+    hide_secrets(results_, secrets_);
   }
 
   Results run() {
     const bool profiles = load();
+    schedule_.approve(results_);
     to_reporters([&](Reporter& reporter) { reporter.begin(results_); });
     try {
       for (started_ = schedule_.now(); done_ < workloads(); ++done_) {
@@ -45,12 +49,13 @@ class StudyRun {
     } catch (const std::exception& error) {
       results_.errors.emplace_back(error.what());
     }
-    results_.complete =
-        std::ranges::count(results_.cells, Status::pending, &CellResult::status) == 0;
+    results_.complete = !has_partial_cells_ && std::ranges::count(results_.cells, Status::pending,
+                                                                  &CellResult::status) == 0;
     analyse(results_);
     warn_of_lost_baseline();
     std::ranges::move(setup_warnings(plan_, results_, schedule_.requested_dtype),
                       std::back_inserter(results_.warnings));
+    hide_secrets(results_, secrets_);
     to_reporters([&](Reporter& reporter) { reporter.end(results_); });
     return std::move(results_);
   }
@@ -132,7 +137,6 @@ class StudyRun {
       }
     }
     results_.identity = loaded.identity;
-    require_resumed_identity();
     results_.environment = describe_machine().update(loaded.environment);
     std::random_device entropy;
     results_.environment.set("run_id", fmt::format("{:08x}{:08x}", entropy(), entropy()))
@@ -141,6 +145,8 @@ class StudyRun {
       results_.environment.set("shard",
                                fmt::format("{}/{}", schedule_.shard.index, schedule_.shard.count));
     }
+    hide_secrets(results_, secrets_);
+    require_resumed_identity();
     return loaded.profiles;
   }
 
@@ -190,6 +196,7 @@ class StudyRun {
     }
     for (CellResult& cell : finished) {
       fail_if_required(cell);
+      hide_secrets(cell, secrets_);
       const auto cells = cells_of(done_);
       cell.point = cells.front().point;
       *std::ranges::find(cells, cell.backend, &CellResult::backend) = cell;
@@ -212,21 +219,33 @@ class StudyRun {
       idle(plan_.settings.delay);
     }
     std::vector<CellResult> cells(published.begin(), published.end());
-    placement_.measure(cells, {.settings = plan_.settings,
-                               .planned_comparisons = results_.planned_comparisons,
-                               .random = random_,
-                               .now = schedule_.now,
-                               .report_progress =
-                                   [&](const Step& step) {
-                                     stop_if_asked();
-                                     report_progress(step);
-                                   },
-                               .ended = [&](const CellResult& cell) { publish({cell}); }});
-    std::erase_if(cells, [&](const CellResult& cell) {
-      return std::ranges::find(published, cell.backend, &CellResult::backend)->status !=
-             Status::pending;
-    });
-    publish(std::move(cells));
+    const auto publish_new_cells = [&] {
+      std::erase_if(cells, [&](const CellResult& cell) {
+        return cell.status == Status::pending ||
+               std::ranges::find(published, cell.backend, &CellResult::backend)->status !=
+                   Status::pending;
+      });
+      publish(std::move(cells));
+    };
+    try {
+      placement_.measure(cells, {.settings = plan_.settings,
+                                 .planned_comparisons = results_.planned_comparisons,
+                                 .random = random_,
+                                 .now = schedule_.now,
+                                 .report_progress =
+                                     [&](const Step& step) {
+                                       stop_if_asked();
+                                       report_progress(step);
+                                     },
+                                 .ended = [&](const CellResult& cell) { publish({cell}); }});
+    } catch (const Stopped&) {
+      if (placement_.keeps_partial_cells()) {
+        has_partial_cells_ = true;
+        publish_new_cells();
+      }
+      throw;
+    }
+    publish_new_cells();
     ++measured_;
   }
 
@@ -268,7 +287,9 @@ class StudyRun {
   const Schedule& schedule_;
   std::int64_t width_;
   std::mt19937_64 random_;
+  Secrets secrets_;
   Results results_;
+  bool has_partial_cells_ = false;
   Seconds started_{};
   std::int64_t done_ = 0;
   std::int64_t measured_ = 0;

@@ -19,6 +19,8 @@ class Placement {
   virtual void measure(std::span<CellResult> cells, const RoundsContext& context) = 0;
   virtual void profile(CellResult& cell) = 0;
   virtual bool paired() const { return true; }
+  /// Whether what `measure` has put into the cells is worth reporting if it is stopped midway.
+  virtual bool keeps_partial_cells() const { return false; }
 };
 
 /// One runner holds every backend, and interleaves them.
@@ -54,6 +56,8 @@ struct Schedule {
   Params resumed_identity;
   /// The dtype that the user asked for by name, or "".
   std::string requested_dtype;
+  /// Called after the load, before any reporter begins. It refuses the run by throwing.
+  std::function<void(const Results&)> approve = [](const Results&) {};
 };
 
 /// Measures a study and reports it. Throws what loading the pipeline throws, and InputError if the

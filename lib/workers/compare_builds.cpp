@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include "report/own_files.hpp"
+#include "results/analysis.hpp"
+#include "results/identity.hpp"
 #include "torchlap/cli/compare.hpp"
 #include "torchlap/results/slowdown.hpp"
+#include "workers/interrupt.hpp"
 #include "workers/separate_workers.hpp"
 
 namespace torchlap {
@@ -62,17 +66,38 @@ class BuildWorker : public WorkerRunner {
   const BuildCells& cells_;
 };
 
+/// The check allows for the rounding of the coarser build, so that a change of dtype would pass it.
+void require_same_dtype(std::span<CellResult> cells) {
+  CellResult& after = cells.back();
+  const std::string was = cells.front().identity.get("dtype", "");
+  const std::string is = after.identity.get("dtype", "");
+  if (cells.front().status != Status::ok || after.status != Status::ok || !is_checked(after) ||
+      was.empty() || is.empty() || was == is) {
+    return;
+  }
+  after.status = Status::wrong;
+  after.reason = fmt::format("it computes in {}, and the old build in {}", is, was);
+  if (const std::optional<double> error = after.metric("error")) {
+    after.reason += fmt::format("; its relative error is {:.2g}%", 100 * *error);
+  }
+}
+
 }  // namespace
 }  // namespace detail
 
 Results compare_builds(const BuildComparison& comparison) {
   using namespace detail;
+  const InterruptWatch interrupts;
+  claim_log(comparison.log);
   const auto log = std::make_shared<WorkerLog>(comparison.log, false, false);
+  const auto code = std::make_shared<CodeRecord>();
   const auto options_for = [&](const std::string& build) {
     const fs::path& path = build == "old" ? comparison.old_executable : comparison.new_executable;
     WorkerOptions options{{fs::exists(path) ? path : find_program(path).value_or(path), {path}},
                           comparison.timeout,
-                          log};
+                          log,
+                          InterruptWatch::throw_if_received,
+                          code};
     std::ranges::copy(comparison.arguments, std::back_inserter(options.command.arguments));
     return options;
   };
@@ -114,12 +139,18 @@ Results compare_builds(const BuildComparison& comparison) {
        .is_decided =
            [&](const Comparison& c) {
              return judge_slowdown(c, comparison.threshold) != Slowdown::unresolved;
-           }});
-  return run_schedule(plan, placement,
-                      {.reporters = comparison.reporters,
-                       .environment = {{"isolation", "build"},
-                                       {"old", comparison.old_executable.string()},
-                                       {"new", comparison.new_executable.string()}}});
+           },
+       .judge = require_same_dtype,
+       .keeps_partial_cells = true});
+  Results results = run_schedule(plan, placement,
+                                 {.reporters = comparison.reporters,
+                                  .stop_requested = [] { return InterruptWatch::received != 0; },
+                                  .environment = {{"isolation", "build"},
+                                                  {"old", comparison.old_executable.string()},
+                                                  {"new", comparison.new_executable.string()},
+                                                  {kGateKey, 100 * comparison.threshold}}});
+  InterruptWatch::throw_if_received();
+  return results;
 }
 
 }  // namespace torchlap

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "torchlap/core/error.hpp"
+
 namespace torchlap::detail {
 
 /// While it lives, the first Ctrl-C or SIGTERM asks for an orderly stop. A second one kills.
@@ -25,6 +27,16 @@ class InterruptWatch {
       ::sigaction(kSignals[i], &before_[i], nullptr);
     }
   }
+
+  /// Throws Stopped once a signal has come.
+  static void throw_if_received() {
+    if (received != 0) {
+      throw Stopped();
+    }
+  }
+
+  /// Of a run that was stopped: as a shell reports the signal, or 1 if there was none.
+  static int exit_status() { return received != 0 ? 128 + received : 1; }
 
   /// The signal's number, or 0.
   static inline std::atomic<int> received{0};

@@ -14,6 +14,7 @@ Json plan_to_json(const Plan& plan) {
                  {"has_reporters", plan.has_reporters},
                  {"sweep", plan.sweep},
                  {"warnings", plan.warnings},
+                 {"console", plan.console},
                  {"min_warm_up_s", settings.min_warm_up.count()},
                  {"delay_s", settings.delay.count()},
                  {"default_budget_s", settings.default_budget.count()},
@@ -55,7 +56,8 @@ Plan plan_from_json(const Json& object) {
             .identity = params_at(object, "identity"),
             .has_reporters = object.value("has_reporters", false),
             .sweep = stored_as_sweep(object),
-            .warnings = object.value("warnings", std::vector<std::string>())};
+            .warnings = object.value("warnings", std::vector<std::string>()),
+            .console = object.value("console", true)};
   plan.settings.default_budget =
       Seconds(object.value("default_budget_s", plan.settings.default_budget.count()));
   plan.settings.pairing = pairing_named(object.value("pairing", "auto"));
@@ -246,6 +248,8 @@ Json reply_or_error(const std::function<Json()>& reply) {
             {"kind", "lost"},
             {"status", to_string(lost.status)},
             {"backend", lost.backend}};
+  } catch (const Stopped& stopped) {
+    return {{"error", stopped.what()}, {"kind", "stopped"}};
   } catch (const InputError& error) {
     return {{"error", error.what()}, {"kind", "input"}};
   } catch (const std::exception& error) {
@@ -262,6 +266,9 @@ void throw_if_error(const Json& reply) {
   if (kind == "lost") {
     throw ProcessLost(reply.value("status", "") == "timeout" ? Status::timeout : Status::crashed,
                       message, reply.value("backend", ""));
+  }
+  if (kind == "stopped") {
+    throw Stopped();
   }
   if (kind == "input") {
     throw InputError(message);

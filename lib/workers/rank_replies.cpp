@@ -79,8 +79,9 @@ Json combine_replies(const Json& request, const std::vector<Json>& replies) {
   for (std::size_t rank = 0; rank < replies.size(); ++rank) {
     if (replies[rank].contains("error")) {
       // A lost worker ends the run: the other ranks' collectives would wait for it for ever.
+      const std::string kind = replies[rank].value("kind", "other");
       return {{"error", on_rank(rank, replies[rank]["error"])},
-              {"kind", replies[rank].value("kind", "") == "input" ? "input" : "other"}};
+              {"kind", kind == "lost" ? "other" : kind}};
     }
   }
   Json combined = replies.front();

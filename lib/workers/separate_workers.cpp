@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "results/analysis.hpp"
+#include "results/evidence.hpp"
 #include "results/statistics.hpp"
 #include "workers/launch_totals.hpp"
 
@@ -142,7 +143,7 @@ bool SeparateWorkers::is_decided(std::span<const CellResult> cells, std::int64_t
       return true;
     }
     const std::vector<double> ratios = log_ratios(*ranked.front(), *cell, paired());
-    return !ratios.empty() && is_settled(estimate(ratios, planned));
+    return !ratios.empty() && weigh_evidence(*ranked.front(), *cell, ratios, planned).settled;
   });
 }
 
@@ -172,6 +173,9 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
     }
     std::vector<CellResult> taken = blank;
     this->launch(taken, each, launch == 0);
+    if (launch == 0) {
+      options_.judge(taken);
+    }
     // One process that keeps its launch gaps decides it for all, and for earlier launches too.
     const bool stops_holding = each.may_hold && std::ranges::any_of(taken, was_timed_unheld);
     const bool starts_over =

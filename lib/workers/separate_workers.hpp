@@ -20,6 +20,10 @@ class SeparateWorkers : public Placement {
     std::int64_t max_launches = 1;
     /// Whether a comparison needs no more launches. By default, the usual stopping rule.
     std::function<bool(const Comparison&)> is_decided;
+    /// Sees the cells after their first launch, which checks them, and may end some.
+    std::function<void(std::span<CellResult>)> judge = [](std::span<CellResult>) {};
+    /// For a run that cannot be resumed: report the launches that finished before a stop.
+    bool keeps_partial_cells = false;
   };
 
   explicit SeparateWorkers(Options options) : options_(std::move(options)) {}
@@ -28,6 +32,7 @@ class SeparateWorkers : public Placement {
   void measure(std::span<CellResult> cells, const RoundsContext& context) override;
   void profile(CellResult& cell) override;
   bool paired() const override { return options_.side_by_side; }
+  bool keeps_partial_cells() const override { return options_.keeps_partial_cells; }
 
  private:
   std::unique_ptr<WorkerRunner> fresh_worker(const std::string& backend);

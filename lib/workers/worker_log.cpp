@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <iostream>
+#include "report/own_files.hpp"
 
 namespace torchlap::detail {
 
@@ -20,6 +21,7 @@ void WorkerLog::write(int stream, std::string_view bytes) {
     fs::create_directories(file_.parent_path(), ignored);
     open_ = Descriptor(::open(
         file_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (append_ ? O_APPEND : O_TRUNC), 0666));
+    write_all(open_.get(), kLogMark);
   }
   write_all(open_.get(), bytes);
   written_ += bytes.size();
@@ -29,9 +31,8 @@ void WorkerLog::write(int stream, std::string_view bytes) {
 }
 
 void WorkerLog::remove_earlier() const {
-  if (std::error_code absent;
-      !open_ && !append_ && fs::is_regular_file(fs::symlink_status(file_, absent))) {
-    fs::remove(file_, absent);
+  if (!open_ && !append_) {
+    remove_own_file(file_);
   }
 }
 

@@ -16,6 +16,15 @@
 namespace torchlap::detail {
 
 WorkerProcess::WorkerProcess(const WorkerOptions& options) : options_(options) {
+  // This process's own executable is started from memory, whatever its file holds by now.
+  if (const auto changed = options.code->changed_file({own_executable()})) {
+    throw Error(fmt::format("{} has changed during the run, so no further worker is started",
+                            changed->string()));
+  }
+  secrets_.add_arguments(options.command.arguments);
+  for (const auto& [name, value] : options.command.environment) {
+    secrets_.add(name, value);
+  }
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw Error("cannot make a socket for a worker: " + last_system_error());
@@ -45,9 +54,16 @@ WorkerProcess::WorkerProcess(const WorkerOptions& options) : options_(options) {
 }
 
 WorkerProcess::~WorkerProcess() {
-  if (busy_ || !greeted_) {
-    return;
+  if (busy_) {
+    process_->signal(SIGSTOP);
+    packages_.look_at(process_->id());
+  } else if (greeted_) {
+    wait_for_exit();
   }
+  pass_on_the_rest();
+}
+
+void WorkerProcess::wait_for_exit() {
   process_->signal(SIGCONT);
   channel_.reset();
   for (const Seconds deadline = monotonic_now() + Seconds(10); monotonic_now() < deadline;) {
@@ -69,7 +85,6 @@ void WorkerProcess::pause() {
 }
 
 bool WorkerProcess::drain(int stream) {
-  constexpr std::size_t kTailBytes = 1500;
   Descriptor& pipe = outputs_.at(stream - 1);
   std::array<char, 65536> buffer{};
   const ssize_t count = pipe ? ::read(pipe.get(), buffer.data(), buffer.size()) : -1;
@@ -79,18 +94,36 @@ bool WorkerProcess::drain(int stream) {
   if (count <= 0) {
     return false;
   }
-  const std::string_view bytes(buffer.data(), count);
-  options_.log->write(stream, bytes);
+  unlogged_.at(stream - 1).append(buffer.data(), count);
+  pass_on(stream, false);
+  return true;
+}
+
+void WorkerProcess::pass_on(int stream, bool is_last) {
+  constexpr std::size_t kTailBytes = 1500;
+  std::string& unlogged = unlogged_.at(stream - 1);
+  std::string bytes = secrets_.hide(unlogged);
+  const std::size_t decided = bytes.size() - (is_last ? 0 : secrets_.undecided_bytes(bytes));
+  unlogged = bytes.substr(decided);
+  bytes.resize(decided);
+  if (!bytes.empty()) {
+    options_.log->write(stream, bytes);
+  }
   if (stream == STDERR_FILENO) {
     error_tail_ += bytes;
     error_tail_.erase(0, error_tail_.size() - std::min(error_tail_.size(), kTailBytes));
   }
-  return true;
+}
+
+void WorkerProcess::pass_on_the_rest() {
+  pass_on(STDOUT_FILENO, true);
+  pass_on(STDERR_FILENO, true);
 }
 
 std::string WorkerProcess::stderr_tail() {
   for (int reads = 0; reads < 32 && (drain(STDOUT_FILENO) || drain(STDERR_FILENO)); ++reads) {
   }
+  pass_on_the_rest();
   return trim(error_tail_).empty() ? "" : fmt::format("; its stderr ends: {}", trim(error_tail_));
 }
 
@@ -127,6 +160,7 @@ Json WorkerProcess::await_message() {
     heartbeats = heartbeat_memory_.heartbeats();
     before = now;
     if (waited > options_.timeout) {
+      packages_.look_at(process_->id());
       process_->signal(SIGKILL);
       throw ProcessLost(Status::timeout,
                         fmt::format("the worker was killed after {:g} s in one step (--timeout){}",
@@ -170,6 +204,12 @@ Json WorkerProcess::exchange(const Json& request,
   }
   for (; on_step && reply.contains("step"); reply = await_message()) {
     on_step(reply["step"]);
+  }
+  if (reply.contains("code")) {
+    const auto names = reply["code"].get<std::vector<std::string>>();
+    options_.code->add({names.begin(), names.end()});
+    packages_.look_at(process_->id());
+    reply.erase("code");
   }
   busy_ = reply.contains("kind") && reply["kind"] == "lost";
   return reply;

@@ -4,9 +4,12 @@
 #include <functional>
 #include <memory>
 
+#include "core/code_record.hpp"
 #include "core/process.hpp"
+#include "core/secrets.hpp"
 #include "schedule/runner.hpp"
 #include "workers/channel.hpp"
+#include "workers/unpacked_packages.hpp"
 #include "workers/worker_log.hpp"
 
 namespace torchlap::detail {
@@ -18,6 +21,8 @@ struct WorkerOptions {
   std::shared_ptr<WorkerLog> log;
   /// Called while waiting. It may throw, which ends the worker.
   std::function<void()> while_waiting = [] {};
+  /// Receives the code that workers load. No worker is started once some of that has changed.
+  std::shared_ptr<CodeRecord> code = std::make_shared<CodeRecord>();
 };
 
 /// One worker, watched: its messages, its output, its heartbeat and its end.
@@ -40,6 +45,11 @@ class WorkerProcess {
   Json await_message();
   /// False if there was nothing to read.
   bool drain(int stream);
+  /// Logs what was read from the stream, without secrets. Unless `is_last`, what could be the start
+  /// of one is kept for later.
+  void pass_on(int stream, bool is_last);
+  void pass_on_the_rest();
+  void wait_for_exit();
   void greet();
   std::string stderr_tail();
 
@@ -48,7 +58,11 @@ class WorkerProcess {
   std::optional<Channel> channel_;
   /// Standard output and standard error.
   std::array<Descriptor, 2> outputs_;
+  std::array<std::string, 2> unlogged_;
+  Secrets secrets_ = Secrets::of_this_process();
   std::string error_tail_;
+  /// Before `process_`, so that the worker is gone when they are removed.
+  UnpackedPackages packages_;
   std::optional<Process> process_;
   bool greeted_ = false;
   bool busy_ = false;

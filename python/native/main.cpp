@@ -19,7 +19,8 @@ py::list values_of(const std::vector<OwnFlag>& flags) {
 }
 
 int run_main(const std::vector<std::string>& arguments, std::vector<std::string> worker_arguments,
-             std::string description, std::vector<OwnFlag> flags, const py::function& make_study) {
+             std::string description, std::vector<OwnFlag> flags, const py::function& make_study,
+             const py::function& source_files) {
   Program program{.usage = {.description = std::move(description)},
                   .make_study =
                       [&](const Options& options) {
@@ -27,7 +28,14 @@ int run_main(const std::vector<std::string>& arguments, std::vector<std::string>
                           return make_study(Options(options), values_of(flags)).cast<Study>();
                         });
                       },
-                  .worker_arguments = std::move(worker_arguments)};
+                  .worker_arguments = std::move(worker_arguments),
+                  .source_files =
+                      [&] {
+                        return with_gil([&] {
+                          const auto names = source_files().cast<std::vector<std::string>>();
+                          return std::vector<std::filesystem::path>(names.begin(), names.end());
+                        });
+                      }};
   for (auto& [names, value, help] : flags) {
     Flag& flag = program.usage.flags.emplace_back(Flag{.names = names, .help = help});
     std::visit([&](auto& held) { flag.target = &held; }, value);

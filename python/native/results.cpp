@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "bindings.hpp"
+#include "torchlap/core/text.hpp"
 #include "torchlap/report/golden.hpp"
 #include "torchlap/report/reporters.hpp"
 
@@ -64,7 +65,9 @@ void bind_results(py::module_& native) {
   native.def("markdown_reporter", markdown_reporter, py::arg("file"));
   native.def("html_reporter", html_reporter, py::arg("file"));
   native.def("chart_reporter", chart_reporter, py::arg("folder"));
-  native.def("claim_folder", claim_folder);
+  native.def("claim_folder",
+             [](const std::filesystem::path& folder) { return claim_folder(folder); });
+  native.def("without_secrets", without_secrets);
   native.def("folder_reporters", folder_reporters);
 }
 

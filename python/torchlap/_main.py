@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import NoReturn
 
 from . import _native
@@ -40,6 +41,14 @@ def _worker_arguments(script: str) -> list[str]:
     return arguments
 
 
+def _source_files(script: str) -> list[bytes]:
+    """The script, and the file of every module that has been imported."""
+    # Asking a lazy module for an attribute would import it.
+    modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
+    files = [object.__getattribute__(module, "__dict__").get("__file__") for module in modules]
+    return [os.fsencode(f) for f in (script, *files) if isinstance(f, str) and os.path.isabs(f)]
+
+
 def main(make_study: Callable[[Options], Study], flags: Iterable[Flag] = ()) -> NoReturn:
     """Parses the common flags, measures in a worker, writes the reports and exits.
 
@@ -50,6 +59,7 @@ def main(make_study: Callable[[Options], Study], flags: Iterable[Flag] = ()) -> 
     if not os.path.isfile(script) or "ipykernel" in os.path.basename(script):
         raise InputError("torchlap.main starts its script again; without one, use Study.run")
     own = list(flags)
+    whole_path = os.path.abspath(script)
 
     def factory(native: _native.Options, values: list[Value | bytes]) -> _native.Study:
         given = {
@@ -74,5 +84,6 @@ def main(make_study: Callable[[Options], Study], flags: Iterable[Flag] = ()) -> 
             (module.__doc__ or "").strip(),
             [(flag.name, as_value(flag.name, flag.default), flag.help) for flag in own],
             factory,
+            lambda: _source_files(whole_path),
         )
     )

@@ -78,12 +78,14 @@ class Results:
         self.comparisons = [_comparison(comparison) for comparison in stored["comparisons"]]
 
     def cell(self, workload: str, backend: str) -> CellResult:
+        backend = _native.without_secrets(backend)
         for cell in self.cells:
             if (cell.workload, cell.backend) == (workload, backend):
                 return cell
         raise Error(f"there is no cell of '{backend}' on '{workload}'")
 
     def comparison(self, workload: str, backend: str) -> Comparison:
+        backend = _native.without_secrets(backend)
         for comparison in self.comparisons:
             if (comparison.workload, comparison.backend) == (workload, backend):
                 return comparison
@@ -117,7 +119,10 @@ class Results:
         self._native.report([native_reporter(reporter) for reporter in reporters])
 
     def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes every report that the command writes into `--out`."""
+        """Writes every report that the command writes into `--out`.
+
+        Raises InputError, and writes nothing, if a report would replace a file of your own.
+        """
         self.report(_native.claim_folder(folder), *_native.folder_reporters(folder))
 
     def check_golden(

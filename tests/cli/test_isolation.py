@@ -85,9 +85,9 @@ def test_an_interrupted_run_leaves_whole_results_and_no_worker(
 def test_a_full_disk_leaves_whole_results_and_resumes(build, measure, tmp_path):
     def limit_file_size():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16384, 16384))
 
-    arguments = ["--param", "workloads=6", "--rounds", "3"]
+    arguments = ["--param", "workloads=20", "--rounds", "3"]
     command = [build / "bin/misbehaving", *arguments, "--out", tmp_path / "out"]
     done = subprocess.run(command, preexec_fn=limit_file_size, capture_output=True, text=True)
     assert done.returncode == 1
@@ -95,7 +95,7 @@ def test_a_full_disk_leaves_whole_results_and_resumes(build, measure, tmp_path):
     before = json.loads((tmp_path / "out/results.json").read_text())
     assert not before["complete"]
     after = measure("misbehaving", *arguments, "--resume")
-    assert statuses(after) == ["ok"] * 6
+    assert statuses(after) == ["ok"] * 20
     assert len({cell["notes"]["pid"] for cell in after["cells"]}) == 2
 
 

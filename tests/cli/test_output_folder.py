@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from support.processes import hanging_worker
@@ -40,20 +42,76 @@ def test_an_earlier_run_s_files_are_removed_and_no_others(run, tmp_path):
     image = ["--backends", "native", "--size", 32, "--steps", 1, "--prompt", "a", "--trace"]
     run("torchlap", "diffusion", *QUICK, *image, "--out", out)
     run("torchlap", "check", out / "results.json", "--golden", out / "golden.json", "--update")
-    ours = {"images/single/native-1.png", "results.json.12-0.tmp", "worker.log"}
+    ours = {"images/single/native-1.png", "results.json.12-0.tmp"}
     theirs = {"images/single/mine.png", "traces/mine.json", "notes.12-0.tmp", "errors.svg"}
     for name in ours | theirs:
         (out / name).parent.mkdir(exist_ok=True, parents=True)
         (out / name).write_text("x")
+    (out / "worker.log").write_text("[torchlap: what the pipeline printed]\nx")
+    ours |= {"worker.log"}
     ours |= {"traces/single.native.json", "traces/single.native.md", "junit.xml", "job_summary.md"}
     before = files_in(out)
     assert ours <= before
 
     run("misbehaving", *QUICK, "--backends", "nope", "--out", out, status=2)
-    assert files_in(out) == before
+    assert files_in(out) == before | {"results.stale"}
     run("misbehaving", *QUICK, "--out", out)
-    assert not ours & files_in(out)
+    assert not {*ours, "results.stale"} & files_in(out)
     assert {*theirs, "golden.json"} <= files_in(out)
+
+
+OWN_NAMES = ["results.json", "results.csv", "results.md", "report.html", "journal.jsonl"]
+OWN_NAMES += ["worker.log", "times.png", "times.svg", "speedups.png"]
+
+
+@pytest.mark.parametrize("after_a_run", [False, True])
+@pytest.mark.parametrize("name", OWN_NAMES)
+def test_a_user_s_file_is_never_replaced(run, tmp_path, name, after_a_run):
+    command = ["misbehaving", "--backends", "ms=1,ms=2", "--rounds", 1, "--out", "."]
+    if after_a_run:
+        run(*command)
+    (tmp_path / name).write_text("## mine\n")
+    assert f"{name} would be replaced" in run(*command, status=2).stderr
+    assert (tmp_path / name).read_text() == "## mine\n"
+    assert after_a_run or files_in(tmp_path) == {name}
+
+
+def test_a_user_s_trace_and_junit_are_never_replaced(run, tmp_path):
+    (tmp_path / "traces").mkdir()
+    (tmp_path / "traces/w0.default.json").write_text("mine")
+    command = ["misbehaving", *QUICK, "--trace", "--out"]
+    assert "would be replaced" in run(*command, ".", status=2).stderr
+    run(*command, "out")
+    (tmp_path / "out/junit.xml").write_text("mine")
+    check = ["torchlap", "check", "out/results.json", "--golden", "golden.json", "--update"]
+    assert "would be replaced" in run(*check, status=2).stderr
+    assert (tmp_path / "out/junit.xml").read_text() == "mine"
+
+
+def test_a_folder_of_an_earlier_release_is_still_ours(run, tmp_path):
+    for name in ("results.json", "journal.jsonl"):
+        shutil.copy(Path(__file__).parents[1] / "data/format-1" / name, tmp_path)
+    (tmp_path / "results.md").write_text("## llm\n")
+    (tmp_path / "worker.log").write_text("what it printed\n")
+    for _ in range(2):
+        run("misbehaving", "--backends", "do=log", "--rounds", 1, "--out", ".")
+    assert (tmp_path / "results.md").read_text().startswith("## misbehaving")
+
+
+def test_no_output_lands_on_an_input(run, tmp_path):
+    for side in ("old", "new"):
+        run("misbehaving", *QUICK, "--out", side)
+    (tmp_path / "cases.txt").write_text("attention batch=1 heads=2 q=16 kv=16 dim=32\n")
+    (tmp_path / "prompts.txt").write_text("a cat\n")
+    before = {name: (tmp_path / name).read_bytes() for name in files_in(tmp_path)}
+    for command in (
+        ["compare", "old/results.json", "new/results.json", "--out", "new"],
+        ["merge", "new/results.json", "--out", "new/../new"],
+        ["kernels", "--input-file=cases.txt", "--capture-cases", "./cases.txt", *QUICK],
+        ["llm", "--capture-cases", "prompts.txt", *QUICK],
+    ):
+        assert "would" in run("torchlap", *command, status=2).stderr
+    assert {name: (tmp_path / name).read_bytes() for name in files_in(tmp_path)} == before
 
 
 def test_a_shorter_sweep_leaves_no_row_of_a_longer_one(run, tmp_path):

@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 import shlex
+import subprocess
 import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
@@ -13,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
+from support.processes import wait_for
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -237,3 +239,16 @@ def test_a_scripted_encoder_runs_on_each_kernel(module, tmp_path):
     cells = module("encoder.pt", KERNELS, *call)
     assert statuses(cells) == ["ok"] * 4
     assert "native runs libtorch's fused layer" in " ".join(cells["math"]["warnings"])
+
+
+@pytest.mark.reference
+def test_a_stopped_run_leaves_no_unpacked_package(build, bert, tmp_path):
+    command = [build / "bin/torchlap", "module", bert.file, *bert.call, "--device", "cpu"]
+    with subprocess.Popen([*command, "--rounds", "1000000"], cwd=tmp_path) as parent:
+        wait_for((tmp_path / "torchlap-results/module/results.json").exists)
+        worker = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()[0]
+        library = re.search(r"/\S+/data/aotinductor/\S+", Path(f"/proc/{worker}/maps").read_text())
+        assert Path(library[0]).exists()
+        parent.terminate()
+    assert parent.returncode == 143
+    assert not Path(library[0]).parents[3].exists()

@@ -23,6 +23,9 @@ void misbehave(const std::string& how, const std::string& workload) {
     std::raise(SIGSEGV);
   } else if (how == "exit") {
     std::exit(0);
+  } else if (how == "tell") {
+    fmt::print(stderr, "signing in with {}\n", environment_variable("HF_TOKEN"));
+    throw torchlap::Error("the server refused " + environment_variable("HF_TOKEN"));
   } else if (how == "hang" || workload == environment_variable("HANG_ON")) {
     fmt::print(stderr, "hanging in {}\n", ::getpid());
     std::this_thread::sleep_for(std::chrono::hours(1));
@@ -49,22 +52,35 @@ torchlap::Study make_study(const torchlap::Options& options) {
     std::abort();
   }
   torchlap::Study study("misbehaving", options);
+  const std::stop_source stop;
+  study.options().stop = stop.get_token();
+  study.options().console = options.params.get("console", true);
+  const std::string stop_on = options.params.get("stop_on", "");
   study.reporter(std::make_shared<CountingReporter>());
   for (int i = 0; i < options.params.get("workloads", 1); ++i) {
     study.workload(fmt::format("w{}", i));
   }
-  study.pipeline([](const torchlap::Workload& workload, torchlap::Lap& lap) {
+  study.pipeline([stop, stop_on](const torchlap::Workload& workload, torchlap::Lap& lap) {
+    if (workload.name == stop_on) {
+      std::stop_source(stop).request_stop();
+    }
     misbehave(workload.params.get("do", ""), workload.name);
     if (named("waits") || workload.params.get("waits", false)) {
       torchlap::synchronize(lap.device());
     }
     lap.note("pid", std::to_string(::getpid()));
     lap.note("word", environment_variable("WORD"));
-    const bool slow = named("slow") || environment_variable("RANK") == "1";
+    static int calls = 0;
+    const bool slow =
+        named("slow") || (named("tail") && ++calls % 5 == 0) || environment_variable("RANK") == "1";
     std::this_thread::sleep_for(
         std::chrono::milliseconds(workload.params.get("ms", slow ? 20 : 4)));
     const bool wrong = named("wrong") || environment_variable("WORD") == "wrong";
-    return at::full({2}, wrong ? 2.0 : 1.0, at::TensorOptions(lap.device()));
+    const at::Tensor output = at::full({2}, wrong ? 2.0 : 1.0, at::TensorOptions(lap.device()));
+    if (named("halves")) {
+      return at::ones(64, at::kBFloat16).narrow(0, 0, 2).to(at::kFloat);
+    }
+    return named("bf16") ? at::full({2}, 1.07, at::kBFloat16) : output;
   });
   return study;
 }

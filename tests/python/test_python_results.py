@@ -76,3 +76,19 @@ def test_the_stub_describes_the_compiled_module():
     for node in stub.body:
         if isinstance(node, ast.ClassDef):
             assert declared(node.body) == public(dir(getattr(torchlap._native, node.name)))
+
+
+def test_write_refuses_a_folder_with_a_user_s_own_report(results, tmp_path):
+    (tmp_path / "results.csv").write_text("mine")
+    with pytest.raises(torchlap.InputError, match=r"results\.csv would be replaced"):
+        results.write(tmp_path)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"results.csv": "mine"}
+
+
+def test_a_secret_reaches_the_pipeline_and_not_the_results():
+    seen = set()
+    backend = "api_key=s3cret-value"
+    results = measure(lambda workload: seen.add(workload.params.get("api_key", "")), backend)
+    assert seen == {"s3cret-value"}
+    assert results.cell("default", backend).status == "ok"
+    assert "s3cret" not in results.to_json() + repr(results)

@@ -91,3 +91,23 @@ def test_compare_runs_two_scripts(run, tmp_path):
         (tmp_path / name).chmod(0o755)
     run("torchlap", "compare", "--run", "old.py", "new.py", "--max-launches=1", "--out=.", status=1)
     assert [cell["status"] for cell in cells(tmp_path)] == ["ok", "wrong"]
+
+
+def test_resume_refuses_an_edited_script_or_module(tmp_path):
+    script, module = tmp_path / "bench.py", tmp_path / "layers.py"
+    lazy = "        __import__('layers')\n        return x *"
+    script.write_text(SCRIPT.read_text().replace("        return x *", lazy))
+    module.write_text("WIDTH = 1\n")
+
+    def bench(*flags):
+        command = [sys.executable, "-B", script, "--rounds=1", "--isolate=none", *flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert bench("--isolate=worker").returncode == 0
+    for file in (script, module):
+        text = file.read_text()
+        file.write_text(text + "# edited\n")
+        refused = bench("--resume")
+        assert (refused.returncode, f"{file} has changed" in refused.stderr) == (2, True)
+        file.write_text(text)
+    assert "2 of 2 cells are kept" in bench("--resume").stderr

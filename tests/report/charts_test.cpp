@@ -186,6 +186,10 @@ TEST_CASE(
   CHECK(occurrences(read_bytes(folder.path() / "report.html"), "without Cairo") ==
         (can_draw_png() ? 0 : 1));
 
+  CHECK_THROWS_WITH(chart_reporter(folder.path())->end(sample_sweep(3)),
+                    ContainsSubstring("ratios.svg would be replaced"));
+  CHECK(read_bytes(folder.path() / "ratios.svg") == "someone else's");
+  fs::remove(folder.path() / "ratios.svg");
   chart_reporter(folder.path())->end(sample_sweep(3));
   CHECK_FALSE(fs::exists(folder.path() / "stages.svg"));
   CHECK_FALSE(fs::exists(folder.path() / "stages.png"));

@@ -345,8 +345,8 @@ TEST_CASE("stored observations give the same comparison again") {
   const TemporaryFolder folder;
   FakeDecoder decoder({.decode = 0.05});
   decoder.noise = 0.03;
-  const Results results =
-      decoder.run({.reporters = {journal_reporter(folder.path() / "journal", {})}});
+  const Results results = decoder.run(
+      {.reporters = {journal_reporter(folder.path() / "journal", {}, [] { return Json(); })}});
   REQUIRE(results.comparisons.at(0).pairing == Pairing::calls);
   CHECK(to_json(results.cells[1]).dump().size() < 20'000);
 

@@ -152,7 +152,7 @@ TEST_CASE("a journal with a torn last line resumes, but only the same study") {
   FakeRunner runner([](const std::string&) { return 0.2; });
   runner.plan.workloads = {{"1"}, {"2"}};
   const Params identity{{"seed", "0"}};
-  runner.run({.reporters = {journal_reporter(file, identity)}});
+  runner.run({.reporters = {journal_reporter(file, identity, [] { return Json(); })}});
   fs::resize_file(file, fs::file_size(file) - 10);
 
   runner.time_of = [](const std::string&) { return 0.4; };

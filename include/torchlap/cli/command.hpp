@@ -48,8 +48,9 @@ struct Usage {
 };
 
 /// Parses the arguments (the executable first), runs `body` and returns its exit status. Prints
-/// help, and turns an exception into one message: status 2 for InputError and 1 for the rest. A
-/// closed pipe does not stop `body`, but output that was lost makes the status 1.
+/// help, and turns an exception into one message: status 2 for InputError, the shell's for a run
+/// that a signal stopped, and 1 for the rest. A closed pipe does not stop `body`, but output that
+/// was lost makes the status 1.
 TORCHLAP_API int run_command(const std::vector<std::string>& arguments, const Usage& usage,
                              const std::function<int()>& body);
 

@@ -29,7 +29,7 @@ struct BuildComparison {
   std::int64_t max_launches = 40;
   /// The longest that one call, or the load, may take.
   Seconds timeout{600};
-  /// Receives what the executables print.
+  /// Receives what the executables print. A file that torchlap did not write is refused.
   std::filesystem::path log{};
   /// They get the progress and the results. With none, nothing is reported.
   Reporters reporters{};
@@ -38,7 +38,7 @@ struct BuildComparison {
 /// Measures each cell of two builds in turn, restarting both again and again, and checks the new
 /// one's outputs against the old one's. The results have the backends "old" and "new", and a
 /// workload for each cell. Throws InputError if an executable cannot be started or refuses the
-/// arguments.
+/// arguments. On Ctrl-C or SIGTERM it reports the launches that finished, and throws Stopped.
 TORCHLAP_API Results compare_builds(const BuildComparison& comparison);
 
 }  // namespace torchlap

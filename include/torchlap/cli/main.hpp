@@ -39,6 +39,9 @@ struct Program {
   std::function<std::optional<int>()> instead{};
   /// For a script, the whole command line with which its interpreter is started again as a worker.
   std::vector<std::string> worker_arguments{};
+  /// For a script, its file and then every source file that it has imported so far. Like the
+  /// executable and its libraries, they must be unchanged for `--resume`.
+  std::function<std::vector<std::filesystem::path>()> source_files{};
 };
 
 /// The whole of a benchmark executable: parses the common flags, measures in a worker process,
@@ -52,5 +55,10 @@ TORCHLAP_API int main(const std::vector<std::string>& arguments, const Program& 
 /// throws InputError or Stopped. Started with `arguments`, this executable must reach `main` with
 /// `program`.
 TORCHLAP_API Results measure(const std::vector<std::string>& arguments, const Program& program);
+
+/// A file of the program that measured these results, if one has changed since. It is known only
+/// while the results lie beside their journal. Throws InputError.
+TORCHLAP_API std::optional<std::filesystem::path> code_changed_since(
+    const std::filesystem::path& results_file);
 
 }  // namespace torchlap

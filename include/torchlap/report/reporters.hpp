@@ -34,13 +34,16 @@ TORCHLAP_API std::shared_ptr<Reporter> html_reporter(std::filesystem::path file)
 /// `scaling`. It first removes an earlier study's charts from the folder.
 TORCHLAP_API std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
-/// Every report that the command writes into `--out`, results.json first.
+/// Every report that the command writes into `--out`, results.json first. Throws InputError if one
+/// would replace a file that torchlap did not write.
 TORCHLAP_API Reporters folder_reporters(const std::filesystem::path& folder);
-
 /// Makes the folder, and locks it while the reporter lives. List it before the folder's other
-/// reporters: once it is given results, it removes what an earlier run left there. Throws
-/// InputError if the folder cannot be made, or another run has locked it.
-TORCHLAP_API std::shared_ptr<Reporter> claim_folder(const std::filesystem::path& folder);
+/// reporters: once it is given results, it removes what an earlier run left there, or moves that
+/// into a subfolder if the run was stopped. Until then the earlier results are marked as stale.
+/// Throws InputError if the folder cannot be made, another run has locked it, or a report would
+/// replace one of `inputs` or a file that torchlap did not write.
+TORCHLAP_API std::shared_ptr<Reporter> claim_folder(
+    const std::filesystem::path& folder, const std::vector<std::filesystem::path>& inputs = {});
 
 /// Gives finished results to each reporter. If any throws, the rest still run, and then the first
 /// exception is thrown again.

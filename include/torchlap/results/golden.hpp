@@ -31,7 +31,7 @@ struct GoldenCheck {
   /// Of that cell, and empty when `workload` is.
   std::string backend{};
   /// "median_time", "mean_time", "error", "dispatch_count", "code_bytes", "weight_bytes" or
-  /// "peak_memory_bytes"; for a fault, "status" or "identity".
+  /// "peak_memory_bytes"; "outputs", which has no values; for a fault, "status" or "identity".
   std::string metric{};
   /// What the results have: seconds, relative RMS error, calls or bytes. Missing if they have none.
   std::optional<double> current{};
@@ -39,7 +39,7 @@ struct GoldenCheck {
   std::optional<double> golden{};
   /// The most that `current` may be: `golden` times its tolerance.
   std::optional<double> limit{};
-  /// True if `current` was measured and is within `limit`.
+  /// True if `current` was measured and is within `limit`, or the outputs are the golden's.
   bool passed = false;
   /// Why it failed.
   std::string message{};

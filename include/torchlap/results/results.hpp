@@ -126,6 +126,24 @@ struct AxisPoint {
   bool operator==(const AxisPoint&) const = default;
 };
 
+/// A summary of one output tensor, small enough to store, from which a gate tells whether a later
+/// run computed the same. docs/reference/ci-gates.md has the method.
+struct OutputFingerprint {
+  /// The output's dtype and sizes, as in "Float[2, 50257]".
+  std::string type{};
+  /// Of floats and pixels: the root mean square of the values.
+  double size = 0;
+  /// Of floats and pixels: random projections. The distance between two sketches estimates the root
+  /// mean square of the difference between their outputs.
+  std::vector<double> sketch{};
+  /// Of whole numbers and text: a digest of every value.
+  std::string digest{};
+  /// The relative error that rounding explains, in the precision that the cell ran in.
+  double tolerance = 0;
+  /// Exact equality of every field.
+  bool operator==(const OutputFingerprint&) const = default;
+};
+
 /// One backend on one workload.
 struct TORCHLAP_API CellResult {
   /// The workload's name, with its values on any axes, as in "chat batch=4".
@@ -165,6 +183,8 @@ struct TORCHLAP_API CellResult {
   Params identity{};
   /// Set if the study has axes.
   std::optional<AxisPoint> point{};
+  /// The checked run's outputs, by name. Empty if they were not checked, or vary from run to run.
+  std::map<std::string, OutputFingerprint> outputs{};
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
@@ -209,7 +229,7 @@ struct Comparison {
   /// cancel.
   bool paired = true;
   /// The baseline's time over the backend's, so above 1 the backend is faster. Paired by runs, it
-  /// is the median of the observations' ratios, and not a ratio of medians.
+  /// is the median of the observations' ratios, or `total_ratio` where slow calls make that worse.
   double speedup = 1;
   /// Bounds on `speedup`, at 95% confidence for all of the study's planned comparisons together.
   /// Both ends are missing with too few observations, or where a warning says "no verdict".
@@ -227,7 +247,7 @@ struct Comparison {
   /// Where the difference comes from. Only pairing by calls can tell.
   std::vector<PartCost> parts{};
   /// While `unresolved`: the budget, in seconds, that is likely to bring a verdict. Missing where
-  /// that is not known.
+  /// that is not known, is impractical, or could show no gain worth having.
   std::optional<double> budget_needed_s{};
 
   /// Exact equality of every field.
@@ -249,7 +269,8 @@ struct Column {
 struct TORCHLAP_API Results {
   /// The name that the Study or Recorder was given.
   std::string study{};
-  /// False if the run stopped early and left cells `pending`.
+  /// False if the run stopped early. A shard is complete once its own workloads are, and the key
+  /// "shard" of `environment` says which it is.
   bool complete = false;
   /// Where and how it ran: the machine, device, versions and settings, and each `Study::fact`.
   Params environment{};
@@ -300,8 +321,8 @@ TORCHLAP_API Results merge(const std::vector<Results>& parts);
 
 /// The text of results.json.
 TORCHLAP_API std::string to_json(const Results& results);
-/// Reads a results.json of this release or an earlier one. Throws InputError with the file, place
-/// and cause.
+/// Reads a results.json of this release or an earlier one. If a later run into its folder failed to
+/// start, `errors` says so. Throws InputError with the file, place and cause.
 TORCHLAP_API Results read_results(const std::filesystem::path& path);
 /// Writes `to_json(results)`, replacing the file whole or not at all. Throws Error.
 TORCHLAP_API void write_results(const Results& results, const std::filesystem::path& path);

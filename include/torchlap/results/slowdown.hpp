@@ -31,7 +31,8 @@ TORCHLAP_API Slowdown judge_slowdown(const Comparison& comparison, double thresh
 
 /// Holds each later backend of a workload (the new build) against the first (the old one). Returns
 /// the run's errors and a message for each workload that fails, so an empty list is a pass. A
-/// workload that the old build skipped passes; results with no comparison at all fail.
+/// workload that the old build skipped passes. Results that are not complete, or have no comparison
+/// at all, fail.
 TORCHLAP_API std::vector<std::string> gate_slowdown(const Results& results,
                                                     const SlowdownOptions& options = {});
 

@@ -12,9 +12,10 @@ namespace torchlap {
 
 /// How alike the two runs of `compare_stored` must be.
 struct StoredOptions {
-  /// For a gate: refuse runs whose identities differ. Otherwise that is a warning.
+  /// For a gate: refuse runs whose identities differ, and call a cell whose outputs changed
+  /// `wrong`. Otherwise both are warnings.
   bool require_same_work = false;
-  /// Keys of the identity that may differ.
+  /// Keys of the identity that may differ, and "outputs" if those may.
   std::vector<std::string> ignored{};
 };
 

@@ -52,14 +52,15 @@ struct StudyOptions {
   Seconds delay{0};
   /// Backends for which a skip is a failure.
   std::vector<std::string> require{};
-  /// Write the pipeline's attention calls to this case file.
+  /// Write the pipeline's attention calls to this case file. A file that holds anything but
+  /// attention cases is refused.
   std::filesystem::path capture_cases{};
   /// Write a trace of one extra run of each cell into this folder.
   std::filesystem::path trace_folder{};
-  /// Ends `Study::run` between samples, with the unfinished cells `pending`. `torchlap::main` does
-  /// not read it, and stops on a signal.
+  /// Ends the study between samples, with the unfinished cells `pending`. Under `torchlap::main` it
+  /// is read in the process that made the study.
   std::stop_token stop{};
-  /// False leaves the console reporter out of `Study::run`.
+  /// False prints no progress and no tables.
   bool console = true;
   /// Without `budget`, sampling takes this long, or as long as a verdict's rounds take.
   Seconds default_budget{10};

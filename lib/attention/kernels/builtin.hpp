@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <set>
 
 #include "attention/shapes.hpp"
@@ -38,6 +39,10 @@ Attend plan_cudnn(const Problem& bhsd);
 bool flash_takes_block_table();
 
 Attend plan_hub_flash(const Problem& problem);  ///< BHSD, varlen or paged
+/// The library that the kernel would load with these parameters, if it is one of the Hub's and has
+/// one here.
+std::optional<std::filesystem::path> hub_library_of(const std::optional<Kernel>& kernel,
+                                                    const Params& params, at::Device device);
 
 std::optional<Kernel> find_loaded_kernel(const std::string& name);
 /// Whether the kernel has the signature of scaled_dot_product_attention, and so is given windows

@@ -112,14 +112,19 @@ HubOperators load_hub_operators(const fs::path& library) {
   return {*dense, find("varlen_fwd").value_or(*dense)};
 }
 
-/// A model plans at every step, so the search is made once.
-HubOperators hub_operators(const Problem& problem) {
-  const std::string folder = problem.params.get(
-      "hub_folder", torchlap::detail::environment_variable("TORCHLAP_HUB_FOLDER"));
-  const std::string repository = problem.params.get("hub_repo", kDefaultHubRepository);
+/// The folder, which may be "", and the repository.
+std::pair<std::string, std::string> hub_source(const Params& params) {
+  const std::string repository = params.get("hub_repo", kDefaultHubRepository);
   if (!torchlap::detail::is_hub_name(repository)) {
     throw InputError(fmt::format("hub_repo is '{}', but must be OWNER/NAME", repository));
   }
+  return {params.get("hub_folder", torchlap::detail::environment_variable("TORCHLAP_HUB_FOLDER")),
+          repository};
+}
+
+/// A model plans at every step, so the search is made once.
+HubOperators hub_operators(const Problem& problem) {
+  const auto [folder, repository] = hub_source(problem.params);
   static std::mutex mutex;
   static std::map<std::tuple<std::string, std::string, at::DeviceType>, HubOperators> loaded;
   const std::scoped_lock lock(mutex);
@@ -185,6 +190,23 @@ torch::jit::Stack hub_arguments(const c10::FunctionSchema& schema, const FlashCa
 }
 
 }  // namespace
+
+std::optional<fs::path> hub_library_of(const std::optional<Kernel>& kernel, const Params& params,
+                                       at::Device device) {
+  if (!kernel || (kernel->name != "flash_hub" && kernel->name != "flash_varlen_hub")) {
+    return std::nullopt;
+  }
+  Params unwatched;  // a copy would count this as the cell's reading of them
+  for (const auto& [name, value] : params.items()) {
+    unwatched.set(name, value);
+  }
+  try {
+    const auto [folder, repository] = hub_source(unwatched);
+    return locate_hub_library(folder, repository, device);
+  } catch (const Error&) {
+    return std::nullopt;  // its cells say why
+  }
+}
 
 Attend plan_hub_flash(const Problem& problem) {
   const HubOperators operators = hub_operators(problem);

@@ -9,9 +9,11 @@
 #include "cli/flags/parse.hpp"
 #include "core/downloads.hpp"
 #include "core/machine.hpp"
+#include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
+#include "workers/interrupt.hpp"
 
 namespace torchlap {
 namespace {
@@ -64,9 +66,11 @@ bool lost_standard_output() {
 int run_command(const std::vector<std::string>& arguments, const Usage& usage,
                 const std::function<int()>& body) {
   const SurviveFailedWrites survive;
+  detail::Secrets secrets = detail::Secrets::of_this_process();
+  secrets.add_arguments(arguments);
   const auto complain = [&](std::string_view message) {
     std::cerr << printable(detail::command_name(arguments, usage)) << ": "
-              << printable_message(message) << '\n';
+              << printable_message(secrets.hide(message)) << '\n';
   };
   std::optional<Seconds> last_shown;
   const detail::DownloadListener downloads([&](const std::string& progress) {
@@ -83,6 +87,9 @@ int run_command(const std::vector<std::string>& arguments, const Usage& usage,
     } else {
       status = body();
     }
+  } catch (const Stopped& stopped) {
+    complain(stopped.what());
+    status = detail::InterruptWatch::exit_status();
   } catch (const InputError& error) {
     complain(error.what());
     status = 2;

@@ -208,7 +208,7 @@ std::unique_ptr<Trial> ChainPipeline::bind(const Cell& cell) {
   for (const std::string& name : names) {
     loaded.items = loaded.items.value_or(1) * params.get<double>(name);
     if (cell.backend.params.contains(name)) {
-      loaded.input_key = describe_chain_inputs(chain);
+      loaded.input_key = describe_chain_inputs(chain) + whole_chain_inputs(chain);
     }
   }
   return bind_chain(chain, loaded, params.get("gradients", false));

@@ -18,7 +18,19 @@ std::string describe_spec(const std::string& spec, const std::filesystem::path& 
   const std::string file = parse_input_spec(spec).file;
   return file.empty() ? spec
                       : fmt::format("{}@digest {}", spec.substr(0, spec.find('@')),
-                                    files_digest({folder / file}).contents);
+                                    files_digest({folder / file}).sampled);
+}
+
+/// Of every byte of the files that these specs read, or "" if there are none.
+std::string whole_digest(const std::vector<std::string>& specs,
+                         const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> files;
+  for (const std::string& spec : specs) {
+    if (const std::string file = parse_input_spec(spec).file; !file.empty()) {
+      files.push_back(folder / file);
+    }
+  }
+  return files.empty() ? "" : "digest " + files_digest(files).whole;
 }
 
 std::optional<at::ScalarType> commonest_float(BytesByDtype bytes) {
@@ -48,6 +60,20 @@ void record_chain(const Chain& chain, const LoadContext& context) {
     tensors += " -> " + describe_spec(spec, chain.folder);
   }
   context.record_input(fmt::format("{}{}.tensors", kCodeKey, chain.name), {}, tensors);
+  if (const std::string whole =
+          whole_chain_inputs(chain) + whole_digest(chain.expected, chain.folder);
+      !whole.empty()) {
+    context.record_input(fmt::format("{}{}{}.tensors", kWholeKey, kCodeKey, chain.name), {}, whole);
+  }
+}
+
+std::string whole_chain_inputs(const Chain& chain) {
+  std::vector<std::string> specs;
+  specs.reserve(chain.inputs.size());
+  for (const auto& [name, spec] : chain.inputs) {
+    specs.push_back(spec);
+  }
+  return whole_digest(specs, chain.folder);
 }
 
 std::string describe_chain_inputs(const Chain& chain) {

@@ -9,6 +9,8 @@ void record_chain(const Chain& chain, const LoadContext& context);
 
 /// The chain's inputs and repeats, with digests in place of the names of files.
 std::string describe_chain_inputs(const Chain& chain);
+/// A digest of every byte of the chain's input files, which that text only samples, or "".
+std::string whole_chain_inputs(const Chain& chain);
 
 /// A module's precision is its own, whatever the study's dtype: that of most of its weights, or if
 /// they are quantised or absent, of its inputs and outputs.

@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "pipelines/modules/chain.hpp"
 #include "pipelines/modules/chain_identity.hpp"
+#include "results/identity.hpp"
 #include "run/builtin_parts.hpp"
 #include "timing/memory_meter.hpp"
 #include "torchlap/core/error.hpp"
@@ -81,6 +82,9 @@ class ChainTrial : public Trial {
     result.identity.set("dtype", chain_dtype(loaded_, context.outputs))
         .set("inputs", describe_chain_inputs(chain_));
     ModuleFacts total{.kernel_calls = 0};
+    if (const std::string whole = whole_chain_inputs(chain_); !whole.empty()) {
+      result.identity.set(fmt::format("{}inputs", kWholeKey), whole);
+    }
     std::set<const Module*> seen;
     for (std::size_t index = 0; index < chain_.steps.size(); ++index) {
       const ModuleFacts& facts = loaded_.modules[index]->facts();

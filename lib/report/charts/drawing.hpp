@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -85,6 +86,14 @@ TORCHLAP_API bool can_draw_png();
 /// The bytes of a PNG file, or nothing in a build without Cairo. Throws Error.
 std::optional<std::string> to_png(const Drawing& drawing);
 
+/// The pixels of a PNG for each unit of its drawing.
+inline double png_scale(double width, double height) {
+  constexpr double kMaxSide = 16000;  // Cairo refuses a side past 32,767 pixels
+  return std::min(2.0, kMaxSide / std::max(width, height));
+}
+
+/// Throws InputError if `save_chart` would replace a file that torchlap did not write.
+void require_chart_replaceable(const std::filesystem::path& folder, const std::string& name);
 /// Writes NAME.svg and, where it can be drawn, NAME.png. Throws Error.
 void save_chart(const Drawing& drawing, const std::filesystem::path& folder,
                 const std::string& name);

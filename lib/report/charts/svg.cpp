@@ -5,14 +5,11 @@
 
 #include "core/files.hpp"
 #include "report/charts/drawing.hpp"
+#include "report/own_files.hpp"
 #include "report/xml.hpp"
 
 namespace torchlap::detail {
 namespace {
-
-/// How a chart of ours begins.
-constexpr std::string_view kSvgOpening =
-    R"(<svg xmlns="http://www.w3.org/2000/svg" class="torchlap")";
 
 using Attributes = std::initializer_list<std::pair<const char*, std::string>>;
 
@@ -107,20 +104,26 @@ std::string to_svg(const Drawing& drawing) {
   return to_xml(svg, pugi::format_raw) + '\n';
 }
 
+void require_chart_replaceable(const fs::path& folder, const std::string& name) {
+  require_replaceable(folder / (name + ".svg"));
+  if (can_draw_png()) {
+    require_replaceable(folder / (name + ".png"));
+  }
+}
+
 void save_chart(const Drawing& drawing, const fs::path& folder, const std::string& name) {
+  require_chart_replaceable(folder, name);
+  const std::optional<std::string> png = to_png(drawing);
+  remove_chart(folder, name);  // a PNG is known as ours by the SVG beside it
   write_file(folder / (name + ".svg"), to_svg(drawing));
-  if (const auto png = to_png(drawing)) {
+  if (png) {
     write_file(folder / (name + ".png"), *png);
   }
 }
 
 void remove_chart(const fs::path& folder, const std::string& name) {
-  const fs::path svg = folder / (name + ".svg");
-  std::error_code ignored;
-  if (fs::is_regular_file(svg, ignored) && read_bytes(svg).starts_with(kSvgOpening)) {
-    fs::remove(folder / (name + ".png"), ignored);
-    fs::remove(svg, ignored);
-  }
+  remove_own_file(folder / (name + ".png"));
+  remove_own_file(folder / (name + ".svg"));
 }
 
 }  // namespace torchlap::detail

@@ -12,9 +12,6 @@
 namespace torchlap::detail {
 namespace {
 
-/// Cairo refuses an image with a side past 32,767 pixels.
-constexpr double kMaxSide = 16000;
-
 void use_colour(cairo_t* cairo, Colour colour, double opacity = 1) {
   const auto channel = [&](unsigned shift) { return ((colour >> shift) & 0xFFU) / 255.0; };
   cairo_set_source_rgba(cairo, channel(16), channel(8), channel(0), opacity);
@@ -91,7 +88,7 @@ void require_success(cairo_status_t status) {
 bool can_draw_png() { return true; }
 
 std::optional<std::string> to_png(const Drawing& drawing) {
-  const double scale = std::min(2.0, kMaxSide / std::max(drawing.width, drawing.height));
+  const double scale = png_scale(drawing.width, drawing.height);
   const auto pixels = [&](double length) { return static_cast<int>(std::ceil(length * scale)); };
   const std::unique_ptr<cairo_surface_t, decltype(&cairo_surface_destroy)> surface(
       cairo_image_surface_create(CAIRO_FORMAT_RGB24, pixels(drawing.width), pixels(drawing.height)),

@@ -1,0 +1,62 @@
+#include "results/secrets.hpp"
+
+#include <fmt/format.h>
+
+namespace torchlap::detail {
+namespace {
+
+void hide_in_each(std::vector<std::string>& texts, const Secrets& secrets) {
+  for (std::string& text : texts) {
+    text = secrets.hide(text);
+  }
+}
+
+}  // namespace
+
+const std::string& HiddenNames::of(const std::string& stored) {
+  const auto [entry, is_new] = names_.try_emplace(stored);
+  if (is_new) {
+    const std::string hidden = without_secrets(stored);
+    const int use = hidden == stored ? 1 : ++uses_[hidden];
+    entry->second = use > 1 ? fmt::format("{}#{}", hidden, use) : hidden;
+  }
+  return entry->second;
+}
+
+void hide_secrets(CellResult& cell, Secrets secrets) {
+  secrets.add(cell.params);
+  cell.params = secrets.hide(cell.params);
+  cell.identity = secrets.hide(cell.identity);
+  cell.reason = secrets.hide(cell.reason);
+  hide_in_each(cell.warnings, secrets);
+  for (auto& [name, note] : cell.notes) {
+    note = is_secret(name, note) ? std::string(kHiddenValue) : secrets.hide(note);
+  }
+}
+
+void hide_secrets(Results& results, Secrets secrets) {
+  secrets.add(results.environment);
+  for (const CellResult& cell : results.cells) {
+    secrets.add_settings(cell.backend, "+");
+    secrets.add(cell.params);
+  }
+  results.environment = secrets.hide(results.environment);
+  results.identity = secrets.hide(results.identity);
+  hide_in_each(results.warnings, secrets);
+  hide_in_each(results.errors, secrets);
+  HiddenNames names;
+  for (CellResult& cell : results.cells) {
+    hide_secrets(cell, secrets);
+    cell.backend = names.of(cell.backend);
+    if (cell.paired_calls) {
+      cell.paired_calls->baseline = names.of(cell.paired_calls->baseline);
+    }
+  }
+  for (Comparison& comparison : results.comparisons) {
+    comparison.baseline = names.of(comparison.baseline);
+    comparison.backend = names.of(comparison.backend);
+    hide_in_each(comparison.warnings, secrets);
+  }
+}
+
+}  // namespace torchlap::detail

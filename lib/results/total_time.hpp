@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "results/statistics.hpp"
+#include "torchlap/results/results.hpp"
+
+namespace torchlap::detail {
+
+/// A median passes over slow calls, and users pay for them. Where they are one side's own, and not
+/// disturbances that fall on both, this widens `speedup` to the ratio of total times, or replaces
+/// it by that ratio. Returns the warning that says so, or "" if `speedup` stands.
+/// docs/reference/timing.md has the method.
+std::string allow_for_slow_calls(Estimate& speedup, const CellResult& baseline,
+                                 const CellResult& cell, std::int64_t comparisons);
+
+}  // namespace torchlap::detail
