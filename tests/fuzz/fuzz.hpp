@@ -11,7 +11,6 @@ namespace torchlap::fuzz {
 // Each entry gives any bytes to one parser, and checks what comes back. It may throw InputError.
 // Any other exception is a fault.
 void case_lines(std::string_view bytes);
-void history_csv(std::string_view bytes);
 void input_spec(std::string_view bytes);
 void iree_golden(std::string_view bytes);
 void npy(std::string_view bytes);
@@ -29,17 +28,11 @@ struct Entry {
 };
 
 inline constexpr std::array kEntries{
-    Entry{"case_lines", case_lines},
-    Entry{"history_csv", history_csv},
-    Entry{"input_spec", input_spec},
-    Entry{"iree_golden", iree_golden},
-    Entry{"npy", npy},
-    Entry{"prompts", prompts},
-    Entry{"results_json", results_json},
-    Entry{"safetensors", safetensors},
-    Entry{"text", text},
-    Entry{"tokenizer", tokenizer},
-    Entry{"worker_messages", worker_messages},
+    Entry{"case_lines", case_lines},   Entry{"input_spec", input_spec},
+    Entry{"iree_golden", iree_golden}, Entry{"npy", npy},
+    Entry{"prompts", prompts},         Entry{"results_json", results_json},
+    Entry{"safetensors", safetensors}, Entry{"text", text},
+    Entry{"tokenizer", tokenizer},     Entry{"worker_messages", worker_messages},
 };
 
 /// Whether the parser took the bytes. Throws on a fault.

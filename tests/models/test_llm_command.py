@@ -70,6 +70,19 @@ def test_a_prompt_with_no_room_fails_and_the_rest_reach_the_history(measure, tmp
     ]
 
 
+def test_the_history_has_a_line_for_each_workload_and_prompt_length(run, tmp_path):
+    command = ["torchlap", "llm", "--device", "cpu", "--rounds", 1, "--max-new-tokens", 1]
+    for index, (length, backends) in enumerate([(8, "native"), (8, "native,math"), (64, "native")]):
+        flags = ["--prompt-length", length, "--backends", backends, "--out", f"out{index}"]
+        run(*command, *flags, "--benchmark-dir", "history")
+    runs = json.loads((tmp_path / "history/inference_metrics.json").read_text())["runs"]
+    first, again, longer = (r["identity"] for r in runs if r["run_name"] == "single/native")
+    assert first == again != longer
+    chart = (tmp_path / "history/performance_over_time.svg").read_text()
+    for tokens in (8, 64, 8 + 6 + 4 + 2, 64 + 48 + 32 + 16):
+        assert chart.count(f">native, {tokens} + ") == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

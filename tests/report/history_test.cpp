@@ -1,10 +1,10 @@
 #include "torchlap/report/history.hpp"
 
 #include <future>
+#include <set>
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
-#include "core/text_form.hpp"
 #include "report/history/history_charts.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
@@ -23,6 +23,19 @@ struct History {
   void add(const std::string& run_id) const {
     Results results = sample_study();
     results.environment.set("run_id", run_id);
+    history_reporter(folder.path())->end(results);
+  }
+  /// A run of the workloads "single" and "batch" on one backend.
+  void add_work(std::int64_t time, const Params& identity, double rate) const {
+    Results results = sample_study();
+    results.environment.set("run_id", time).set("timestamp", time);
+    results.identity = identity;
+    results.cells = {results.cells[0], results.cells[0]};
+    results.cells[1].workload = "batch";
+    for (CellResult& cell : results.cells) {
+      cell.identity = {{"threads", 1}};
+      cell.metrics["tokens_per_second"].value = cell.workload == "batch" ? 3 * rate : rate;
+    }
     history_reporter(folder.path())->end(results);
   }
   Json runs() const { return read_json(json)["runs"]; }
@@ -52,10 +65,11 @@ TEST_CASE_METHOD(History, "each cell that is ok is recorded once") {
                           {"backend", "flash"},
                           {"id", id},
                           {"device_name", "Test CPU"},
-                          {"study", "llm"}});
+                          {"study", "llm"},
+                          {"identity", nullptr}});
   CHECK(lines().at(2).text ==
         "single/flash,1700000000,true,5,20,0.08,250.0,4.0,4.0,,cpu,tiny,float32,flash," +
-            id.get<std::string>() + ",Test CPU,llm");
+            id.get<std::string>() + ",Test CPU,llm,");
   add("two");
   CHECK(runs().size() == 4);
   CHECK(lines().size() == 5);
@@ -73,59 +87,99 @@ TEST_CASE_METHOD(History, "a study with no tokens has nulls") {
   }
 }
 
-TEST_CASE_METHOD(History, "another tool's files are extended with all that they hold") {
+TEST_CASE_METHOD(History, "another tool's JSON is extended with all that it holds") {
   write_file(
       json,
-      R"({"owner": "NaN", "runs": [{"run_name": "old", "optimized": false, "gpu_utilization": NaN, "extra": [1]}]})");
-  write_file(csv, "\xEF\xBB\xBFRun_Name;comment\r\nold;\"a \"\"b\"\";\r\nc\"\r\n\r\nonly here");
+      R"({"owner": "NaN", "runs": [{"run_name": "old", "optimized": false, "gpu_utilization": NaN, "a, b": [1]}]})");
   add("one");
+  add("two");
   CHECK(read_json(json)["owner"] == "NaN");
-  CHECK(runs()[0]["extra"] == Json::array({1}));
-  CHECK(runs().size() == 3);
-  const std::string text = read_text(csv);
-  CHECK(text.starts_with("Run_Name;comment;timestamp;optimized;"));
-  CHECK_THAT(
-      text, ContainsSubstring("\nold;\"a \"\"b\"\";\nc\"" + std::string(16, ';') + "\nonly here;"));
-  CHECK_THAT(text, ContainsSubstring("\nsingle/flash;;1700000000;true;"));
-  add("one");
-  CHECK(read_text(csv) == text);
+  CHECK(runs()[0]["a, b"] == Json::array({1}));
+  CHECK(runs().size() == 5);
+  REQUIRE(lines().size() == 6);
+  CHECK(lines()[0].text.starts_with("run_name,optimized,gpu_utilization,\"a, b\",timestamp,"));
+  CHECK(lines()[1].text.starts_with("old,false,,[1],,"));
 }
 
-TEST_CASE_METHOD(History, "a CSV that a spreadsheet saved stays in its own form") {
-  fs::copy("data/inputs/history_excel", folder.path());
+TEST_CASE_METHOD(History, "an edited CSV is left untouched, with a fresh export beside it") {
   add("one");
-  const std::string bytes = read_bytes(csv);
-  CHECK(bytes.starts_with("\xEF\xBB\xBFrun_name;timestamp;"));
-  CHECK_THAT(bytes, ContainsSubstring("\r\nold;1700000000;true;8;2;0,25;8;125;1,5;;cpu;") &&
-                        ContainsSubstring("\r\nsingle/flash;1700000000;true;5;20;0,08;250,0;4,0;"));
-  CHECK(occurrences(bytes, "\r\n") == 4);
-  CHECK(occurrences(bytes, "\n") == 4);
+  const std::string ours = read_bytes(csv);
+  const std::string edited = GENERATE_COPY(
+      as<std::string>(), ours + "my note\n", "My runs\n" + ours, "\xEF\xBB\xBF" + ours,
+      std::string(ours).replace(ours.find("0.08"), 4, "0.09"), "run_name\n", "\"not closed",
+      "caf\xE9", read_bytes("data/inputs/history_excel/inference_metrics.csv"));
+  write_file(csv, edited);
+  add("two");
+  add("three");
+  CHECK(read_bytes(csv) == edited);
+  const fs::path fresh = folder.path() / "inference_metrics-2.csv";
+  CHECK(read_bytes(fresh).starts_with(ours));
+  CHECK(occurrences(read_bytes(fresh), "\n") == 7);
+
+  write_file(fresh, edited);
+  add("four");
+  CHECK(read_bytes(fresh) == edited);
+  CHECK(occurrences(read_bytes(folder.path() / "inference_metrics-3.csv"), "\n") == 9);
 }
 
-TEST_CASE_METHOD(History, "a line break or a quote inside a cell changes no row") {
-  const std::string start = "run_name,\"my\nnote\"";
-  write_file(csv, start + "\r\nold,\"a \"b\" c\"\r\n");
+TEST_CASE_METHOD(History, "someone else's file under a chart's name is left untouched") {
+  if (GENERATE(false, true)) {
+    add("earlier");
+  }
+  const std::string extension = GENERATE(".svg", ".png");
+  const fs::path theirs = folder.path() / ("performance_over_time" + extension);
+  write_file(theirs, "my plot");
   add("one");
-  const std::string bytes = read_bytes(csv);
-  CHECK(bytes.starts_with(start));
-  CHECK_THAT(bytes, ContainsSubstring("\r\nold,\"a \"b\" c\","));
-  CHECK(occurrences(bytes, "\r\n") == 4);
+  add("two");
+  CHECK(read_bytes(theirs) == "my plot");
+  CHECK(fs::exists(folder.path() / "performance_over_time-2.svg") ==
+        (can_draw_png() || extension == ".svg"));
+  CHECK_FALSE(fs::exists(folder.path() / "performance_over_time-3.svg"));
+  CHECK_FALSE(fs::exists(folder.path() / "optimization_comparison-2.svg"));
 }
 
-TEST_CASE_METHOD(History, "a CSV keeps its title, its stated separator and its encoding") {
-  const auto [start, row] = GENERATE(table<std::string, std::string>({
-      {"sep=;\nrun_name;total_time", "\nsingle/flash;0,08;"},
-      {"Runs, by date;\n;\nRun Name;Total Time", "\nsingle/flash;0,08;"},
-      {"# Saved on Monday\nrun_name,total_time", "\nsingle/flash,\"0,08\","},
-      {"run_name\ttotal_time", "\nsingle/flash\t0,08\t"},
-  }));
-  const TextForm form{.encoding = GENERATE("UTF-8", "UTF-16LE"), .byte_order_mark = true};
-  const char separator = row.back();
-  write_file(csv, encode_text(fmt::format("{}\nold{}\"0,25\"\n", start, separator), form));
-  add("one");
-  CHECK(read_bytes(csv).starts_with(encode_text(start, form)));
-  CHECK(read_bytes(csv).starts_with(form.encoding == "UTF-8" ? "\xEF\xBB\xBF" : "\xFF\xFE"));
-  CHECK_THAT(read_text(csv), ContainsSubstring(row));
+TEST_CASE_METHOD(History, "each workload and identity has a line, which a rebuild continues") {
+  add_work(1000, {{"seed", 0}, {"code.module", "first"}, {"check", false}}, 800);
+  add_work(2000, {{"seed", 0}, {"code.module", "second"}, {"check", true}}, 1000);
+  add_work(3000, {{"seed", 1}, {"code.module", "second"}, {"check", true}}, 100);
+  CHECK(runs()[0]["identity"] == runs()[2]["identity"]);
+  CHECK(runs()[0]["identity"] != runs()[4]["identity"]);
+  const HistoryCharts charts = history_charts(runs());
+  CHECK_THAT(to_svg(charts.comparison), ContainsSubstring(">900.0<") &&
+                                            ContainsSubstring(">100.0<") &&
+                                            ContainsSubstring(">300.0<"));
+  std::multiset<std::size_t> points;
+  for (const Shape& shape : charts.trend.shapes) {
+    if (const auto* dots = std::get_if<Dots>(&shape)) {
+      points.insert(dots->centres.size());
+    }
+  }
+  CHECK(points == std::multiset<std::size_t>{1, 1, 2, 2});
+}
+
+TEST_CASE("records with no identity are kept apart by workload and length") {
+  const auto record = [](const char* name, int length, int rate) {
+    return Json{{"run_name", name},
+                {"backend", "native"},
+                {"prompt_length", length},
+                {"generated_length", 4},
+                {"tokens_per_second", rate}};
+  };
+  const Json runs = {record("single/native", 8, 900), record("single/native", 512, 100),
+                     record("batch/native", 8, 700)};
+  CHECK_THAT(to_svg(history_charts(runs).comparison),
+             ContainsSubstring(">900.0<") && ContainsSubstring(">100.0<") &&
+                 ContainsSubstring(">700.0<") && ContainsSubstring("native, 512 + 4 tokens"));
+}
+
+TEST_CASE("of too many lines, the latest are drawn") {
+  Json runs = Json::array();
+  for (int length = 20; length > 0; --length) {
+    runs.push_back({{"prompt_length", length}, {"generated_length", 4}});
+  }
+  CHECK_THAT(to_svg(history_charts(runs).comparison),
+             ContainsSubstring("the latest 12 of 20") && ContainsSubstring(", 12 + 4") &&
+                 ContainsSubstring(", 1 + 4") && !ContainsSubstring(", 13 + 4"));
 }
 
 TEST_CASE_METHOD(History, "a record with no tokens is kept, and left out of the means") {
@@ -148,16 +202,6 @@ TEST_CASE_METHOD(History, "damaged JSON is named and left as it is") {
                     ContainsSubstring(json.string()) && ContainsSubstring("left as it is"));
   CHECK(read_bytes(json) == damaged);
   CHECK_FALSE(fs::exists(csv));
-}
-
-TEST_CASE_METHOD(History, "a damaged CSV is named and left, and catches up once it is mended") {
-  const std::string damaged = GENERATE("run_name,b\n\"x,1\n", "run_name,b\nx,1,2\n", "\nname,b\n");
-  write_file(csv, damaged);
-  CHECK_THROWS_WITH(add("one"), ContainsSubstring(csv.string() + ":2:"));
-  CHECK(read_bytes(csv) == damaged);
-  write_file(csv, "run_name,b\n");
-  add("two");
-  CHECK(lines().size() == 5);
 }
 
 TEST_CASE_METHOD(History, "runs that add at once lose nothing") {

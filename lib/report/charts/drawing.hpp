@@ -88,6 +88,8 @@ std::optional<std::string> to_png(const Drawing& drawing);
 /// Writes NAME.svg and, where it can be drawn, NAME.png. Throws Error.
 void save_chart(const Drawing& drawing, const std::filesystem::path& folder,
                 const std::string& name);
+/// Whether the file holds a chart that `to_svg` made.
+bool is_our_svg(const std::filesystem::path& path);
 /// Removes what `save_chart` wrote under this name, and no file of anyone else's.
 void remove_chart(const std::filesystem::path& folder, const std::string& name);
 

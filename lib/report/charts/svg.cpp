@@ -114,10 +114,15 @@ void save_chart(const Drawing& drawing, const fs::path& folder, const std::strin
   }
 }
 
+bool is_our_svg(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && read_bytes(path).starts_with(kSvgOpening);
+}
+
 void remove_chart(const fs::path& folder, const std::string& name) {
   const fs::path svg = folder / (name + ".svg");
   std::error_code ignored;
-  if (fs::is_regular_file(svg, ignored) && read_bytes(svg).starts_with(kSvgOpening)) {
+  if (is_our_svg(svg)) {
     fs::remove(folder / (name + ".png"), ignored);
     fs::remove(svg, ignored);
   }

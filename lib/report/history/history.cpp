@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cmath>
 #include <ctime>
+#include <iostream>
 #include <unordered_set>
 
 #include "core/files.hpp"
@@ -16,7 +17,9 @@
 #include "report/history/history_csv.hpp"
 #include "results/analysis.hpp"
 #include "results/foreign_json.hpp"
+#include "results/identity.hpp"
 #include "results/statistics.hpp"
+#include "torchlap/core/text.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -78,6 +81,20 @@ std::string record_id(const Results& results, const CellResult& cell) {
       stable_hash(dump_json(Json::array({run, results.study, cell.workload, cell.backend}))));
 }
 
+/// A digest of the work as the gates compare it. Null for results that record no identity.
+Json work_digest(const Results& results, const CellResult& cell) {
+  const Params identity = gate_identity(results, cell);
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : identity.items()) {
+    // A gate lets this key differ, since the work that is timed is the same.
+    if (name != "check") {
+      entries.push_back(dump_json(Json::array({name, identity.get(name, "")})));
+    }
+  }
+  std::ranges::sort(entries);
+  return identity.empty() ? Json() : Json(fmt::format("w{:016x}", stable_hash(join(entries, ""))));
+}
+
 Json history_record(const Results& results, const CellResult& cell) {
   const auto fact = [&](const char* name) {
     return results.environment.contains(name) ? Json(results.environment.get(name, "")) : Json();
@@ -106,7 +123,8 @@ Json history_record(const Results& results, const CellResult& cell) {
           {"backend", cell.backend},
           {"id", record_id(results, cell)},
           {"device_name", fact("device_name")},
-          {"study", results.study}};
+          {"study", results.study},
+          {"identity", work_digest(results, cell)}};
 }
 
 void add_records(Json& runs, const Results& results) {
@@ -123,15 +141,55 @@ void add_records(Json& runs, const Results& results) {
   }
 }
 
-/// Runs `read`, and adds to its InputError what became of the file.
-template <class Read>
-auto leaving_damage(std::string_view consequence, const Read& read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("{}. The file is left as it is, and {}", error.what(), consequence));
+/// Calls `write` with NAME, NAME-2, NAME-3 and so on, until it finds no one else's file in its way.
+template <class Write>
+void write_beside_others(const fs::path& folder, const std::string& name,
+                         std::string_view extensions, const Write& write) {
+  std::string chosen = name;
+  for (int number = 2; !write(chosen); ++number) {
+    chosen = fmt::format("{}-{}", name, number);
   }
+  if (chosen != name) {
+    std::cerr << fmt::format(
+        "note: {0}{1} was edited or is not torchlap's, and is left as it is; the current one is "
+        "{2}{1}\n",
+        printable((folder / name).string()), extensions, chosen);
+  }
+}
+
+bool is_absent(const fs::path& path) { return !fs::exists(fs::symlink_status(path)); }
+
+bool try_to_export(const Json& runs, const fs::path& path) {
+  if (!is_absent(path) && !fs::is_regular_file(path)) {
+    return false;
+  }
+  const auto text = export_history_csv(runs, is_absent(path) ? "" : read_bytes(path));
+  if (text) {
+    write_file(path, *text);
+  }
+  return text.has_value();
+}
+
+/// A PNG has no mark of ours, so it counts as ours beside our SVG, if it is as wide as we draw it.
+bool try_to_draw(const Drawing& chart, const fs::path& folder, const std::string& name) {
+  constexpr std::size_t kPngBytesUpToWidth = 20;
+  const fs::path svg = folder / (name + ".svg");
+  const fs::path png = folder / (name + ".png");
+  const bool has_our_svg = is_our_svg(svg);
+  if (!has_our_svg && !is_absent(svg)) {
+    return false;
+  }
+  const std::optional<std::string> image = to_png(chart);
+  if (image && !is_absent(png) &&
+      !(has_our_svg && fs::is_regular_file(png) &&
+        read_bytes(png).starts_with(image->substr(0, kPngBytesUpToWidth)))) {
+    return false;
+  }
+  write_file(svg, to_svg(chart));
+  if (image) {
+    write_file(png, *image);
+  }
+  return true;
 }
 
 class HistoryReporter final : public Reporter {
@@ -144,19 +202,27 @@ class HistoryReporter final : public Reporter {
     }
     const Descriptor lock = lock_history(folder_);
     const fs::path json = folder_ / "inference_metrics.json";
-    const fs::path csv = folder_ / "inference_metrics.csv";
-    Json history =
-        leaving_damage("this run was not added to the history", [&] { return read_history(json); });
+    Json history;
+    try {
+      history = read_history(json);
+    } catch (const InputError& error) {
+      throw InputError(
+          fmt::format("{}. The file is left as it is, and this run was not added to the history",
+                      error.what()));
+    }
     Json& runs = history["runs"];
     add_records(runs, results);
     write_file(json, dump_json(history, 1) + '\n');
     const HistoryCharts charts = history_charts(runs);
-    save_chart(charts.comparison, folder_, "optimization_comparison");
-    save_chart(charts.trend, folder_, "performance_over_time");
-    write_file(csv, leaving_damage("this run was added to the JSON alone", [&] {
-                 return extend_history_csv(fs::exists(csv) ? read_bytes(csv) : "", csv.string(),
-                                           runs);
-               }));
+    write_beside_others(
+        folder_, "optimization_comparison", ".{png,svg}",
+        [&](const std::string& name) { return try_to_draw(charts.comparison, folder_, name); });
+    write_beside_others(
+        folder_, "performance_over_time", ".{png,svg}",
+        [&](const std::string& name) { return try_to_draw(charts.trend, folder_, name); });
+    write_beside_others(folder_, "inference_metrics", ".csv", [&](const std::string& name) {
+      return try_to_export(runs, folder_ / (name + ".csv"));
+    });
   }
 
  private:

@@ -19,7 +19,7 @@ constexpr double kHistoryWidth = 1100;
 constexpr double kTrendLeft = 80;
 constexpr double kTrendHeight = 200;
 constexpr double kModeRow = 24;
-/// The latest are drawn.
+/// The latest panels are drawn, and the latest lines of each.
 constexpr std::size_t kMaxSetups = 12;
 constexpr std::size_t kMaxModes = 12;
 /// The start of the year 10000.
@@ -43,14 +43,29 @@ struct RunningMean {
 };
 using Means = std::array<RunningMean, kMeasures.size()>;
 
-struct Mode {
-  Means overall{};
-  std::map<double, Means> by_time;
+/// What two records of a workload must share for their times to be compared. Records with no
+/// identity are told apart by their lengths alone.
+struct RecordedWork {
+  std::optional<double> prompt_length;
+  std::optional<double> generated_length;
+  std::string identity;
+
+  auto operator<=>(const RecordedWork&) const = default;
 };
 
+/// One backend on one work: a line, and a row of bars.
+struct Mode {
+  std::string name;
+  Means overall{};
+  std::map<double, Means> by_time;
+  /// The place of its last record among those of its panel.
+  std::int64_t last = 0;
+};
+
+/// One workload on one model and device: a panel.
 struct Setup {
   std::string name;
-  std::map<std::string, Mode> modes;
+  std::map<std::pair<RecordedWork, std::string>, Mode> modes;
   Extent times;
   std::int64_t records = 0;
   std::int64_t without_tokens = 0;
@@ -77,6 +92,23 @@ std::string mode_name(const Json& run) {
                                                             : "unoptimized";
 }
 
+/// Our run names are WORKLOAD/BACKEND. Other tools name no workload.
+std::string workload_of(const Json& run) {
+  const std::string name = text_at(run, "run_name");
+  const std::string ending = "/" + text_at(run, "backend");
+  return name.ends_with(ending) ? name.substr(0, name.size() - ending.size()) : "";
+}
+
+/// As in ", 128 + 32 tokens, w3fa2c1".
+std::string work_label(const RecordedWork& work) {
+  constexpr std::size_t kDigestShown = 7;
+  std::string label;
+  if (work.prompt_length && work.generated_length) {
+    label = fmt::format(", {} + {} tokens", *work.prompt_length, *work.generated_length);
+  }
+  return work.identity.empty() ? label : label + ", " + work.identity.substr(0, kDigestShown);
+}
+
 /// Its rates are zeros that stand for nothing, and its time is that of other work.
 bool generated_nothing(const Json& run) {
   return number_at(run, "generated_length") == 0 || number_at(run, "tokens_per_second") == 0;
@@ -88,7 +120,10 @@ void add_to_setup(Setup& setup, const Json& run) {
     ++setup.without_tokens;
     return;
   }
-  Mode& mode = setup.modes[mode_name(run)];
+  const RecordedWork work{number_at(run, "prompt_length"), number_at(run, "generated_length"),
+                          text_at(run, "identity")};
+  Mode& mode = setup.modes[{work, mode_name(run)}];
+  mode.last = setup.records;
   const double time = number_at(run, "timestamp").value_or(-1);
   const bool dated = time >= 0 && time < kLastTimestamp;
   if (dated) {
@@ -104,12 +139,31 @@ void add_to_setup(Setup& setup, const Json& run) {
   }
 }
 
+/// Drops all but the latest modes, and names the rest, by their work too where that differs.
+void choose_modes(Setup& setup) {
+  if (setup.modes.size() > kMaxModes) {
+    setup.name += fmt::format(", the latest {} of {} modes", kMaxModes, setup.modes.size());
+    std::vector<std::int64_t> places;
+    places.reserve(setup.modes.size());
+    for (const auto& [key, mode] : setup.modes) {
+      places.push_back(mode.last);
+    }
+    std::ranges::sort(places, std::greater());
+    std::erase_if(setup.modes,
+                  [&](const auto& entry) { return entry.second.last <= places[kMaxModes]; });
+  }
+  for (auto& [key, mode] : setup.modes) {
+    const bool has_one_work = setup.modes.begin()->first.first == setup.modes.rbegin()->first.first;
+    mode.name = key.second + (has_one_work ? "" : work_label(key.first));
+  }
+}
+
 /// The latest first.
 std::vector<Setup> setups_of(const Json& runs) {
   std::map<std::vector<std::string>, Setup> by_key;
   for (const Json& run : runs) {
     add_to_setup(by_key[{text_at(run, "study"), text_at(run, "model"), text_at(run, "dtype"),
-                         text_at(run, "device"), text_at(run, "device_name")}],
+                         text_at(run, "device"), text_at(run, "device_name"), workload_of(run)}],
                  run);
   }
   std::vector<Setup> setups;
@@ -121,10 +175,7 @@ std::vector<Setup> setups_of(const Json& runs) {
     if (setup.without_tokens > 0) {
       setup.name += fmt::format(", without the {} that generated no tokens", setup.without_tokens);
     }
-    if (setup.modes.size() > kMaxModes) {
-      setup.name += fmt::format(", the first {} of {} modes", kMaxModes, setup.modes.size());
-      setup.modes.erase(std::next(setup.modes.begin(), kMaxModes), setup.modes.end());
-    }
+    choose_modes(setup);
     setups.push_back(std::move(setup));
   }
   std::ranges::stable_sort(setups, std::greater(),
@@ -138,7 +189,7 @@ void add_comparison(Page& page, const Setup& setup, double left) {
   std::vector<Axis> axes;
   for (std::size_t i = 0; i < kMeasures.size(); ++i) {
     Extent extent;
-    for (const auto& [name, mode] : setup.modes) {
+    for (const auto& [key, mode] : setup.modes) {
       extent.add(mode.overall.at(i).value);
     }
     const double x = left + pitch * static_cast<double>(i);
@@ -146,8 +197,8 @@ void add_comparison(Page& page, const Setup& setup, double left) {
     page.add(Label{.at = {x, title_y}, .text = kMeasures.at(i).title, .colour = kMutedInk});
   }
   std::size_t series = 0;
-  for (const auto& [name, mode] : setup.modes) {
-    const double y = page.row(name, left, kModeRow);
+  for (const auto& [key, mode] : setup.modes) {
+    const double y = page.row(mode.name, left, kModeRow);
     for (std::size_t i = 0; i < axes.size(); ++i) {
       const RunningMean& mean = mode.overall.at(i);
       page.add(Box{{axes[i].from, y - 8}, {axes[i].at(mean.value), y + 8}, series_colour(series)});
@@ -221,8 +272,8 @@ void add_trend(Page& page, const Setup& setup) {
   std::vector<LegendEntry> legend;
   std::vector<std::vector<Point>> lines;
   Extent values;
-  for (const auto& [name, mode] : setup.modes) {
-    legend.push_back({name, series_colour(legend.size())});
+  for (const auto& [key, mode] : setup.modes) {
+    legend.push_back({mode.name, series_colour(legend.size())});
     for (const Point& point : lines.emplace_back(trend_points(mode, measure, across))) {
       values.add(point.y);
     }
@@ -254,17 +305,18 @@ HistoryCharts history_charts(const Json& runs) {
   setups.resize(std::min(setups.size(), kMaxSetups));
   std::vector<std::string> modes;
   for (const Setup& setup : setups) {
-    for (const auto& [name, mode] : setup.modes) {
-      modes.push_back(name);
+    for (const auto& [key, mode] : setup.modes) {
+      modes.push_back(mode.name);
     }
   }
   Page comparison(kHistoryWidth, "Modes compared",
-                  "Means over all records, for each model and device apart." + omitted);
-  Page trend(kHistoryWidth, "Performance over time",
-             "The mean of each run, by date (UTC), for each model and device apart." + omitted);
+                  "Means over all records, for each model, device and work apart." + omitted);
+  Page trend(
+      kHistoryWidth, "Performance over time",
+      "The mean of each run, by date (UTC), for each model, device and work apart." + omitted);
   for (const Setup& setup : setups) {
     comparison.heading(setup.name);
-    add_comparison(comparison, setup, after_names(modes, 220));
+    add_comparison(comparison, setup, after_names(modes, 300));
     trend.heading(setup.name);
     add_trend(trend, setup);
   }

@@ -5,7 +5,8 @@
 
 namespace torchlap::detail {
 
-/// Both have a panel for each study, model, dtype and device, so that none are averaged together.
+/// Both have a panel for each study, model, dtype, device and workload, and in it a mode for each
+/// backend and identity, so that different work is never averaged or joined by a line.
 struct HistoryCharts {
   /// Each mode's mean tokens/s, time a token, total time and memory.
   Drawing comparison;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -7,11 +8,9 @@
 
 namespace torchlap::detail {
 
-/// The bytes of the history's CSV with the `runs` that it lacks, which are all of them if the bytes
-/// `existing` are blank. It keeps its title, rows, columns, separator, decimal sign, line ends and
-/// encoding, and gains a column for each key that is new. Throws InputError if `existing` is not
-/// such a file.
-std::string extend_history_csv(std::string_view existing, const std::string& source,
-                               const Json& runs);
+/// The history's CSV, with a row for each of `runs`. If `existing` is empty there is a column for
+/// each key. If it is an export of the first runs, the result is that with more rows. Anything else
+/// was edited or is not ours, and gives nothing. Throws InputError for more than 1,000 keys.
+std::optional<std::string> export_history_csv(const Json& runs, std::string_view existing);
 
 }  // namespace torchlap::detail
