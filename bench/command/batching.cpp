@@ -205,7 +205,8 @@ Program batching_program(BatchingFlags& flags) {
   return program;
 }
 
-std::string settings_not_applied(const CellResult& cell) {
+/// How a row of a sweep differs from what its arguments asked for.
+std::string sweep_remark(const CellResult& cell) {
   std::vector<std::string> remarks;
   if (cell.metric("compiled") == 0) {
     remarks.push_back("compile " + cell.notes.at("compile"));
@@ -215,6 +216,12 @@ std::string settings_not_applied(const CellResult& cell) {
   }
   if (cell.params.contains("block_table")) {
     remarks.emplace_back("block-table does not apply");
+  }
+  if (const auto count = cell.metric("prompts_passed_over")) {
+    remarks.push_back(fmt::format("prompts passed over: {:.0f}", *count));
+  }
+  if (const auto count = cell.metric("outputs_cut")) {
+    remarks.push_back(fmt::format("outputs cut short by the context: {:.0f}", *count));
   }
   return fmt::to_string(fmt::join(remarks, "; "));
 }
@@ -230,7 +237,7 @@ FlagLines flag_lines_of(const std::string& file) {
           .figures = {{"median_time", "Duration (s)", 3},
                       {"tokens", "Generated tokens", 0},
                       {"tokens_per_second", "Throughput (tok/s)", 1}},
-          .remark = settings_not_applied};
+          .remark = sweep_remark};
 }
 
 }  // namespace

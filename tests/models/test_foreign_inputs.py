@@ -27,6 +27,17 @@ def test_an_ambiguous_table_takes_a_column(run, measure, tmp_path, command, metr
     assert cell["metrics"][metric]["value"] == expected
 
 
+def test_an_output_that_the_context_cuts_short_is_said_beside_the_figures(run, tmp_path):
+    record = {"question": "a " * 990, "output_tokens": 500}
+    (tmp_path / "long.jsonl").write_text(json.dumps(record))
+    command = ["torchlap", "batching", *QUICK, "--prompt-file", "long.jsonl"]
+    said = " ".join(run(*command).stdout.split())
+    assert "cut 1 of 1 outputs short, to 68 of the 500 tokens asked for" in said
+    (tmp_path / "sweep.txt").write_text("--max-new-tokens 69\n--max-new-tokens 68\n")
+    rows = run(*command, "--sweep", "sweep.txt", "--out", "sweep").stdout.splitlines()[2:]
+    assert ["cut short" in row for row in rows] == [True, False]
+
+
 def test_a_column_needs_a_file(run):
     assert "--prompt-file" in run("torchlap", "llm", "--prompt-column", "a", status=2).stderr
 

@@ -80,6 +80,32 @@ std::vector<std::string> unapplied_settings(const Params& params) {
   return warnings;
 }
 
+/// Says how the requests that were served fall short of those that were asked for.
+void record_shortfalls(const Requests& requests, std::int64_t context, CellResult& result) {
+  if (requests.passed_over > 0) {
+    result.metrics["prompts_passed_over"] = {static_cast<double>(requests.passed_over)};
+    result.warnings.push_back(
+        fmt::format("{} prompts were passed over, being empty or past the context length",
+                    requests.passed_over));
+  }
+  std::int64_t cut = 0;
+  std::int64_t kept = 0;
+  std::int64_t lost = 0;
+  for (const Request& request : requests.all) {
+    if (request.cut_tokens > 0) {
+      ++cut;
+      kept += request.output_tokens;
+      lost += request.cut_tokens;
+    }
+  }
+  if (cut > 0) {
+    result.metrics["outputs_cut"] = {static_cast<double>(cut)};
+    result.warnings.push_back(fmt::format(
+        "the context length of {} cut {} of {} outputs short, to {} of the {} tokens asked for",
+        context, cut, requests.all.size(), kept, kept + lost));
+  }
+}
+
 class ServingTrial : public Trial {
  public:
   ServingTrial(const Server& server, const Cell& cell)
@@ -127,11 +153,7 @@ class ServingTrial : public Trial {
     }
     std::ranges::copy(unapplied_, std::back_inserter(result.warnings));
     std::ranges::copy(server_.model->config().warnings, std::back_inserter(result.warnings));
-    if (requests.passed_over > 0) {
-      result.warnings.push_back(
-          fmt::format("{} prompts were passed over, being empty or past the context length",
-                      requests.passed_over));
-    }
+    record_shortfalls(requests, server_.model->config().context, result);
   }
 
  private:

@@ -108,7 +108,10 @@ class RequestMaker {
 
   Request within_context(Tokens prompt, std::int64_t output) const {
     const std::int64_t room = std::max<std::int64_t>(1, context_ - std::ssize(prompt));
-    return {std::move(prompt), std::min({output, room, traffic_.max_new_tokens.value_or(room)})};
+    const std::int64_t wanted = std::min(output, traffic_.max_new_tokens.value_or(output));
+    return {.prompt = std::move(prompt),
+            .output_tokens = std::min(wanted, room),
+            .cut_tokens = std::max<std::int64_t>(0, wanted - room)};
   }
 
   const Traffic& traffic_;

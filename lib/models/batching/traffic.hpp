@@ -13,6 +13,8 @@ struct Request {
   std::int64_t output_tokens;
   /// From the start of the run.
   Seconds arrival{0};
+  /// Tokens that were asked for beyond `output_tokens`, for which the context has no room.
+  std::int64_t cut_tokens = 0;
 };
 
 struct Requests {
