@@ -13,8 +13,9 @@ else()
 endif()
 add_library(torchlap_base OBJECT ${sources} ${drawing})
 torchlap_internal(torchlap_base PCH base)
-target_link_libraries(torchlap_base PRIVATE CLI11::CLI11 pugixml::pugixml torchlap_icu torchlap_csv
-                                            $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
+target_link_libraries(
+  torchlap_base PRIVATE CLI11::CLI11 pugixml::pugixml torchlap_utf8proc torchlap_csv
+                        $<TARGET_NAME_IF_EXISTS:torchlap_iconv> $<TARGET_NAME_IF_EXISTS:torchlap_cairo>)
 set_source_files_properties(
   core/machine.cpp
   PROPERTIES COMPILE_DEFINITIONS

@@ -25,7 +25,6 @@ compile() {
 compile core lib/core/{csv_records,csv_table,decode_text,files,json,machine,params,process,strings,unicode,version}.cpp
 compile quantities lib/core/quantities.cpp
 compile results lib/results/*.cpp
-compile history lib/report/{csv,history/history_csv}.cpp
 compile schedule lib/schedule/*.cpp
 compile workers lib/workers/{protocol,timeline_json}.cpp
 compile models lib/models/tokenizer/*.cpp lib/models/llm/prompt*.cpp
@@ -34,7 +33,7 @@ compile cases lib/attention/cases/{case,parse}.cpp lib/pipelines/cases/*.cpp
 mapfile -t sources < <(find tests/fuzz -name '*.cpp' ! -name '*_test.cpp' | sort)
 compile entries "${sources[@]}"
 "${clang[@]}" "${objects[@]}" -o "$out/fuzzer" -L"$CMAKE_PREFIX_PATH/lib" \
-  -Wl,-rpath,"$CMAKE_PREFIX_PATH/lib" -lfmt -lcsv -lpcre2-8 -lutf8proc -licuuc -licui18n -lc10
+  -Wl,-rpath,"$CMAKE_PREFIX_PATH/lib" -lfmt -lcsv -lpcre2-8 -lutf8proc -liconv -lc10
 
 status=0
 for entry in "${entries[@]}"; do

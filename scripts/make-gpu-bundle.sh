@@ -21,12 +21,6 @@ ldd "$bundle"/bin/* |
   while read -r name path; do
     cp -L "$path" "$bundle/lib/$name"
   done
-# Nothing that we use of ICU reads its 30 MB of data, so an empty table takes their place.
-for data in "$bundle"/lib/libicudata.so.*; do
-  [[ -f $data ]] || continue
-  echo "const char icudt${data##*.}_dat[256] = {0};" |
-    "${CC:-cc}" -shared -fPIC -xc - -Wl,-soname,"${data##*/}" -o "$data"
-done
 for file in "$bundle"/{bin,lib}/*; do
   strip --strip-unneeded "$file"
   patchelf --remove-rpath "$file"
@@ -39,8 +33,4 @@ if ((unpacked > limit)); then
 fi
 tar -C "$stage" -czf "$archive" torchlap-gpu-bundle
 DEVICE=cpu "$bundle/run.sh" --part backends >/dev/null
-printf 'a\0\n\0b\0\n\0' >"$stage/utf16.txt"
-site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-LD_LIBRARY_PATH=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib "$bundle/bin/torchlap" llm --device cpu \
-  --prompt-file "$stage/utf16.txt" --max-new-tokens 1 --rounds 1 --out "$stage/utf16" 2>&1 | grep -x '2: b' >/dev/null
 echo "$archive: $(($(stat -c %s "$archive") / 1000000)) MB, $((unpacked / 1000000)) MB unpacked"

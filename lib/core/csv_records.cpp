@@ -3,6 +3,7 @@
 #include <csv.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <memory>
 #include <new>
 #include <utility>
@@ -11,6 +12,11 @@
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
+
+std::size_t count_values(const CsvRecord& record) {
+  return std::ranges::count_if(record.fields,
+                               [](const std::string& field) { return !trim(field).empty(); });
+}
 
 std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std::string& source,
                                 const CsvOptions& options) {
@@ -23,9 +29,6 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
   const std::unique_ptr<csv_parser, decltype(&csv_free)> guard(&parser, csv_free);
   csv_set_delim(&parser, separator);
   csv_set_quote(&parser, options.quotes ? '"' : '\0');
-  if (!options.trim) {
-    csv_set_space_func(&parser, [](unsigned char) { return 0; });
-  }
   csv_set_blk_size(&parser, 1 << 16);
   const auto feed = [&](std::string_view bytes) {
     const auto on_field = [](void* field, std::size_t size, void* into) {
@@ -51,7 +54,7 @@ std::vector<CsvRecord> read_csv(std::string_view text, char separator, const std
     if (parsed.ended) {
       CsvRecord record{first_line, text.substr(start, end - start),
                        std::exchange(parsed, {}).fields};
-      if (!trim(record.text).empty()) {
+      if (count_values(record) > 0) {
         records.push_back(std::move(record));
       }
       start = at;

@@ -18,17 +18,18 @@ struct CsvRecord {
   std::vector<std::string> fields;
 };
 
+/// How many fields are not empty.
+TORCHLAP_API std::size_t count_values(const CsvRecord& record);
+
 struct CsvOptions {
-  /// Drops the spaces around a field, outside its quotes.
-  bool trim = false;
   /// False where a quote is a character like any other.
   bool quotes = true;
   /// Reads no more than so many. A quote that is not closed then ends the list, with no error.
   std::optional<std::size_t> max_records{};
 };
 
-/// The records of decoded text, without blank lines. They point into `text`. Throws InputError with
-/// the source and line for a quote that is not closed.
+/// The records of decoded text that have a value, without the spaces around their fields. They
+/// point into `text`. Throws InputError with the source and line for a quote that is not closed.
 TORCHLAP_API std::vector<CsvRecord> read_csv(std::string_view text, char separator,
                                              const std::string& source,
                                              const CsvOptions& options = {});

@@ -1,31 +1,52 @@
 #include "core/unicode.hpp"
 
 #include <fmt/format.h>
-#include <unicode/uchar.h>
-#include <unicode/utf8.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-
-#include "core/text_form.hpp"
+#include <optional>
 
 namespace torchlap {
 namespace detail {
 namespace {
+
+constexpr std::size_t kMaxUtf8Bytes = 4;
 
 bool is_control(char32_t c) {
   const bool reorders_text = (c >= 0x2028 && c <= 0x202E) || (c >= 0x2066 && c <= 0x2069);
   return c < 0x20 || (c >= 0x7F && c <= 0x9F) || reorders_text || c == 0xFFFE || c == 0xFFFF;
 }
 
+const utf8proc_property_t& properties_of(char32_t c) {
+  return *utf8proc_get_property(static_cast<utf8proc_int32_t>(c));
+}
+
+bool is_unicode_space(char32_t c) {
+  const auto category = properties_of(c).category;
+  return c == 0x85 || category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
 std::size_t columns_of(char32_t c) {
-  const auto code = static_cast<UChar32>(c);
-  if ((U_GET_GC_MASK(code) & (U_GC_MN_MASK | U_GC_ME_MASK | U_GC_CF_MASK)) != 0) {
+  const utf8proc_property_t& properties = properties_of(c);
+  if (properties.category == UTF8PROC_CATEGORY_MN || properties.category == UTF8PROC_CATEGORY_ME ||
+      properties.category == UTF8PROC_CATEGORY_CF) {
     return 0;
   }
-  const std::int32_t width = u_getIntPropertyValue(code, UCHAR_EAST_ASIAN_WIDTH);
-  return width == U_EA_WIDE || width == U_EA_FULLWIDTH ? 2 : 1;
+  return properties.charwidth == 2 ? 2 : 1;
+}
+
+/// The first character of the text, if it is well-formed.
+std::optional<CodePoint> first_character(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t size = utf8proc_iterate(
+      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  if (size <= 0) {
+    return std::nullopt;
+  }
+  return CodePoint{static_cast<char32_t>(code), static_cast<std::size_t>(size), true};
 }
 
 template <class Visit>
@@ -40,19 +61,25 @@ void for_each_character(std::string_view text, const Visit& visit) {
 }  // namespace
 
 CodePoint decode_utf8(std::string_view text) {
-  const auto length = static_cast<std::int32_t>(std::min<std::size_t>(text.size(), U8_MAX_LENGTH));
-  std::int32_t end = 0;
-  UChar32 code = 0;
-  U8_NEXT(text.data(), end, length, code);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
-  return {code < 0 ? kReplacementCharacter : static_cast<char32_t>(code),
-          static_cast<std::size_t>(end), code >= 0};
+  if (const auto byte = static_cast<unsigned char>(text.front()); byte < 0x80) {
+    return {byte, 1, true};
+  }
+  if (const std::optional<CodePoint> code = first_character(text)) {
+    return *code;
+  }
+  // The start of a broken sequence is well-formed if continuation bytes would complete it.
+  std::size_t size = std::min(text.size(), kMaxUtf8Bytes - 1);
+  while (size > 1 && !first_character(std::string(text.substr(0, size)) + "\x80\x80")) {
+    --size;
+  }
+  return {kReplacementCharacter, size, false};
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  std::array<char, U8_MAX_LENGTH> bytes{};
-  std::size_t length = 0;
-  U8_APPEND_UNSAFE(bytes, length, code);
-  text.append(bytes.data(), length);
+  std::array<utf8proc_uint8_t, kMaxUtf8Bytes> bytes{};
+  const utf8proc_ssize_t size =
+      utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
 std::string valid_utf8(std::string_view text) {
@@ -64,12 +91,11 @@ std::string valid_utf8(std::string_view text) {
 std::string plain_spaces(std::string_view text) {
   std::string plain;
   for_each_character(text, [&](char32_t c) {
-    const auto code = static_cast<UChar32>(c);
     if (c < 0x80) {
       plain += static_cast<char>(c);
-    } else if (u_isUWhiteSpace(code) != 0) {
+    } else if (is_unicode_space(c)) {
       plain += ' ';
-    } else if (u_hasBinaryProperty(code, UCHAR_DEFAULT_IGNORABLE_CODE_POINT) == 0) {
+    } else if (properties_of(c).ignorable == 0) {
       append_utf8(plain, c);
     }
   });

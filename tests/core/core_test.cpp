@@ -40,16 +40,27 @@ TEST_CASE("text reads the same however it was saved") {
                "a\r\xC3\xA9\xF0\x9F\x98\x80"s,
                "\xFF\xFE"
                "a\0\r\0\n\0\xE9\0\x3D\xD8\0\xDE"s,
-               "\xFE\xFF\0a\0\n\0\xE9\xD8\x3D\xDE\0"s, "a\0\n\0\xE9\0\x3D\xD8\0\xDE"s);
+               "\xFE\xFF\0a\0\n\0\xE9\xD8\x3D\xDE\0"s, "a\n\xEF\xBB\xBF\xC3\xA9\xF0\x9F\x98\x80"s);
   CHECK(decode_text(saved, "f") == "a\n\xC3\xA9\xF0\x9F\x98\x80");
 }
 
-TEST_CASE("UTF-16 needs no mark, and good UTF-8 is never taken for an older encoding") {
-  CHECK(decode_text("\0o\0n\0e\0\n"s, "f") == "one\n");
-  CHECK(decode_text("a\0\n\0b\0\n\0"s, "f") == "a\nb\n");
+TEST_CASE("a NUL byte is refused by line, and never makes a file UTF-16") {
+  CHECK_THROWS_WITH(decode_text("A cat on a mat\nA dog\0 on a log\nA fish\n"s, "nul.txt"),
+                    ContainsSubstring("nul.txt:2: a NUL byte"));
+  const std::string unmarked = GENERATE("\0o\0n\0e\0\n"s, "a\0\n\0b\0\n\0"s);
+  CHECK_THROWS_WITH(decode_text(unmarked, "f"),
+                    ContainsSubstring("f:1") && ContainsSubstring("no byte-order mark"));
+}
+
+TEST_CASE("broken UTF-16 is refused by line") {
+  const std::string broken = GENERATE("\xFF\xFEo\0\n\0e"s, "\xFF\xFEo\0\n\0\x3D\xD8n\0"s);
+  CHECK_THROWS_WITH(decode_text(broken, "f"),
+                    ContainsSubstring("f:2") && ContainsSubstring("middle of a character"));
+}
+
+TEST_CASE("a file is UTF-16 by its mark, and otherwise UTF-8") {
   CHECK(decode_text("\xFF\xFE"s, "f").empty());
   CHECK(decode_text("\xFF\xFE\x2D\x4E\x87\x65"s, "f") == "\xE4\xB8\xAD\xE6\x96\x87");
-  CHECK_THROWS_WITH(decode_text("o\0n\0e"s, "f"), ContainsSubstring("middle of a character"));
   const std::string english =
       "the cat and the dog went to the caf\xC3\xA9 in the morning, and then to the park";
   CHECK(decode_text(english, "f") == english);
@@ -69,6 +80,8 @@ TEST_CASE("text in another encoding is refused by line") {
 TEST_CASE("any bytes become harmless text") {
   CHECK(printable("a\x1B[2J\n\xFF") == "a\\u001b[2J\\n\xEF\xBF\xBD");
   CHECK(valid_utf8("\xED\xA0\x80") == "\xEF\xBF\xBD\xEF\xBF\xBD\xEF\xBF\xBD");
+  CHECK(valid_utf8("\xF0\x9F\x98!\xE4\xB8") == "\xEF\xBF\xBD!\xEF\xBF\xBD");
+  CHECK(plain_spaces("a\u00A0b\u200B\u3000c\uFEFF\u00AD\u00E9") == "a b c\u00E9");
   CHECK(shorten("abcdefghij", 6) == "abc...");
   CHECK(file_name_for("plain-1") == "plain-1");
   CHECK(file_name_for("../a").find_first_of("./") == std::string::npos);
@@ -104,11 +117,11 @@ TEST_CASE("a process gets its environment, and a missing program is named") {
 
 TEST_CASE("a CSV record keeps its text, its line and each field's own characters") {
   const auto records = read_csv("a; b\n\n\"x \"\"y\"\";\nz\";5\" nail;\n;", ';', "f");
-  REQUIRE(records.size() == 3);
-  CHECK(records[0].fields == std::vector<std::string>{"a", " b"});
+  REQUIRE(records.size() == 2);
+  CHECK(records[0].fields == std::vector<std::string>{"a", "b"});
   CHECK(records[1].fields == std::vector<std::string>{"x \"y\";\nz", "5\" nail", ""});
   CHECK(records[1].text == "\"x \"\"y\"\";\nz\";5\" nail;");
-  CHECK(records[2].line == 5);
+  CHECK(records[1].line == 3);
   CHECK_THROWS_WITH(read_csv("a\n\"b\nc\n", ',', "f"), "f:2: a quote is not closed");
 }
 

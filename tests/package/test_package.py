@@ -35,7 +35,7 @@ def test_find_package_from_an_install(build, tmp_path):
     assert "baseline" in call(example)
     linked = call("ldd", example)
     assert str(prefix) in linked
-    assert not any(name in linked for name in ("benchmark", "utf8proc", "torchlap_models"))
+    assert not any(name in linked for name in ("benchmark", "torchlap_models"))
     assert "flash_varlen" in call(prefix / "bin/torchlap", "backends")
 
 

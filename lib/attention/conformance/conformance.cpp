@@ -15,7 +15,6 @@
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
-#include "core/text_form.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/attention/scope.hpp"
 

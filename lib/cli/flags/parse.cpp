@@ -5,7 +5,6 @@
 #include <CLI/CLI.hpp>
 
 #include "core/strings.hpp"
-#include "core/text_form.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/params.hpp"

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/csv_table.hpp"
@@ -60,24 +61,39 @@ std::string message_text(const Json& turn, bool is_prompt, const std::string& wh
   return detail::join(texts, "\n");
 }
 
-/// The user's first turn and the reply to it. Nothing if the user never speaks.
+/// The user's first turn and the reply to it. Nothing if the user never speaks. An unknown speaker
+/// before that turn may be the user, and is refused.
 std::optional<Prompt> first_exchange(const Json& turns, const std::string& where) {
+  constexpr std::array<std::string_view, 13> kOtherSpeakers{
+      "system", "developer", "assistant", "model",    "bot",           "gpt",        "chatgpt",
+      "bard",   "bing",      "tool",      "function", "function_call", "observation"};
   std::optional<Prompt> prompt;
   for (const Json& turn : turns) {
-    const std::string speaker =
-        detail::lowercase(text_of(field(turn, {"from", "role"}), "speaker", where));
-    if (prompt) {
+    const std::string name = text_of(field(turn, {"from", "role"}), "speaker", where);
+    const std::string speaker = detail::column_key(name);
+    const bool is_user = speaker == "human" || speaker == "user";
+    if (prompt && !is_user) {
       prompt->answer = message_text(turn, false, where);
       break;
     }
-    if (speaker == "human" || speaker == "user" || speaker.empty()) {
+    if (!prompt && (is_user || speaker.empty())) {
       prompt = Prompt{.text = message_text(turn, true, where)};
+    } else if (!prompt && std::ranges::count(kOtherSpeakers, speaker) == 0) {
+      throw InputError(fmt::format(
+          R"({}: the speaker '{}' is unknown; name the user "user" or "human", and the model "assistant")",
+          where, shorten(printable(name), 40)));
     }
   }
   return prompt;
 }
 
-/// It is text in a table.
+/// The parts that are not blank, with a blank line between them.
+std::string paragraphs(std::vector<std::string> parts) {
+  std::erase_if(parts, [](const std::string& part) { return detail::trim(part).empty(); });
+  return detail::join(parts, "\n\n");
+}
+
+/// `count` is a number, or its text if it comes from a table.
 std::int64_t output_length(const Json& count, std::string_view name, const std::string& where) {
   const double value = detail::parse_real(written_out(&count)).value_or(0);
   if (value < 1 || value > kMaxOutputTokens || value != std::floor(value)) {
@@ -102,9 +118,12 @@ std::optional<Prompt> prompt_at(const Json& record, const Json& value, const std
   if (!prompt) {
     return std::nullopt;
   }
+  const Json* context = field(record, {"context"});
   if (&value == field(record, {"instruction"})) {
-    const std::string input = written_out(field(record, {"input", "context"}));
-    prompt->text += detail::trim(input).empty() ? "" : "\n\n" + input;
+    prompt->text =
+        paragraphs({prompt->text, written_out(field(record, {"input"})), written_out(context)});
+  } else if (context != nullptr && context != &value) {
+    prompt->text = paragraphs({text_of(context, "context", where), prompt->text});
   }
   if (prompt->answer.empty()) {
     prompt->answer = written_out(field(record, {"answer", "completion", "response", "output"}));

@@ -36,12 +36,26 @@ std::string without_code_fence(std::string text) {
   return text;
 }
 
+/// A download that went wrong leaves one of these under the file's name.
+void require_no_placeholder(std::string_view text, const std::string& source) {
+  constexpr std::size_t kLongestSignature = 64;
+  const std::string start = detail::lowercase(text.substr(0, kLongestSignature));
+  const bool is_pointer = start.starts_with("version https://git-lfs.github.com/spec/");
+  if (is_pointer || start.starts_with("<!doctype html") ||
+      (start.starts_with("<html") && text.ends_with("</html>"))) {
+    throw InputError(fmt::format("{}: it has no prompt column and no prompts, but is {}", source,
+                                 is_pointer ? "a Git LFS pointer; run `git lfs pull`"
+                                            : "an HTML page; download the file itself"));
+  }
+}
+
 }  // namespace
 
 std::vector<Prompt> parse_prompts(std::string_view bytes, const std::filesystem::path& file,
                                   const std::string& column) {
   const std::string source = file.string();
   const std::string text = without_code_fence(detail::decode_text(bytes, source));
+  require_no_placeholder(detail::trim(text), source);
   const std::string extension = detail::lowercase(file.extension().string());
   const std::vector<detail::Line> lines = detail::nonblank_lines(text);
   const bool named_lines = extension == ".jsonl" || extension == ".ndjson";

@@ -5,7 +5,6 @@
 
 #include "core/files.hpp"
 #include "core/strings.hpp"
-#include "core/text_form.hpp"
 #include "core/unicode.hpp"
 #include "pipelines/cases/case.hpp"
 #include "pipelines/cases/miopen_line.hpp"
