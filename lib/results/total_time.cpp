@@ -87,7 +87,12 @@ std::string allow_for_slow_calls(Estimate& speedup, const CellResult& baseline,
   const double gap = speedup.centre - total.centre;
   const std::string figures = fmt::format("tail: total times give {:.3f}x and the median {:.3f}x",
                                           std::exp(total.centre), std::exp(speedup.centre));
-  if (gap > kSameMargin && total.high < speedup.low) {
+  // Where half of the calls are slow, the median has no one value, and its interval spans both
+  // kinds.
+  const bool is_split = verdict_of(total) == Verdict::slower &&
+                        verdict_of(speedup) == Verdict::unresolved &&
+                        speedup.half_width() > 3 * total.half_width();
+  if (is_split || (gap > kSameMargin && total.high < speedup.low)) {
     speedup = total;
     return figures + ", so the speedup is that of total times";
   }

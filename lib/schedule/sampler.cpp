@@ -125,6 +125,8 @@ void Sampler::take_round() {
     ScheduledCell& scheduled = *std::ranges::find_if(
         cells_, [&](const ScheduledCell& s) { return s.cell.backend == slots[i].backend; });
     scheduled.note_failure(samples.at(i));
+    double& slowest = slots[i].kept ? scheduled.slowest_sample : scheduled.slowest_lead_in;
+    slowest = std::max(slowest, samples[i].seconds);
     if (scheduled.cell.status != Status::ok) {
       layout_.remove(scheduled.cell.backend);
     } else if (slots[i].kept) {
@@ -174,6 +176,14 @@ std::int64_t Sampler::rounds_owed() {
 }
 
 bool Sampler::is_resolved() {
+  // Most calls are lead-ins. Where one was slow, the samples get their chance to meet such a call.
+  constexpr std::int64_t kRoundsToMeetSlowCalls = 64;
+  if (rounds_ < kRoundsToMeetSlowCalls &&
+      std::ranges::any_of(
+          cells_,
+          [](const ScheduledCell& one) { return one.slowest_lead_in > 2 * one.slowest_sample; })) {
+    return false;
+  }
   if (cells_.size() > 1) {
     return rounds_ >= kMinWholeRounds &&
            std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {

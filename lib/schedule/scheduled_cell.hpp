@@ -19,6 +19,9 @@ struct ScheduledCell {
   bool declined_calls = false;
   SampleLog every_round;
   SampleLog unthrottled_rounds;
+  /// Seconds a call, in the slowest of each so far.
+  double slowest_sample = 0;
+  double slowest_lead_in = 0;
 
   void note_failure(const Sample& sample) {
     if (sample.status != Status::ok && cell.status == Status::ok) {

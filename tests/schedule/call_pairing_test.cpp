@@ -297,7 +297,7 @@ TEST_CASE("whole runs overrule paired calls that miss a cost") {
     decoder.plan.settings.budget = Seconds(10);
     const Comparison comparison = decoder.run().comparisons.at(0);
     CHECK(comparison.verdict == Verdict::unresolved);
-    CHECK(comparison.budget_needed_s > 10);
+    CHECK_FALSE(comparison.budget_needed_s);  // so few rounds do not show their noise
     CHECK(testing::mentions(comparison.warnings, "disputed"));
   }
 }
