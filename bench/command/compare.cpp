@@ -17,9 +17,6 @@
 namespace torchlap::command {
 namespace {
 
-/// A total time that is so much worse than the median's is no mere disturbance.
-constexpr double kSlowTailPercent = 10;
-
 struct CompareFlags {
   std::string old_side;
   std::string new_side;
@@ -103,10 +100,6 @@ int compare_files(const CompareFlags& flags) {
     if (const double added = 100 * (1 / comparison.speedup - 1); added > *flags.threshold) {
       failures.push_back(fmt::format("{}: the unpaired estimate of time {:+.1f}% is past {:g}%",
                                      comparison.workload, added, *flags.threshold));
-    } else if (const double total = 100 * (1 / comparison.total_ratio - 1);
-               total > *flags.threshold && total > added + kSlowTailPercent) {
-      failures.push_back(fmt::format("{}: with its slow calls, total time {:+.1f}% is past {:g}%",
-                                     comparison.workload, total, *flags.threshold));
     }
   }
   require_no_failures(failures);

@@ -33,7 +33,7 @@ class Measurement {
       : arguments_(arguments),
         program_(program),
         flags_(flags),
-        out_(flags.out_folder(arguments, program)),
+        out_(fs::absolute(flags.out_folder(arguments, program))),  // the program may change folder
         rank_(rank_from_environment()),
         program_digest_(program_digest(program)) {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
@@ -141,15 +141,15 @@ class Measurement {
   void approve(const Results& planned, Journal& journal) const {
     claim_->require_room_for(planned);
     note_own_code();
-    if (!flags_.resume) {
-      return;
-    }
     require_same_code(journal, program_digest_, *code_);
+    claim_->begin(planned);  // here a failure to keep a stopped run ends this one
     if (const Json stored = journal.code.take_added(); !stored.is_null()) {
       code_->add_stored(stored);  // what the kept cells loaded, and the rest may not
     }
-    say(planned, fmt::format("Resuming: {} of {} are kept", journal.cells.size(),
-                             format_count(std::ssize(planned.cells), "cell")));
+    if (flags_.resume) {
+      say(planned, fmt::format("Resuming: {} of {} are kept", journal.cells.size(),
+                               format_count(std::ssize(planned.cells), "cell")));
+    }
   }
 
   std::optional<Results> run_on_ranks() {
@@ -175,7 +175,8 @@ class Measurement {
         .set("isolation", placement.paired() ? "together" : "backend");
     plan.identity.set("timer", flags_.timer.value_or("default"))
         .set("cache", flags_.cache.value_or("default"));
-    const Params settings = plan.secrets().hide(plan.identity);
+    log_->secrets().add(plan.secrets());
+    const Params settings = log_->secrets().hide(plan.identity);
     console_ = plan.console ? console_ : nullptr;
 
     Journal journal = flags_.resume ? read_journal(journal_file(), settings) : Journal();
@@ -198,12 +199,16 @@ class Measurement {
                       .resumed_identity = journal.identity,
                       .requested_dtype = flags_.dtype ? dtype_name(parse_dtype(*flags_.dtype)) : "",
                       .approve = [&](const Results& planned) { approve(planned, journal); }};
-    const auto new_code = [this] {
+    const auto new_code = [&] {
       note_own_code();
-      return code_->take_added();
+      Json added = code_->take_added();
+      if (!added.is_null()) {  // a cell may load its code only when it runs
+        require_same_code(journal, program_digest_, *code_);
+      }
+      return added;
     };
     schedule.reporters.insert(schedule.reporters.begin(),
-                              {claim_, journal_reporter(journal_file(), settings, new_code)});
+                              journal_reporter(journal_file(), settings, new_code));
     if (program_.reporters) {
       std::ranges::copy(program_.reporters(), std::back_inserter(schedule.reporters));
     }

@@ -48,19 +48,26 @@ Arguments row_arguments(std::string_view line, const Arguments& command,
   return arguments;
 }
 
-/// Locks the folder, and removes an earlier sweep's table and the rows that this one will not
-/// replace. Of several ranks, the first does so for all.
-detail::Descriptor claim_sweep_folder(const std::filesystem::path& folder, std::size_t rows) {
+/// Locks the folder, and marks an earlier sweep's rows as stale until each is measured again. Of
+/// several ranks, only the first gets the lock.
+detail::Descriptor claim_sweep_folder(const std::filesystem::path& folder) {
   if (const auto rank = detail::rank_from_environment(); rank && rank->rank != 0) {
     return {};
   }
   detail::Descriptor lock = detail::lock_output_folder(folder);
+  for (std::size_t row = 1; row <= kMaxFlagLines; ++row) {
+    detail::mark_failed_start(folder / fmt::format("row-{}", row));
+  }
+  return lock;
+}
+
+/// Removes an earlier sweep's table, and the rows that this one will not replace.
+void clear_sweep_folder(const std::filesystem::path& folder, std::size_t rows) {
   detail::require_replaceable(folder / "sweep.md");
   detail::remove_own_file(folder / "sweep.md");
   for (std::size_t row = rows + 1; row <= kMaxFlagLines; ++row) {
     detail::remove_run(folder / fmt::format("row-{}", row));
   }
-  return lock;
 }
 
 /// The line as it may be shown.
@@ -122,6 +129,9 @@ class LinesTable {
 }  // namespace
 
 int measure_lines(const Arguments& arguments, const FlagLines& lines) {
+  const std::filesystem::path folder =
+      detail::last_value_of("--out", arguments).value_or("torchlap-results/sweep");
+  const detail::Descriptor lock = claim_sweep_folder(folder);
   const std::string file = lines.file.string();
   std::vector<detail::Line> rows = detail::nonblank_lines(detail::read_text(file));
   std::erase_if(rows, [](const detail::Line& line) { return line.text.starts_with('#'); });
@@ -129,9 +139,10 @@ int measure_lines(const Arguments& arguments, const FlagLines& lines) {
     throw InputError(fmt::format("{}: it has {} argument lines, and a sweep takes from 1 to {}",
                                  file, rows.size(), kMaxFlagLines));
   }
-  const std::filesystem::path folder =
-      detail::last_value_of("--out", arguments).value_or("torchlap-results/sweep");
-  const detail::Descriptor lock = claim_sweep_folder(folder, rows.size());
+  if (lock) {
+    clear_sweep_folder(folder, rows.size());
+  }
+
   LinesTable table(lines);
   for (std::size_t row = 1; const detail::Line& given : rows) {
     const detail::Line line = without_secrets(given);

@@ -65,8 +65,13 @@ std::optional<std::filesystem::path> code_changed_since(const std::filesystem::p
   if (results_file.filename() != "results.json" || !detail::is_own_file(file)) {
     return std::nullopt;
   }
+  const detail::Journal journal = detail::read_journal(file);
+  if (!journal.is_in_place) {
+    return std::nullopt;
+  }
   // What this process has loaded is torchlap's and the system's, and is seen to start.
-  return detail::read_journal(file).code.changed_file(detail::loaded_binaries());
+  const auto changed = journal.code.changed_file(detail::loaded_binaries());
+  return changed ? changed : journal.code.missing_file();
 }
 
 }  // namespace torchlap

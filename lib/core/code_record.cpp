@@ -43,7 +43,11 @@ std::string version_of(const fs::path& file, const std::string& stamp) {
 
 }  // namespace
 
-fs::path own_executable() { return fs::read_symlink("/proc/self/exe"); }
+fs::path own_executable() {
+  // The link reads otherwise once a rebuild has replaced the file.
+  static const fs::path file = fs::read_symlink("/proc/self/exe");
+  return file;
+}
 
 std::vector<fs::path> loaded_binaries() {
   std::vector<fs::path> files{own_executable()};
@@ -100,16 +104,32 @@ std::optional<fs::path> CodeRecord::changed_file(const std::vector<fs::path>& un
   return std::nullopt;
 }
 
+std::optional<fs::path> CodeRecord::missing_file() const {
+  for (const auto& [file, version] : files_) {
+    if (std::error_code absent;
+        !fs::exists(file, absent) && fs::exists(file.parent_path(), absent)) {
+      return file;
+    }
+  }
+  return std::nullopt;
+}
+
+fs::path CodeRecord::name_of(const fs::path& file) const {
+  fs::path root = file.parent_path();
+  while (root.has_relative_path() && files_.contains(root / "__init__.py")) {
+    root = root.parent_path();
+  }
+  return file.lexically_relative(root);
+}
+
 std::optional<fs::path> CodeRecord::other_version_than(const CodeRecord& earlier) const {
   std::map<fs::path, std::set<std::string>> versions;
   for (const auto& [file, version] : earlier.files_) {
-    versions[file.filename()].insert(version.digest);
+    versions[earlier.name_of(file)].insert(version.digest);
   }
   for (const auto& [file, version] : files_) {
-    // A name such as __init__.py is in many folders, so a new file of that name is no new version.
-    const auto known = versions.find(file.filename());
-    if (known != versions.end() && !known->second.contains(version.digest) &&
-        known->second.size() == 1) {
+    const auto known = versions.find(name_of(file));
+    if (known != versions.end() && !known->second.contains(version.digest)) {
       return file;
     }
   }

@@ -31,6 +31,8 @@ class CodeRecord {
   /// are temporary, and nor do those in `unless`.
   std::optional<std::filesystem::path> changed_file(
       const std::vector<std::filesystem::path>& unless = {}) const;
+  /// A recorded file that is gone from a folder that is not, as after a link that failed.
+  std::optional<std::filesystem::path> missing_file() const;
   /// A recorded file that `earlier` has only in other versions, wherever those lay.
   std::optional<std::filesystem::path> other_version_than(const CodeRecord& earlier) const;
 
@@ -40,6 +42,9 @@ class CodeRecord {
     /// While this is the file's size and time of change, it need not be read again.
     std::string stamp;
   };
+
+  /// What it is loaded as: its file name, or for a module its path within its Python package.
+  std::filesystem::path name_of(const std::filesystem::path& file) const;
 
   std::map<std::filesystem::path, Version> files_;
   Json added_;

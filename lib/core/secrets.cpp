@@ -36,33 +36,41 @@ bool is_among(const std::string& word, std::string_view list) {
   return fmt::format(" {} ", list).find(fmt::format(" {} ", word)) != std::string::npos;
 }
 
-bool is_secret_name(std::string_view name) {
+/// Some names are a secret's only with a value of some length: SORT_KEY=size is none.
+bool is_secret_setting(std::string_view name, std::string_view value) {
+  constexpr std::size_t kMinKeyLength = 8;
+  constexpr std::size_t kMinDigits = 12;
   const std::vector<std::string> parts = words_of_name(name);
   if (parts.empty() || is_among(parts.back(), "path file dir folder name length")) {
+    return false;
+  }
+  const auto holds = [&](std::string_view word) {
+    return std::ranges::any_of(parts,
+                               [&](const std::string& part) { return part.ends_with(word); });
+  };
+  if (std::ranges::any_of(
+          words("secret secrets password passwd passphrase credential credentials apikey"),
+          holds)) {
+    return true;
+  }
+  if (value.size() < kMinDigits && parse_real(value)) {  // as in max_token=1024
     return false;
   }
   const std::string& last = parts.back();
   const std::string before = parts.size() > 1 ? parts[parts.size() - 2] : "";
   const bool is_variable = std::ranges::none_of(
       name.substr(name.rfind('.') + 1), [](unsigned char c) { return std::islower(c) != 0; });
-  if (last == "token") {  // a model's tokens are no secret
+  if (last.ends_with("token")) {  // a model's tokens are no secret
     return !is_among(before,
                      "bos eos eot pad unk sep cls mask stop start end first last next new per "
                      "image draft special");
   }
-  if (last == "key") {  // nor are attention's keys, or a cache's
-    return is_variable ||
-           is_among(before, "api access secret private auth license licence account signing ssh");
-  }
-  const auto holds = [&](std::string_view word) {
-    return std::ranges::any_of(parts,
-                               [&](const std::string& part) { return part.ends_with(word); });
-  };
-  return std::ranges::any_of(
-             words("secret secrets password passwd passphrase credential credentials apikey"),
-             holds) ||
-         is_among(last, "auth authorization bearer cookie pat jwt") || last.ends_with("token") ||
-         (is_variable && (holds("token") || (parts.size() > 1 && is_among(last, "pass pwd"))));
+  return is_among(last, "auth authorization bearer cookie pat jwt") ||
+         (last == "key" &&  // nor are attention's keys, or a cache's
+          is_among(before, "api access secret private auth license licence account signing ssh")) ||
+         (is_variable && parts.size() > 1 &&
+          (is_among(last, "pass pwd") ||
+           (value.size() >= kMinKeyLength && (last == "key" || holds("token")))));
 }
 
 /// What lies between "user:" and "@" in a URL, or all before the "@" where a token stands alone.
@@ -89,7 +97,7 @@ bool is_name_character(unsigned char c) {
 bool is_secret(std::string_view name, std::string_view value) {
   const bool is_plain = value.empty() || value.starts_with(kHiddenValue) || parse_bool(value) ||
                         (value.size() < 4 && parse_real(value));
-  return !is_plain && is_secret_name(name);
+  return !is_plain && is_secret_setting(name, value);
 }
 
 Secrets Secrets::of_this_process() {
@@ -123,6 +131,10 @@ void Secrets::add(const Params& settings) {
   for (const auto& [name, value] : settings.items()) {
     add(name, Params::to_string(value));
   }
+}
+
+void Secrets::add(const Secrets& others) {
+  replacements_.insert(others.replacements_.begin(), others.replacements_.end());
 }
 
 void Secrets::add_settings(std::string_view text, std::string_view ends) {

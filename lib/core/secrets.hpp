@@ -16,7 +16,7 @@ namespace torchlap::detail {
 inline constexpr std::string_view kHiddenValue = "***";
 
 /// Whether a setting is named as secrets are, such as HF_TOKEN or api_key but not eos_token, and
-/// its value is more than a switch or a small number.
+/// its value is more than a switch or a count.
 bool is_secret(std::string_view name, std::string_view value);
 
 /// The secrets that some settings hold, to be taken out of any text that repeats them.
@@ -28,6 +28,7 @@ class Secrets {
   /// Takes the value if it is a secret, or else the password of a URL in it.
   void add(std::string_view name, std::string_view value);
   void add(const Params& settings);
+  void add(const Secrets& others);
   /// Takes each NAME=VALUE in `text`. A value runs up to any of the characters `ends`.
   void add_settings(std::string_view text, std::string_view ends);
   /// Takes `--name value`, `--name=value` and the settings within arguments.

@@ -304,9 +304,7 @@ void FolderClaim::clear_once(const Results& results) {
   const Cells replaced = earlier_ ? replaced_cells(*earlier_, results) : Cells();
   if (!same_run && holds_stopped_run()) {
     const fs::path aside = move_run_aside(folder_, replaced);
-    say_(results, fmt::format("The run that was stopped here is kept in {0}; --out {0} --resume "
-                              "continues it",
-                              aside.string()));
+    say_(results, "The run that was stopped here is kept in " + aside.string());
   } else if (!same_run ||
              !std::ranges::equal(earlier_->cells, results.cells, {}, &CellResult::status,
                                  &CellResult::status) ||

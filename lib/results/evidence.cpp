@@ -63,6 +63,9 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
   }
   Evidence calls = from_calls(estimate_from_calls(*cell.paired_calls, comparisons));
   const Estimate& whole = runs.speedup;
+  if (runs.has_slow_calls && whole.low < calls.speedup.low) {
+    return runs;  // trimming has kept those out of the calls' estimate
+  }
   if (whole.low > calls.speedup.high || whole.high < calls.speedup.low) {
     runs.warning =
         fmt::format("overruled: paired calls gave {:.3f}x, which the whole runs rule out",

@@ -12,11 +12,11 @@
 namespace torchlap::detail {
 namespace {
 
-/// Above that of fp32, and below that of fp16 and TF32.
+/// Above that of fp32, and below that of fp16.
 constexpr double kHalfPrecisionTolerance = 0.01;
 
 std::optional<std::string> change_in(const OutputFingerprint& earlier,
-                                     const OutputFingerprint& later) {
+                                     const OutputFingerprint& later, double noise) {
   if (earlier.type != later.type || earlier.sketch.size() != later.sketch.size()) {
     return fmt::format("is {}, and was {}", later.type, earlier.type);
   }
@@ -29,7 +29,7 @@ std::optional<std::string> change_in(const OutputFingerprint& earlier,
   }
   // The sizes bound the distance from below, and unlike the sketches they have no sampling error.
   const double distance = std::max(std::sqrt(squares), std::abs(earlier.size - later.size));
-  if (distance <= earlier.tolerance * earlier.size) {
+  if (distance <= earlier.tolerance * earlier.size || std::max(earlier.size, later.size) < noise) {
     return std::nullopt;
   }
   return fmt::format("has changed by about {:.2g}%, and rounding explains {:.2g}%",
@@ -83,13 +83,29 @@ bool rest_on_near_ties(const Fingerprints& fingerprints) {
   });
 }
 
+bool may_differ_by_near_tie(const Fingerprints& earlier, const Fingerprints& later) {
+  const auto name_and_dtype = [](const Fingerprints::value_type& output) {
+    return std::pair(output.first, output.second.type.substr(0, output.second.type.find('[')));
+  };
+  return rest_on_near_ties(earlier) &&
+         std::ranges::equal(earlier, later, {}, name_and_dtype, name_and_dtype);
+}
+
 std::optional<std::string> output_change(const Fingerprints& earlier, const Fingerprints& later) {
   if (later.empty() && !earlier.empty()) {
     return "the run has no outputs that are checked and the same from call to call";
   }
+  // An output that is zero but for rounding, such as the gradient of the keys' bias, has no value
+  // of its own to keep.
+  constexpr double kNoiseShare = 1e-7;
+  double noise = 0;
+  for (const auto& [name, fingerprint] : earlier) {
+    noise = std::max(noise, kNoiseShare * fingerprint.size);
+  }
   for (const auto& [name, fingerprint] : earlier) {
     const auto now = later.find(name);
-    if (const auto change = now == later.end() ? "is gone" : change_in(fingerprint, now->second)) {
+    if (const auto change =
+            now == later.end() ? "is gone" : change_in(fingerprint, now->second, noise)) {
       return fmt::format("'{}' {}", name, *change);
     }
   }

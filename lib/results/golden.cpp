@@ -18,6 +18,7 @@
 #include "results/identity.hpp"
 #include "results/iree_golden.hpp"
 #include "results/statistics.hpp"
+#include "results/total_time.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -53,15 +54,6 @@ std::optional<double> golden_time(const CellResult& cell, bool use_mean) {
     return cell.metric(use_mean ? "mean_time" : "median_time");
   }
   return use_mean ? mean(cell.samples_s) : median(cell.samples_s);
-}
-
-/// The slowest sample is left out, since one disturbance is no slow tail.
-std::optional<double> mean_but_slowest(const CellResult& cell) {
-  std::vector<double> times = cell.samples_s;
-  if (times.size() > 1) {
-    times.erase(std::ranges::max_element(times));
-  }
-  return times.empty() ? std::nullopt : std::optional(mean(times));
 }
 
 std::string status_fault(const CellResult& cell) {
@@ -115,9 +107,9 @@ std::vector<GoldenCheck> evaluate_entry(const Json& entry, const CellResult* cel
     // A median hides slow calls, so one that passes is held to its share of the mean too.
     GoldenCheck& check = checks.back();
     const Json share = entry.value("mean_over_median", Json());
-    if (const auto total =
-            check.passed && !share.is_null() ? mean_but_slowest(*cell) : std::nullopt;
-        total && *total > *check.limit * share.get<double>() * (1 + 1e-12)) {
+    const bool has_share = check.passed && !share.is_null() && !cell->samples_s.empty();
+    if (const double total = has_share ? mean_but_slowest(cell->samples_s) : 0;
+        has_share && total > *check.limit * share.get<double>() * (1 + 1e-12)) {
       check.metric = "mean_time";
       check.current = total;
       *check.golden *= share.get<double>();
@@ -162,7 +154,7 @@ std::optional<GoldenCheck> check_outputs(const Json& entry, const CellResult& ce
                                          const std::string& machine) {
   const Fingerprints stored = fingerprints_from_json(entry["outputs"]);
   const std::optional<std::string> change = output_change(stored, cell.outputs);
-  if (change && rest_on_near_ties(stored) && rest_on_near_ties(cell.outputs) &&
+  if (change && may_differ_by_near_tie(stored, cell.outputs) &&
       entry.value("outputs_from", "") != machine) {
     return std::nullopt;
   }

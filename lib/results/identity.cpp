@@ -78,7 +78,7 @@ Differences differences(const Params& first, const Params& second) {
     if (one.first == one.second && both_whole) {
       one = {name, identity_value(first, whole), identity_value(second, whole)};
     }
-    if (one.first != one.second) {
+    if (one.first != one.second && (!name.starts_with(kHubKey) || (one.first && one.second))) {
       found.push_back(std::move(one));
     }
   }

@@ -17,6 +17,8 @@ inline constexpr std::string_view kParamKey = "param.";
 inline constexpr std::string_view kBackendKey = "backend.";
 /// A file that is under test, such as a compiled module.
 inline constexpr std::string_view kCodeKey = "code.";
+/// A Hub kernel's library. Some stored identities have none, so it counts only where both do.
+inline constexpr std::string_view kHubKey = "code.hub.";
 /// Before the name of an input: a digest of its every byte. The key of that name alone holds a
 /// sampled digest, which is all that some stored identities have.
 inline constexpr std::string_view kWholeKey = "whole.";

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <set>
@@ -16,6 +17,7 @@
 #include "results/gbench_json.hpp"
 #include "results/identity.hpp"
 #include "results/results_json.hpp"
+#include "results/total_time.hpp"
 
 namespace torchlap {
 namespace detail {
@@ -95,14 +97,32 @@ CellResult as_side(const CellResult* stored, const std::string& name, const char
 void compare_fingerprints(const CellResult& before, CellResult& after, bool same_machine,
                           const StoredOptions& options) {
   const std::optional<std::string> change = output_change(before.outputs, after.outputs);
-  if (!change || after.outputs.empty() || std::ranges::count(options.ignored, "outputs") > 0) {
+  if (!change || std::ranges::count(options.ignored, "outputs") > 0) {
     return;
   }
-  if (options.require_same_work && (same_machine || !rest_on_near_ties(before.outputs))) {
+  if (options.require_same_work &&
+      (same_machine || !may_differ_by_near_tie(before.outputs, after.outputs))) {
     after.status = Status::wrong;
     after.reason = *change + "; --ignore outputs accepts that";
   } else {
     after.warnings.push_back("its outputs differ from the old run's: " + *change);
+  }
+}
+
+/// Two stored runs have no interval that could allow for slow calls, so the estimate does.
+void estimate_by_total_time(Results& results) {
+  for (const WorkloadView& workload : by_workload(results)) {
+    if (workload.comparisons.empty()) {
+      continue;
+    }
+    Comparison& comparison =
+        results.comparisons.at(workload.comparisons.front() - results.comparisons.data());
+    const double total = mean_but_slowest(workload.cells.front()->samples_s) /
+                         mean_but_slowest(workload.cells.back()->samples_s);
+    if (total > 0 && std::log(comparison.speedup / total) > kGrossGap) {
+      comparison.speedup = total;
+      comparison.warnings.emplace_back("the estimate is that of total times");
+    }
   }
 }
 
@@ -199,6 +219,7 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
         detail::rounding_machine(before) == detail::rounding_machine(after), options);
   }
   analyse(results);
+  detail::estimate_by_total_time(results);
   return results;
 }
 

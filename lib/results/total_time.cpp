@@ -10,9 +10,8 @@
 namespace torchlap::detail {
 namespace {
 
-/// A gap between the median ratio and the total one, in log units, that no verdict may ignore.
-constexpr double kGrossGap = 0.1;
-/// A smaller gap counts if it is this many standard errors from what even-handed disturbances give.
+/// A gap below kGrossGap counts if it is this many standard errors from what even-handed
+/// disturbances give.
 constexpr double kLopsided = 2;
 
 /// Mean seconds a call, in one round or, where processes were restarted, one launch.
@@ -75,6 +74,13 @@ double lopsidedness(const std::vector<MeanTimes>& times, double log_speedup) {
 }
 
 }  // namespace
+
+double mean_but_slowest(std::vector<double> seconds) {
+  if (seconds.size() > 1) {
+    seconds.erase(std::ranges::max_element(seconds));
+  }
+  return mean(seconds);
+}
 
 std::string allow_for_slow_calls(Estimate& speedup, const CellResult& baseline,
                                  const CellResult& cell, std::int64_t comparisons) {

@@ -7,6 +7,13 @@
 
 namespace torchlap::detail {
 
+/// A gap between a median and a total time, in log units, that no verdict or gate may ignore.
+inline constexpr double kGrossGap = 0.1;
+
+/// For a run that was not paired. Its slowest sample is left out, since one disturbance is no slow
+/// tail. `seconds` must not be empty.
+double mean_but_slowest(std::vector<double> seconds);
+
 /// A median passes over slow calls, and users pay for them. Where they are one side's own, and not
 /// disturbances that fall on both, this widens `speedup` to the ratio of total times, or replaces
 /// it by that ratio. Returns the warning that says so, or "" if `speedup` stands.

@@ -122,8 +122,7 @@ std::optional<std::string> past_own_tolerance(const BoundCell& cell, const Check
   return error_text(error->second.value, context.tolerance);
 }
 
-/// A backend that meets its own outputs as the baseline's is being held to another build of itself.
-/// The comparison would allow for whichever dtype is coarser.
+/// Between builds. The comparison of their values would allow for whichever dtype is coarser.
 std::optional<std::string> changed_output_dtype(const Outputs& outputs, const Outputs& before) {
   for (const auto& [name, output] : outputs) {
     const auto earlier = before.find(name);
@@ -161,7 +160,7 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
   if (!fault && !setup.check) {
     fault = output_not_finite(run.outputs, setup.baseline);
   }
-  if (!fault && setup.baseline != nullptr && setup.baseline->backend == result.backend) {
+  if (!fault && setup.baseline_is_other_build) {
     fault = changed_output_dtype(run.outputs, setup.baseline->outputs);
   }
   if (!fault) {

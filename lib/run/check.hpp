@@ -29,6 +29,8 @@ struct CheckSetup {
   std::optional<at::ScalarType> baseline_part_dtype{};
   /// The dtype that the baseline was given.
   std::optional<at::ScalarType> baseline_dtype{};
+  /// Whether the baseline is this very backend, with no configurations, in another process.
+  bool baseline_is_other_build = false;
 };
 
 /// Runs the cell once, untimed. Marks `result` as wrong if it is, adds notes and the error, and

@@ -3,8 +3,11 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
+#include <limits>
 #include <random>
+#include <ranges>
 
 #include "core/digest.hpp"
 #include "core/strings.hpp"
@@ -19,73 +22,122 @@ namespace {
 
 /// Files hold no more digits than matter.
 double with_digits(double value, int digits) {
-  return parse_real(fmt::format("{:.{}g}", value, digits)).value_or(0);
+  return std::isfinite(value) ? parse_real(fmt::format("{:.{}g}", value, digits)).value_or(0) : 0;
 }
 
-/// What is not finite, or is a mask such as the dtype's lowest value, would drown all else.
-at::Tensor masked_places(const at::Tensor& values) {
-  constexpr double kMinMask = 1e4;
+/// Gives `visit` the rows of a matrix as doubles on the CPU, a few megabytes at a time.
+void for_each_row(const at::Tensor& rows,
+                  const std::function<void(std::span<const double>)>& visit) {
+  constexpr std::int64_t kValuesAtOnce = 1 << 20;
+  const std::int64_t width = std::min(rows.size(1), kValuesAtOnce);
+  for (const at::Tensor& some_rows : rows.split(kValuesAtOnce / width)) {
+    for (const at::Tensor& piece : some_rows.split(width, 1)) {
+      const at::Tensor values = piece.cpu().to(at::kDouble).contiguous();
+      const auto length = static_cast<std::size_t>(values.size(1));
+      for (std::int64_t row = 0; row < values.size(0); ++row) {
+        visit({values.const_data_ptr<double>() + row * length, length});
+      }
+    }
+  }
+}
+
+/// A value such as the dtype's lowest, which marks places and would drown all else. NaN if there is
+/// none.
+double mask_value_in(const at::Tensor& rows) {
+  constexpr double kLeastMask = 9900;  // -10000, once it is rounded to bf16
   constexpr double kMaskOverValues = 100;
-  const at::Tensor odd = values.isfinite().logical_not_();
-  const at::Tensor finite = values.masked_fill(odd, 0);
-  const auto lowest = finite.min().item<double>();
-  const at::Tensor masks = finite == lowest;
-  const auto largest_other = finite.masked_fill(masks, 0).abs_().max().item<double>();
-  const bool has_masks =
-      largest_other > 0 && -lowest >= std::max(0.99 * kMinMask, kMaskOverValues * largest_other);
-  return has_masks ? odd | masks : odd;
+  double lowest = 0;
+  double largest_other = 0;
+  for_each_row(rows, [&](std::span<const double> row) {
+    for (const double value : row) {
+      if (std::isfinite(value) && value != lowest) {
+        largest_other = std::max(largest_other,
+                                 std::abs(value < lowest ? std::exchange(lowest, value) : value));
+      }
+    }
+  });
+  const bool is_mask =
+      largest_other > 0 && -lowest >= std::max(kLeastMask, kMaskOverValues * largest_other);
+  return is_mask ? lowest : std::numeric_limits<double>::quiet_NaN();
 }
 
 /// A count sketch: each value is added, with a sign that its place draws, to one of 16 sums. Values
 /// that are neighbours never share a sum, so none of a small output can cancel another.
-std::vector<double> sketch_of(std::span<const double> values) {
-  constexpr std::size_t kSums = 16;
-  std::vector<double> sums(kSums);
-  std::mt19937_64 random;  // the standard fixes its sequence
-  for (std::size_t start = 0; start < values.size(); start += kSums) {
-    const std::uint64_t bits = random();
-    for (std::size_t i = 0; i < std::min(kSums, values.size() - start); ++i) {
-      sums[(i + (bits >> kSums)) % kSums] +=
-          ((bits >> i) & 1U) != 0 ? values[start + i] : -values[start + i];
+class Sketch {
+ public:
+  void add(double value, bool is_masked) {
+    const std::size_t place = count_++ % kSums;
+    bits_ = place == 0 ? random_() : bits_;
+    const double sign = static_cast<double>((bits_ >> place) & 1U) * 2 - 1;
+    (is_masked ? masks_ : sums_)[(place + (bits_ >> kSums)) % kSums] +=
+        is_masked ? sign : sign * value;
+    squares_ += is_masked ? 0 : value * value;
+  }
+
+  /// The root mean square, with masked places as zeros.
+  double size() const { return std::sqrt(squares_ / static_cast<double>(count_)); }
+
+  /// A masked place counts as a value of the usual size, so that a mask which moves shows.
+  std::vector<double> projections() const {
+    std::vector<double> all(kSums);
+    for (std::size_t i = 0; i < kSums; ++i) {
+      const double sum = sums_.at(i) - (size() > 0 ? size() : 1) * masks_.at(i);
+      all[i] = with_digits(sum / std::sqrt(static_cast<double>(count_)), 6);
     }
+    return all;
   }
-  for (double& sum : sums) {
-    sum = with_digits(sum / std::sqrt(static_cast<double>(values.size())), 6);
-  }
-  return sums;
-}
+
+ private:
+  static constexpr std::size_t kSums = 16;
+
+  std::mt19937_64 random_;  // the standard fixes its sequence
+  std::uint64_t bits_ = 0;
+  std::size_t count_ = 0;
+  std::array<double, kSums> sums_{};
+  std::array<double, kSums> masks_{};
+  double squares_ = 0;
+};
 
 OutputFingerprint fingerprint_of(const std::string& name, const at::Tensor& output) {
   OutputFingerprint fingerprint{.type = c10::str(output.scalar_type(), output.sizes())};
-  const at::Tensor stored = real_values(output).contiguous();
+  const at::Tensor stored =
+      (output.is_complex() ? at::view_as_real(output.resolve_conj()) : output).detach();
   const bool is_pixels = holds_pixels(name, output);
   if (stored.numel() == 0 || (!stored.is_floating_point() && !is_pixels)) {
+    const at::Tensor bytes = stored.cpu().contiguous();
     fingerprint.digest =
-        bytes_digest({static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()});
+        bytes_digest({static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()});
     return fingerprint;
   }
-  const auto root_mean_square = [](const at::Tensor& values) {
-    return values.norm().item<double>() / std::sqrt(static_cast<double>(values.numel()));
-  };
-  const at::Tensor wide = stored.to(at::kDouble);
-  const at::Tensor masked = masked_places(wide);
-  at::Tensor values = wide.masked_fill(masked, 0);
+  // The offset of a row of logits means nothing, and can dwarf the rest.
+  const bool has_offsets = holds_logits(name, output);
+  const at::Tensor rows = stored.reshape({-1, has_offsets ? stored.size(-1) : stored.numel()});
+  const double mask = mask_value_in(rows);
+  const auto is_masked = [&](double value) { return !std::isfinite(value) || value == mask; };
+  Sketch sketch;
+  double squares_with_offsets = 0;
+  for_each_row(rows, [&](std::span<const double> row) {
+    double sum = 0;
+    double count = 0;
+    for (const double value : row | std::views::filter(std::not_fn(is_masked))) {
+      sum += value;
+      squares_with_offsets += value * value;
+      ++count;
+    }
+    const double offset = has_offsets ? sum / std::max(count, 1.0) : 0;
+    for (const double value : row) {
+      sketch.add(value - offset, is_masked(value));
+    }
+  });
+  fingerprint.size = with_digits(sketch.size(), 6);
+  fingerprint.sketch = sketch.projections();
   // The least change in a float can round to another byte.
+  const double epsilon = epsilon_of(stored.scalar_type());
   const double rounding =
-      is_pixels ? 0.5 : epsilon_of(stored.scalar_type()) * root_mean_square(values);
-  if (holds_logits(name, output)) {  // a row's offset means nothing, and can dwarf the rest
-    values -= values.sum(-1, true) / masked.logical_not().sum(-1, true).clamp_min(1);
-    values.masked_fill_(masked, 0);
-  }
-  const double size = root_mean_square(values);
-  values.masked_fill_(masked, size > 0 ? -size : -1);  // so that a mask which moves shows
-  fingerprint.size = with_digits(root_mean_square(values), 6);
-  fingerprint.sketch =
-      sketch_of({values.const_data_ptr<double>(), static_cast<std::size_t>(values.numel())});
+      is_pixels ? 0.5
+                : epsilon * std::sqrt(squares_with_offsets / static_cast<double>(rows.numel()));
   fingerprint.tolerance =
-      size > 0
-          ? std::max(rounding / size, is_pixels ? 0 : std::sqrt(epsilon_of(stored.scalar_type())))
-          : 0;
+      fingerprint.size > 0 ? std::max(rounding / fingerprint.size, std::sqrt(epsilon)) : 0;
   return fingerprint;
 }
 
@@ -110,8 +162,13 @@ void allow_for_precision(CellResult& cell) {
       epsilon = std::max(epsilon, type->epsilon);
     }
   }
-  if (cell.identity.get("tf32_matmul", false) || cell.identity.get("tf32_convolution", false)) {
+  // TF32 rounds the factors of products as fp16 does, but sums and stores in fp32. libtorch allows
+  // it in convolutions by default, so nearly every GPU run has this limit, and it must stay useful.
+  constexpr double kTf32Epsilon = 1e-5;
+  if (cell.identity.get("tf32_matmul", false)) {
     epsilon = std::max(epsilon, epsilon_of(at::kHalf));
+  } else if (cell.identity.get("tf32_convolution", false)) {
+    epsilon = std::max(epsilon, kTf32Epsilon);
   }
   // Two runs each have their own rounding, as where the check compares rows of logits.
   constexpr double kTwoRuns = 1.5;

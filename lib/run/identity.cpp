@@ -83,7 +83,7 @@ Params study_identity(const ResolvedStudy& study, const Params& environment) {
     if (const auto library = attention::detail::hub_library_of(
             backend.attention, Params(study.workloads.front().params).update(backend.params),
             device)) {
-      identity.set(fmt::format("{}{}", kCodeKey, backend.name), "digest " + file_digest(*library));
+      identity.set(fmt::format("{}{}", kHubKey, backend.name), "digest " + file_digest(*library));
     }
   }
   for (const auto& [name, source] : study.inputs) {

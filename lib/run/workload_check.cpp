@@ -47,6 +47,8 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
                    other != backends_.end() ? tolerance_of(other->second) : std::nullopt};
   if (other != backends_.end()) {
     allow_for_baseline(setup, workload_, other->second);
+    setup.baseline_is_other_build =
+        other->first == result.backend && other->second.configurations.empty();
   }
   Outputs outputs = check_cell(cell, setup, result);
   if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked

@@ -1,9 +1,12 @@
 #include "schedule/journal.hpp"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <set>
 
+#include "core/digest.hpp"
 #include "core/files.hpp"
 #include "core/process.hpp"
 #include "core/strings.hpp"
@@ -32,6 +35,15 @@ std::string journal_line(std::span<const CellResult> cells, const std::function<
   return dump_json(line) + "\n";
 }
 
+/// Another for a copy of the folder, and on another machine.
+std::string place_of(const fs::path& file) {
+  utsname system{};
+  struct stat folder{};
+  ::uname(&system);
+  ::stat(fs::absolute(file).parent_path().c_str(), &folder);
+  return text_digest(fmt::format("{} {} {}", system.nodename, folder.st_dev, folder.st_ino));
+}
+
 class JournalReporter : public Reporter {
  public:
   JournalReporter(fs::path file, Params settings, std::function<Json()> new_code)
@@ -47,7 +59,8 @@ class JournalReporter : public Reporter {
     write_file(file_, dump_json({{"format", kJournalFormat},
                                  {"identity", to_json(settings_)},
                                  {"study_identity", to_json(results.identity)},
-                                 {"environment", to_json(kept)}}) +
+                                 {"environment", to_json(kept)},
+                                 {"place", place_of(file_)}}) +
                           "\n" + journal_line(results.cells, new_code_));
     whole_ = true;
   }
@@ -113,6 +126,7 @@ Journal read_journal(const fs::path& file) {
         require_format(line, kJournalFormat, file.string(), "journal");
         journal.settings = params_from_json(line.at("identity"));
         journal.environment = params_from_json(line.at("environment"));
+        journal.is_in_place = line.value("place", "") == place_of(file);
         stored.identity = params_from_json(line.value("study_identity", Json::object()));
         return;
       }

@@ -21,6 +21,9 @@ struct Journal {
   Params identity;
   /// The code that it had loaded. Empty in the journals of releases that recorded none.
   CodeRecord code;
+  /// Whether it lies in the very folder where it was written, so that the paths in `code` mean what
+  /// they did.
+  bool is_in_place = false;
 
   /// Drops every cell of each workload that has such a cell, since a comparison needs its cells
   /// measured side by side.

@@ -106,6 +106,7 @@ Results compare_builds(const BuildComparison& comparison) {
   std::map<std::string, BuildCells> cells;
   for (const char* build : {"old", "new"}) {
     const Plan own = WorkerRunner(options_for(build)).describe();
+    log->secrets().add(own.secrets());
     plan.study = own.study;
     plan.columns = own.columns;
     plan.sweep = own.sweep;
@@ -117,9 +118,10 @@ Results compare_builds(const BuildComparison& comparison) {
                      .default_budget = own.settings.default_budget};
     for (const WorkloadPlan& workload : own.workloads) {
       for (const BackendPlan& backend : own.backends) {
-        const std::string name = backend.name == "default"
-                                     ? workload.name
-                                     : fmt::format("{}/{}", workload.name, backend.name);
+        const std::string name =
+            backend.name == "default"
+                ? workload.name
+                : fmt::format("{}/{}", workload.name, without_secrets(backend.name));
         if (!cells["old"].contains(name)) {
           plan.workloads.push_back({name, workload.params});
         }

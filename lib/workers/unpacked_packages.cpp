@@ -10,6 +10,20 @@
 
 namespace torchlap::detail {
 
+UnpackedPackages::UnpackedPackages() {
+  std::error_code unreadable;
+  for (const fs::path& given : {fs::path("/tmp"), fs::temp_directory_path(unreadable)}) {
+    const fs::path place = fs::canonical(given, unreadable);
+    for (fs::directory_iterator entry(place, unreadable); entry != fs::directory_iterator();
+         entry.increment(unreadable)) {
+      older_.insert(entry->path());
+    }
+    if (!unreadable) {
+      temporary_places_.insert(place);
+    }
+  }
+}
+
 UnpackedPackages::~UnpackedPackages() {
   for (const fs::path& folder : folders_) {
     remove_tree(folder);
@@ -40,14 +54,10 @@ void UnpackedPackages::note(const fs::path& file) {
   // folder that is older than the worker, or open to others, is not one of those.
   const fs::path package = file.native().substr(0, models);
   for (const fs::path& folder : {package, package.parent_path()}) {
-    std::error_code absent;
-    const bool is_temporary =
-        fs::equivalent(folder.parent_path(), "/tmp", absent) ||
-        fs::equivalent(folder.parent_path(), fs::temp_directory_path(absent), absent);
     struct stat status{};
-    if (is_temporary && folder.filename().native().size() == 6 &&
-        ::lstat(folder.c_str(), &status) == 0 && status.st_mode == (S_IFDIR | S_IRWXU) &&
-        status.st_uid == ::geteuid() && status.st_ctime >= since_) {
+    if (temporary_places_.contains(folder.parent_path()) && !older_.contains(folder) &&
+        folder.filename().native().size() == 6 && ::lstat(folder.c_str(), &status) == 0 &&
+        status.st_mode == (S_IFDIR | S_IRWXU) && status.st_uid == ::geteuid()) {
       folders_.insert(folder);
     }
   }

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <ctime>
 #include <filesystem>
 #include <set>
 
@@ -13,7 +12,8 @@ namespace torchlap::detail {
 /// they are looked for while the worker lives, and removed with this object.
 class UnpackedPackages {
  public:
-  UnpackedPackages() = default;
+  /// Make it before the worker starts: no folder that is there by now is ever removed.
+  UnpackedPackages();
   UnpackedPackages(const UnpackedPackages&) = delete;
   UnpackedPackages& operator=(const UnpackedPackages&) = delete;
   ~UnpackedPackages();
@@ -24,7 +24,8 @@ class UnpackedPackages {
  private:
   void note(const std::filesystem::path& file);
 
-  std::time_t since_ = std::time(nullptr);
+  std::set<std::filesystem::path> temporary_places_;
+  std::set<std::filesystem::path> older_;
   std::set<std::filesystem::path> folders_;
 };
 

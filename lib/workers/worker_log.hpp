@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/files.hpp"
+#include "core/secrets.hpp"
 
 namespace torchlap::detail {
 
@@ -16,6 +17,8 @@ class WorkerLog {
 
   /// `stream` is the descriptor that the worker wrote to.
   void write(int stream, std::string_view bytes);
+  /// What must be taken out of the output before it is given to `write`.
+  Secrets& secrets() { return secrets_; }
   /// From now on, output passes through to this process's own.
   void show() { show_ = true; }
   /// Removes an earlier run's log, unless this one has replaced it or appends to it.
@@ -25,6 +28,7 @@ class WorkerLog {
   fs::path file_;
   bool show_;
   bool append_;
+  Secrets secrets_ = Secrets::of_this_process();
   Descriptor open_;
   std::size_t written_ = 0;
 };

@@ -21,9 +21,9 @@ WorkerProcess::WorkerProcess(const WorkerOptions& options) : options_(options) {
     throw Error(fmt::format("{} has changed during the run, so no further worker is started",
                             changed->string()));
   }
-  secrets_.add_arguments(options.command.arguments);
+  options_.log->secrets().add_arguments(options.command.arguments);
   for (const auto& [name, value] : options.command.environment) {
-    secrets_.add(name, value);
+    options_.log->secrets().add(name, value);
   }
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -102,8 +102,9 @@ bool WorkerProcess::drain(int stream) {
 void WorkerProcess::pass_on(int stream, bool is_last) {
   constexpr std::size_t kTailBytes = 1500;
   std::string& unlogged = unlogged_.at(stream - 1);
-  std::string bytes = secrets_.hide(unlogged);
-  const std::size_t decided = bytes.size() - (is_last ? 0 : secrets_.undecided_bytes(bytes));
+  std::string bytes = options_.log->secrets().hide(unlogged);
+  const std::size_t decided =
+      bytes.size() - (is_last ? 0 : options_.log->secrets().undecided_bytes(bytes));
   unlogged = bytes.substr(decided);
   bytes.resize(decided);
   if (!bytes.empty()) {

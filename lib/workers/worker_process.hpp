@@ -6,7 +6,6 @@
 
 #include "core/code_record.hpp"
 #include "core/process.hpp"
-#include "core/secrets.hpp"
 #include "schedule/runner.hpp"
 #include "workers/channel.hpp"
 #include "workers/unpacked_packages.hpp"
@@ -59,7 +58,6 @@ class WorkerProcess {
   /// Standard output and standard error.
   std::array<Descriptor, 2> outputs_;
   std::array<std::string, 2> unlogged_;
-  Secrets secrets_ = Secrets::of_this_process();
   std::string error_tail_;
   /// Before `process_`, so that the worker is gone when they are removed.
   UnpackedPackages packages_;

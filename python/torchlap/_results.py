@@ -121,7 +121,7 @@ class Results:
     def write(self, folder: str | os.PathLike[str]) -> None:
         """Writes every report that the command writes into `--out`.
 
-        Raises InputError, and writes nothing, if a report would replace a file of your own.
+        Raises InputError if a report would replace a file of your own, which stays as it is.
         """
         self.report(_native.claim_folder(folder), *_native.folder_reporters(folder))
 

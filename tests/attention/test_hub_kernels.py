@@ -98,4 +98,4 @@ def test_resume_refuses_another_version_of_the_kernel(run, env, install, tmp_pat
     second = first.rename(first.with_name("_flash_attn2_ffffff0.abi3.so"))
     second.write_bytes(second.read_bytes() + b"newer")
     said = run("torchlap", *sweep, "--device", "cpu", "--resume", env=env, status=2).stderr
-    assert "code.flash_hub+hub_folder=fa is 'digest" in said
+    assert "code.hub.flash_hub+hub_folder=fa is 'digest" in said

@@ -35,6 +35,10 @@ def test_results_of_a_program_that_has_changed_since_fail_the_gate(build, run, t
     run(*CHECK)
     program.write_text("a build that cannot start")
     assert "bench has changed" in run(*CHECK, status=1).stdout
+    program.unlink()
+    assert "bench has changed" in run(*CHECK, status=1).stdout
+    shutil.copytree(tmp_path / "out", tmp_path / "artifact")
+    run("torchlap", "check", "artifact/results.json", "--golden", "golden.json")
 
 
 def test_an_edit_anywhere_in_a_large_input_fails_the_gate(run, tmp_path):
@@ -86,5 +90,6 @@ def test_slow_calls_fail_the_gates_on_stored_results(run, tmp_path):
     run(*check, store("even.json", [1] * 30), "--update")
     run(*check, store("disturbed.json", [1] * 29 + [6]))
     assert "mean_time" in run(*check, store("tail.json", [1, 1, 1, 1, 6] * 6), status=1).stdout
+    run("torchlap", "compare", "even.json", "disturbed.json", "--threshold", 5)
     compare = ["torchlap", "compare", "even.json", "tail.json", "--threshold", 5]
-    assert "total time +100.0%" in run(*compare, status=1).stderr
+    assert "estimate of time +86.2%" in run(*compare, status=1).stderr

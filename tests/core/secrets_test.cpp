@@ -20,6 +20,10 @@ TEST_CASE("a secret is told by its name, and a model's tokens and keys are none"
     CHECK_FALSE(is_secret(name, "abc123def"));
   }
   CHECK_FALSE(is_secret("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"));
+  CHECK_FALSE(is_secret("max_token", "1024"));
+  CHECK_FALSE(is_secret("env.TOKEN_BUDGET", "10000000"));
+  CHECK_FALSE(is_secret("env.SORT_KEY", "length"));
+  CHECK(is_secret("password", "1024"));
 }
 
 TEST_CASE("a backend's name loses its secrets and nothing else") {

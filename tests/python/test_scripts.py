@@ -94,14 +94,17 @@ def test_compare_runs_two_scripts(run, tmp_path):
 
 
 def test_resume_refuses_an_edited_script_or_module(tmp_path):
-    script, module = tmp_path / "bench.py", tmp_path / "layers.py"
-    lazy = "        __import__('layers')\n        return x *"
+    script, module, moved = (tmp_path / name for name in ("bench.py", "a/utils.py", "b/utils.py"))
+    lazy = "        __import__('utils')\n        return x *"
     script.write_text(SCRIPT.read_text().replace("        return x *", lazy))
-    module.write_text("WIDTH = 1\n")
+    for width, file in enumerate((module, moved)):
+        file.parent.mkdir()
+        file.write_text(f"WIDTH = {width}\n")
 
-    def bench(*flags):
+    def bench(*flags, folder="a"):
+        env = {**os.environ, "PYTHONPATH": f"{tmp_path / folder}:{os.environ['PYTHONPATH']}"}
         command = [sys.executable, "-B", script, "--rounds=1", "--isolate=none", *flags]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 
     assert bench("--isolate=worker").returncode == 0
     for file in (script, module):
@@ -111,3 +114,10 @@ def test_resume_refuses_an_edited_script_or_module(tmp_path):
         assert (refused.returncode, f"{file} has changed" in refused.stderr) == (2, True)
         file.write_text(text)
     assert "2 of 2 cells are kept" in bench("--resume").stderr
+
+    journal = tmp_path / "torchlap-results/bench.py/journal.jsonl"
+    head, cells = map(json.loads, journal.read_text().splitlines())
+    del cells["cells"][1]  # as if the run had been stopped there
+    journal.write_text(f"{json.dumps(head, separators=',:')}\n{json.dumps(cells)}\n")
+    elsewhere = bench("--resume", folder="b")
+    assert (elsewhere.returncode, f"{moved} has changed" in elsewhere.stdout) == (1, True)

@@ -1,6 +1,8 @@
 #include <ATen/ATen.h>
 #include <ATen/CPUGeneratorImpl.h>
 
+#include <thread>
+
 #include "core/files.hpp"
 #include "support/catch.hpp"
 #include "torchlap/results/golden.hpp"
@@ -86,6 +88,28 @@ TEST_CASE("tokens from half precision are judged only on the machine that picked
   CHECK_THAT(report.notes.front(), ContainsSubstring("cannot be judged"));
   CHECK_FALSE(
       output_failures({{"t", at::arange(2)}}, {{"t", at::arange(1, 3)}}, "another").empty());
+}
+
+TEST_CASE("an output that is nothing but rounding may change, and a small one may not") {
+  const auto with = [](double size, std::uint64_t seed) {
+    return Outputs{{"loss", at::ones(1)}, {"bias", size * drawn_values({8}, seed)}};
+  };
+  CHECK(output_failures(with(1e-9, 0), with(1e-9, 1)).empty());
+  CHECK_FALSE(output_failures(with(1e-5, 0), with(1e-5, 1)).empty());
+}
+
+TEST_CASE("a backend's own configurations may return different dtypes") {
+  const Results results =
+      Study("model", {.rounds = 1, .console = false})
+          .pipeline([](const Workload& workload) {
+            if (!workload.params.get("half", false)) {
+              std::this_thread::sleep_for(std::chrono::milliseconds(20));
+            }
+            return at::ones(2, workload.params.get("half", false) ? at::kBFloat16 : at::kFloat);
+          })
+          .backends({"half=off|on"})
+          .run();
+  CHECK(results.cells.at(0).outputs.at("output").type == "BFloat16[2]");
 }
 
 TEST_CASE("outputs that vary have no fingerprint, and draws from the default generator have one") {
