@@ -160,11 +160,26 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
   return fault;
 }
 
+/// Keeps what the checked run and its check told their Lap. A figure that the cold run has too is
+/// left to the timed runs, since the audit slows this run and a check may count its work again.
+void keep_checked_figures(const LapLog& log, const std::map<std::string, Metric>& of_cold_run,
+                          CellResult& result) {
+  for (const auto& [name, metric] : log.figures()) {
+    if (!of_cold_run.contains(name) && std::isfinite(metric.value)) {
+      result.metrics.try_emplace(name, metric);
+    }
+  }
+  for (const auto& [name, text] : log.notes()) {
+    result.notes[name] = text;
+  }
+}
+
 }  // namespace
 
 Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result) {
   const BoundCell::BackendScope backend_scope(cell);
   SeededDefaults seeded(cell.cell().device, cell.cell().seed);
+  const std::map<std::string, Metric> of_cold_run = cell.log().figures();
   AuditedRun run = run_audited(cell, setup.options, false, result);
   run.outputs = copy_of(std::move(run.outputs));
   if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
@@ -178,6 +193,7 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
   } else if (run.outputs.empty() && run.calls == 0 && !setup.check) {
     result.notes["check"] = "none: the pipeline returns nothing";
   }
+  keep_checked_figures(cell.log(), of_cold_run, result);
   return std::move(run.outputs);
 }
 

@@ -123,6 +123,19 @@ void LapLog::fill_counters(Sample& sample) const {
   }
 }
 
+std::map<std::string, Metric> LapLog::figures() const {
+  std::map<std::string, Metric> figures;
+  for (const Node& node : nodes_) {
+    for (const auto& [name, amount] : node.counters) {
+      figures[name].value += amount;
+    }
+  }
+  for (const auto& [name, metric] : records_) {
+    figures[name] = metric;
+  }
+  return figures;
+}
+
 void LapLog::fill(Sample& sample) {
   if (runs_ == 0) {
     return;

@@ -48,6 +48,8 @@ class LapLog {
   bool ready() const;
   /// Adds the stages, counters and records, per run. `sample.seconds` is set, and the log is ready.
   void fill(Sample& sample);
+  /// The counters and records of the runs so far, without rates.
+  std::map<std::string, Metric> figures() const;
   const std::map<std::string, std::string>& notes() const { return notes_; }
 
   // Whether any run has said so.

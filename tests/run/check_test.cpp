@@ -234,5 +234,36 @@ TEST_CASE("a study holds a kernel to the log-sum-exp that it claims") {
   CHECK_THAT(results.cells[2].reason, ContainsSubstring("log-sum-exp"));
 }
 
+TEST_CASE("what only the checked run or its check records is kept") {
+  const Results results =
+      Study("test", {.rounds = 2, .console = false})
+          .pipeline([](const Workload& workload, Lap& lap) {
+            lap.count("rows", lap.checking() ? 100 : 4);
+            if (lap.checking()) {
+              lap.record("perplexity", {12.5, "", Better::lower});
+              lap.count("mismatches", 3);
+              lap.note("sample", "a cat");
+            }
+            return at::full({2}, workload.params.get("value", 1.0));
+          })
+          .check([](const CheckContext& context) {
+            context.lap.record("score", {0.75});
+            context.lap.note("judge", "strict");
+            return context.compare(context.outputs, context.baseline, context.dtype);
+          })
+          .backends({"default", "threads=1", "value=2"})
+          .run();
+  CHECK(results.cells[2].status == Status::wrong);
+  for (const CellResult& cell : results.cells) {
+    CHECK(cell.metrics.at("perplexity") == Metric{12.5, "", Better::lower});
+    CHECK(cell.metric("mismatches") == 3);
+    CHECK(cell.metric("score") == 0.75);
+    CHECK(cell.notes.at("sample") == "a cat");
+    CHECK(cell.notes.at("judge") == "strict");
+    CHECK_FALSE(cell.metric("mismatches_per_second"));
+    CHECK(cell.metric("rows") == (cell.status == Status::ok ? std::optional(4.0) : std::nullopt));
+  }
+}
+
 }  // namespace
 }  // namespace torchlap::testing

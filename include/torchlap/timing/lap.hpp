@@ -48,6 +48,7 @@ class TORCHLAP_API Lap {
   /// On the device. It starts from the study's seed in every run, on every backend.
   at::Generator& generator();
   /// True in the untimed run whose outputs are checked, which may return more than a timed one.
+  /// What only that run or its check counts, records or notes is reported too, with no rate.
   bool checking() const;
 
   /// Starts a stage, inside any that is open. It never waits for the device.
