@@ -144,7 +144,7 @@ void add_axes(const std::vector<std::string>& texts, const Params& params, Study
 
 /// Calls the factory again, from the state that the CPU's default generator has now, so that it
 /// draws the same weights.
-PipelineForDtype factory_in_dtype(const Program& program, const Options& options) {
+StudyForDtype factory_in_dtype(const Program& program, const Options& options) {
   const at::Tensor state = at::globalContext().defaultGenerator(at::kCPU).get_state();
   return [make_study = program.make_study, options, state](at::ScalarType dtype) {
     const SeededDefaults restored(at::kCPU, 0);
@@ -152,8 +152,7 @@ PipelineForDtype factory_in_dtype(const Program& program, const Options& options
     generator.set_state(state);
     Options changed = options;
     changed.dtype = dtype;
-    const Study study = make_study(changed);
-    return study.parts().pipeline;
+    return make_study(changed);
   };
 }
 
@@ -357,10 +356,10 @@ Study CommonFlags::make_study(const std::vector<std::string>& arguments,
   apply_given(*this, options.out, options);
   options.dtype = options.dtype.value_or(default_dtype(options.device));
 
-  PipelineForDtype again = factory_in_dtype(program, options);
+  StudyForDtype again = factory_in_dtype(program, options);
   Study study = program.make_study(options);
-  if (!study.parts().pipeline_for_dtype) {
-    study.pipeline_for_dtype(std::move(again));
+  if (!study.parts().study_for_dtype && !study.parts().pipeline_for_dtype) {
+    study.study_for_dtype(std::move(again));
   }
   add_axes(axes, options.params, study);
   set_workload_params(options.params, study);

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/version.h>
 
@@ -12,6 +13,7 @@
 #include "run/loss.hpp"
 #include "run/memory_limit.hpp"
 #include "run/mixable.hpp"
+#include "run/override_effects.hpp"
 #include "run/probes.hpp"
 #include "run/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
@@ -147,8 +149,8 @@ LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
   }
   if (!current_ || &current_->workload != found->second) {
     current_.reset();
-    current_.emplace(
-        Current{.workload = *found->second, .check = {study_, backends_, *found->second}});
+    current_.emplace(Current{.workload = *found->second,
+                             .check = {study_, pipelines_, backends_, *found->second}});
   }
   return *current_;
 }
@@ -214,21 +216,39 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
   return outcome;
 }
 
+at::ScalarType LocalRunner::dtype_of(const Backend& backend) const {
+  return parts_of(current_->workload, backend.params).dtype.value_or(timing_.dtype);
+}
+
 void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result) {
   require_environment(backend);
-  backend.configurations.clear();
-  const BuiltInParts parts = parts_of(current_->workload, backend.params);
-  const at::ScalarType dtype = parts.dtype.value_or(timing_.dtype);
+  const at::ScalarType dtype = dtype_of(backend);
   const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
                                                          : std::optional(timing_.stream));
-  Pipeline& pipeline = pipelines_.in_dtype(dtype);
-  if (&pipeline != study_.pipeline.get()) {
+  if (&pipelines_.in_dtype(dtype) != study_.pipeline.get()) {
     result.notes[kSecondCopyNote] = dtype_name(dtype);
   }
+  if (const Backend* remade = pipelines_.remade_backend(backend.name, dtype)) {
+    backend.overrides = remade->overrides;
+    backend.attention = remade->attention;
+  }
+  // Also for a cell that fails to bind: `prepare` asks which of its parameters were read.
+  const auto keep_params = c10::make_scope_exit([&] {
+    if (cell) {
+      result.params = cell->cell().workload.params;
+    }
+  });
+  bind_as_given(std::move(backend), cell);
+}
+
+void LocalRunner::bind_as_given(Backend backend, std::unique_ptr<BoundCell>& cell) {
+  backend.configurations.clear();
+  const BuiltInParts parts = parts_of(current_->workload, backend.params);
+  const at::ScalarType dtype = dtype_of(backend);
+  Pipeline& pipeline = pipelines_.in_dtype(dtype);
   const std::tuple key(reinterpret_cast<std::uintptr_t>(&pipeline), dtype, parts.autocast);
   cell = std::make_unique<BoundCell>(timing_, std::move(backend), current_->workload,
                                      current_->shared.try_emplace(key, device()).first->second);
-  result.params = cell->cell().workload.params;
   if (parts.dtype && pipelines_.loads_any_dtype()) {
     cell->cell().workload.params.get(kDtypePart, "");
   }
@@ -237,6 +257,31 @@ void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellRe
     seeded.emplace(device(), timing_.seed + 1);  // each precision must draw the same inputs
   }
   cell->bind(pipeline);
+}
+
+void LocalRunner::judge_overrides(BoundCell& cell, CellResult& result) {
+  const Backend& backend = cell.cell().backend;
+  const at::ScalarType dtype = cell.cell().dtype;
+  if (result.status != Status::ok || dtype == timing_.dtype || backend.overrides.empty()) {
+    return;
+  }
+  OverrideSetup setup{.origin = ModelOrigin::own_pipeline,
+                      .original = backend_named(backend.name),
+                      .bind = [this](Backend variant) {
+                        std::unique_ptr<BoundCell> bound;
+                        bind_as_given(std::move(variant), bound);
+                        return bound;
+                      }};
+  setup.original.params.update(backend.params).set(kDtypePart, dtype_name(timing_.dtype));
+  if (pipelines_.remade_backend(backend.name, dtype) != nullptr) {
+    setup.origin = ModelOrigin::remade_study;
+  } else if (&pipelines_.in_dtype(dtype) != study_.pipeline.get()) {
+    setup.origin = ModelOrigin::copied_pipeline;
+  }
+  if (const std::optional<std::string> why = why_override_misses_model(cell, setup)) {
+    result.status = Status::unused;
+    result.reason = *why;
+  }
 }
 
 void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared) {
@@ -255,11 +300,12 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   }
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
+  judge_overrides(cell, result);
   prepared.unmixable = current_->first.empty()
                            ? ""
                            : why_unmixable(*current_->cells.at(current_->first), cell, timing_);
   for (const auto& [name, text] : cell.log().notes()) {
-    result.notes[name] = text;
+    result.notes.try_emplace(name, text);
   }
 }
 
@@ -393,6 +439,7 @@ CellResult LocalRunner::probe(CellResult result) {
     std::optional<std::string> fault =
         checked ? audit_again(cell, study_.options, result) : std::nullopt;
     const Outputs outputs = probe_resources(cell, result);
+    result.notes.insert(cell.log().notes().begin(), cell.log().notes().end());
     if (fault = fault ? fault : cell.fault_in(outputs); fault) {
       throw WrongResult(*fault);
     }

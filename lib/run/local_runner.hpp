@@ -65,7 +65,13 @@ class TORCHLAP_API LocalRunner : public Runner {
   /// ProcessLost if the device no longer works.
   Outcome attempt(const std::string& backend, const std::unique_ptr<BoundCell>& cell,
                   const std::function<void()>& work);
+  /// With the pipeline, overrides and kernel that belong to the cell's dtype.
   void bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result);
+  /// With this very backend.
+  void bind_as_given(Backend backend, std::unique_ptr<BoundCell>& cell);
+  at::ScalarType dtype_of(const Backend& backend) const;
+  /// Marks a cell of another dtype as unused if its overrides act on the study's own model.
+  void judge_overrides(BoundCell& cell, CellResult& result);
   Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);

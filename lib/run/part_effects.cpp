@@ -138,7 +138,7 @@ std::string dtype_fault(const BoundCell& cell, const RunSurvey& survey) {
   }
   return fmt::format(
       "{}. The pipeline must follow its cell's dtype, or give a second copy of its weights "
-      "(Study::pipeline_for_dtype in C++); a kernel case that names a dtype keeps it",
+      "(Study::study_for_dtype); a kernel case that names a dtype keeps it",
       coarsest ? "the run was in " + dtype_name(*coarsest) : "no operator took floats");
 }
 

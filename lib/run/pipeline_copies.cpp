@@ -1,10 +1,34 @@
 #include "run/pipeline_copies.hpp"
 
+#include <algorithm>
+
 #include "run/builtin_parts.hpp"
 #include "run/seeded_defaults.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
+namespace {
+
+/// The copy's check may take its reference from the copy, and so pass a model that the dtype has
+/// broken. Outputs that are far from the baseline's must therefore pass the original's check too.
+Check check_of_copy(Check own, Check original) {
+  if (!own || !original) {
+    return own ? own : original;
+  }
+  return [own = std::move(own), original = std::move(original)](const CheckContext& context) {
+    const std::optional<std::string> fault = own(context);
+    const bool is_far = !fault && compare_outputs(context.outputs, context.baseline, context.dtype);
+    return is_far ? original(context) : fault;
+  };
+}
+
+bool may_refer_to_model(const ResolvedStudy& study) {
+  return study.check || std::ranges::any_of(study.chosen, [](const Backend& backend) {
+           return !backend.overrides.empty();
+         });
+}
+
+}  // namespace
 
 void PipelineCopies::load() {
   load_pipeline(*study_.pipeline, *study_.options.dtype, &study_.inputs);
@@ -15,23 +39,59 @@ Pipeline& PipelineCopies::in_dtype(at::ScalarType dtype) {
     return *study_.pipeline;
   }
   if (!copies_.contains(dtype)) {
-    std::shared_ptr<Pipeline> copy = study_.pipeline->unloaded_copy();
-    if (!copy && asked_for_.contains(dtype)) {
-      copy = study_.pipeline_for_dtype(dtype);
-    }
+    Copy copy = make_copy(dtype);
     // To load the same one again would replace the weights of the other cells.
-    if (!copy || copy == study_.pipeline) {
+    if (!copy.pipeline || copy.pipeline == study_.pipeline) {
       return *study_.pipeline;
     }
-    load_pipeline(*copy, dtype, nullptr);
+    load_pipeline(*copy.pipeline, dtype, nullptr);
     copies_[dtype] = std::move(copy);
   }
-  return *copies_[dtype];
+  return *copies_[dtype].pipeline;
+}
+
+PipelineCopies::Copy PipelineCopies::make_copy(at::ScalarType dtype) const {
+  std::shared_ptr<Pipeline> unloaded = study_.pipeline->unloaded_copy();
+  if (study_.study_for_dtype &&
+      (unloaded ? may_refer_to_model(study_) : asked_for_.contains(dtype))) {
+    Copy copy = copy_from(study_.study_for_dtype(dtype).parts());
+    if (copy.pipeline != study_.pipeline) {
+      return copy;
+    }
+  }
+  if (!unloaded && study_.pipeline_for_dtype && asked_for_.contains(dtype)) {
+    unloaded = study_.pipeline_for_dtype(dtype);
+  }
+  return {.pipeline = std::move(unloaded), .check = study_.check};
+}
+
+PipelineCopies::Copy PipelineCopies::copy_from(const StudyParts& remade) const {
+  Copy copy{.pipeline = remade.pipeline, .check = check_of_copy(remade.check, study_.check)};
+  for (std::size_t i = 0; i < study_.chosen.size(); ++i) {
+    try {
+      copy.backends[study_.chosen[i].name] = parse_backend(study_.backends[i], remade.defined);
+    } catch (const InputError&) {
+      continue;  // it is not defined in this dtype, so its cells keep the original
+    }
+  }
+  return copy;
+}
+
+const Backend* PipelineCopies::remade_backend(const std::string& name, at::ScalarType dtype) const {
+  const auto copy = copies_.find(dtype);
+  return copy != copies_.end() && copy->second.backends.contains(name)
+             ? &copy->second.backends.at(name)
+             : nullptr;
+}
+
+const Check& PipelineCopies::check_in(at::ScalarType dtype) const {
+  const auto copy = copies_.find(dtype);
+  return copy != copies_.end() ? copy->second.check : study_.check;
 }
 
 bool PipelineCopies::ask_for(at::ScalarType dtype) {
-  return study_.pipeline_for_dtype && dtype != study_.options.dtype && !loads_any_dtype() &&
-         asked_for_.insert(dtype).second;
+  return (study_.study_for_dtype || study_.pipeline_for_dtype) && dtype != study_.options.dtype &&
+         !loads_any_dtype() && asked_for_.insert(dtype).second;
 }
 
 void PipelineCopies::load_pipeline(Pipeline& pipeline, at::ScalarType dtype,

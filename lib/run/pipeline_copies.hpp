@@ -20,14 +20,30 @@ class PipelineCopies {
   Pipeline& in_dtype(at::ScalarType dtype);
   /// Whether the pipeline has said that its weights follow the dtype of its `load`.
   bool loads_any_dtype() const { return study_.pipeline->unloaded_copy() != nullptr; }
-  /// Has `in_dtype` take its copy from `Study::pipeline_for_dtype`. False if that changes nothing.
+  /// Has `in_dtype` take its copy from `Study::study_for_dtype` or `Study::pipeline_for_dtype`.
+  /// False if that changes nothing.
   bool ask_for(at::ScalarType dtype);
 
+  /// The backend of this name, if it was made again with the copy that `in_dtype` gave. Else null.
+  const Backend* remade_backend(const std::string& name, at::ScalarType dtype) const;
+  /// The study's own check for cells of this dtype. It is empty if the study has none.
+  const Check& check_in(at::ScalarType dtype) const;
+
  private:
+  /// A pipeline, with the code that may refer to its model.
+  struct Copy {
+    std::shared_ptr<Pipeline> pipeline{};
+    Check check{};
+    /// By name, the chosen backends that were made again with it.
+    std::map<std::string, Backend> backends{};
+  };
+
+  Copy make_copy(at::ScalarType dtype) const;
+  Copy copy_from(const StudyParts& remade) const;
   void load_pipeline(Pipeline& pipeline, at::ScalarType dtype, InputSources* inputs) const;
 
   ResolvedStudy& study_;
-  std::map<at::ScalarType, std::shared_ptr<Pipeline>> copies_;
+  std::map<at::ScalarType, Copy> copies_;
   std::set<at::ScalarType> asked_for_;
 };
 

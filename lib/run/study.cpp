@@ -14,6 +14,11 @@ Study& Study::pipeline(std::shared_ptr<Pipeline> pipeline) {
   return *this;
 }
 
+Study& Study::study_for_dtype(StudyForDtype make) {
+  parts_.study_for_dtype = std::move(make);
+  return *this;
+}
+
 Study& Study::pipeline_for_dtype(PipelineForDtype make) {
   parts_.pipeline_for_dtype = std::move(make);
   return *this;

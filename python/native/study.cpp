@@ -5,6 +5,12 @@
 namespace torchlap::python {
 namespace {
 
+void set_study_for_dtype(Study& study, py::function make) {
+  study.study_for_dtype([make = hold(std::move(make))](at::ScalarType dtype) {
+    return with_gil([&] { return (*make)(dtype).cast<Study>(); });
+  });
+}
+
 void set_pipeline_for_dtype(Study& study, py::function make) {
   study.pipeline_for_dtype([make = hold(std::move(make))](at::ScalarType dtype) {
     return with_gil([&] { return pipeline_of((*make)(dtype)); });
@@ -33,6 +39,7 @@ void bind_study(py::module_& native) {
       .def(py::init<std::string, const Options&>())
       .def("pipeline",
            [](Study& self, py::object adapter) { self.pipeline(pipeline_of(std::move(adapter))); })
+      .def("study_for_dtype", set_study_for_dtype)
       .def("pipeline_for_dtype", set_pipeline_for_dtype)
       .def("backends", &Study::backends, py::return_value_policy::reference)
       .def("define", &Study::define, py::return_value_policy::reference)

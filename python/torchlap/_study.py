@@ -40,10 +40,27 @@ class Study:
         adapter = PipelineAdapter(pipeline, self._declared)
         return self._add(lambda study: study.pipeline(adapter))
 
+    def study_for_dtype(self, make: Callable[[torch.dtype], "Study"]) -> Self:
+        """Makes the study again for backends with the part `dtype`. `main` needs none.
+
+        Their cells take the pipeline, context managers, kernel and check from that study.
+        """
+
+        def adapter(dtype: torch.dtype) -> _native.Study:
+            remade = make(dtype)
+            if not isinstance(remade, Study):
+                raise InputError(f"study_for_dtype must give a Study, and not {remade!r}")
+            return remade._build()
+
+        return self._add(lambda study: study.study_for_dtype(adapter))
+
     def pipeline_for_dtype(
         self, make: Callable[[torch.dtype], Pipeline | Callable[..., object]]
     ) -> Self:
-        """Makes the pipeline again for backends with the part `dtype`. `main` needs none."""
+        """As `study_for_dtype`, but it makes only the pipeline again.
+
+        A cell is `unused` if its context manager is not seen to act on that copy.
+        """
 
         def adapter(dtype: torch.dtype) -> PipelineAdapter:
             return PipelineAdapter(make(dtype), self._declared)

@@ -42,6 +42,17 @@ def test_a_crash_costs_one_cell(tmp_path):
     assert [cell["status"] for cell in cells(tmp_path)] == ["ok", "crashed"]
 
 
+def test_backends_and_the_check_act_on_the_copy_in_another_dtype(tmp_path):
+    backends = "default,dtype=bf16,broken+dtype=bf16,compiled+dtype=bf16"
+    flags = ["--device", "cpu", "--rounds", "2", "--out", tmp_path, "--backends", backends]
+    script = SCRIPT.with_name("patched_model.py")
+    assert subprocess.run([sys.executable, "-B", script, *flags], check=False).returncode == 1
+    found = cells(tmp_path)
+    assert [cell["status"] for cell in found] == ["ok", "ok", "wrong", "ok"]
+    assert "differs" in found[2]["reason"]
+    assert [found[i]["metrics"]["compiled_runs"]["value"] for i in (1, 3)] == [0, 1]
+
+
 def test_ctrl_c_and_resume(tmp_path):
     (tmp_path / "hang").touch()
     process = start(tmp_path, HANG=str(tmp_path / "hang"))

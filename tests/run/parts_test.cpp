@@ -161,6 +161,104 @@ TEST_CASE("another dtype runs on a second copy of the same weights, whichever is
   CHECK(results.cells[1].metric("error").value_or(0) > 5e-4);
 }
 
+/// A model that an override can break, as one that patches a module does.
+struct ScaledLayer : Pipeline {
+  struct Run : Trial {
+    explicit Run(const ScaledLayer& own) : layer(own) {}
+    Outputs run(Lap& /*lap*/) override { return {{"y", layer.forward()}}; }
+    const ScaledLayer& layer;
+  };
+
+  explicit ScaledLayer(bool gives_copies = false) : copies(gives_copies) {}
+  void load(const LoadContext& context) override { x = waves(4).to(context.dtype); }
+  std::unique_ptr<Trial> bind(const Cell& /*cell*/) override {
+    return std::make_unique<Run>(*this);
+  }
+  std::shared_ptr<Pipeline> unloaded_copy() const override {
+    return copies ? std::make_shared<ScaledLayer>(true) : nullptr;
+  }
+  at::Tensor forward() const { return at::linear(x, x) * scale; }
+
+  bool copies;
+  at::Tensor x;
+  double scale = 1;
+};
+
+Study study_of_layer(const std::shared_ptr<ScaledLayer>& layer, std::vector<std::string> backends) {
+  const auto broken = [layer](const OverrideContext&) {
+    layer->scale = 0;
+    return std::shared_ptr<void>(nullptr, [layer](void*) { layer->scale = 1; });
+  };
+  const auto inference = [](const OverrideContext&) {
+    return std::make_shared<c10::InferenceMode>();
+  };
+  const auto both = [=](const OverrideContext& context) {
+    return std::make_shared<std::vector<std::shared_ptr<void>>>(
+        std::vector<std::shared_ptr<void>>{broken(context), inference(context)});
+  };
+  Study study = study_of_parts(std::move(backends));
+  study.pipeline(layer)
+      .define({.name = "broken", .overrides = {broken}})
+      .define({.name = "inference", .overrides = {inference}})
+      .define({.name = "both", .overrides = {both}});
+  return study;
+}
+
+/// As in "ok wrong".
+std::string statuses_of(const Results& results) {
+  std::string statuses;
+  for (const CellResult& cell : results.cells) {
+    statuses += fmt::format("{}{}", statuses.empty() ? "" : " ", to_string(cell.status));
+  }
+  return statuses;
+}
+
+TEST_CASE("an override that cannot reach the copy in another dtype is unused") {
+  const bool by_itself = GENERATE(true, false);
+  Study study = study_of_layer(std::make_shared<ScaledLayer>(by_itself),
+                               {"default", "inference+dtype=bf16", "broken+dtype=bf16",
+                                "inference+broken+dtype=bf16", "both+dtype=bf16"});
+  if (!by_itself) {
+    study.pipeline_for_dtype([](at::ScalarType) { return std::make_shared<ScaledLayer>(); });
+  }
+  CHECK(statuses_of(study.run()) == "ok ok unused unused unused");
+}
+
+TEST_CASE("a study that is made again brings its overrides and its check to the copy") {
+  const bool by_itself = GENERATE(true, false);
+  const bool own_check = GENERATE(true, false);
+  const auto make = [=](at::ScalarType /*dtype*/) {
+    const auto layer = std::make_shared<ScaledLayer>(by_itself);
+    Study study = study_of_layer(layer, {"default", "inference+dtype=bf16", "broken+dtype=bf16"});
+    if (own_check) {
+      study.check([layer](const CheckContext& context) -> std::optional<std::string> {
+        if (context.outputs.at("y").scalar_type() != layer->x.scalar_type()) {
+          return "the check has another model";
+        }
+        return layer->scale == 1 ? std::nullopt : std::optional<std::string>("it is patched");
+      });
+    }
+    return study;
+  };
+  const Results results = make(at::kFloat).study_for_dtype(make).run();
+  CHECK(statuses_of(results) == "ok ok wrong");
+  CHECK((results.cells[2].reason == "it is patched") == own_check);
+}
+
+TEST_CASE("a check that takes its reference from the copy does not excuse a broken dtype") {
+  const auto make = [](at::ScalarType dtype) {
+    // In bf16, the ones are lost in the sum.
+    const auto model = [x = at::ones({4}).to(dtype)] { return (x + 1024) - 1024; };
+    Study study = study_of_parts({"default", "dtype=bf16"});
+    study.pipeline([model](const Workload&) { return Outputs{{"y", model()}}; })
+        .check([model](const CheckContext& context) {
+          return context.compare(context.outputs, {{"y", model()}}, context.dtype);
+        });
+    return study;
+  };
+  CHECK(statuses_of(make(at::kFloat).study_for_dtype(make).run()) == "ok wrong");
+}
+
 TEST_CASE("a coarse part loosens the check of its own cell alone, and excuses no real fault") {
   const at::Tensor x = waves(4);
   const Results results =

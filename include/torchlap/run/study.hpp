@@ -87,6 +87,10 @@ using Check = std::function<std::optional<std::string>(const CheckContext&)>;
 /// Makes a study's pipeline again, with its weights in another dtype. It may return null.
 using PipelineForDtype = std::function<std::shared_ptr<Pipeline>(at::ScalarType)>;
 
+class Study;
+/// Makes a whole study again, with its model in another dtype.
+using StudyForDtype = std::function<Study(at::ScalarType)>;
+
 namespace detail {
 struct StudyAxis {
   std::string name{};
@@ -108,6 +112,7 @@ struct StudyParts {
   std::vector<std::string> warnings{};
   std::vector<StudyAxis> axes{};
   PipelineForDtype pipeline_for_dtype{};
+  StudyForDtype study_for_dtype{};
 };
 }  // namespace detail
 
@@ -127,8 +132,12 @@ class TORCHLAP_API Study {
     return pipeline(detail::pipeline_from(detail::run_function(std::move(run))));
   }
 
-  /// For backends with the part `dtype`, where the pipeline does not follow `Cell::dtype`.
-  /// `torchlap::main` sets it to call the study's factory again.
+  /// For backends with the part `dtype`, where the pipeline does not follow `Cell::dtype`. Such a
+  /// cell takes its pipeline, overrides, kernel and check from the study that `make` returns, so
+  /// all act on one model. `torchlap::main` sets it to call the study's factory again.
+  Study& study_for_dtype(StudyForDtype make);
+  /// As `study_for_dtype`, but it makes only the pipeline again. A cell is `unused` if its backend
+  /// has an override that is not seen to act on that copy.
   Study& pipeline_for_dtype(PipelineForDtype make);
 
   /// Chooses the backends by name, as `parse_backend` reads them, in place of any chosen before.

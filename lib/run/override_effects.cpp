@@ -1,0 +1,162 @@
+#include "run/override_effects.hpp"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/hash.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "attention/reference.hpp"
+#include "run/seeded_defaults.hpp"
+#include "tensors/dtypes.hpp"
+#include "timing/math_mode.hpp"
+#include "torchlap/run/pipeline.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// What one run did.
+struct RunTrace {
+  /// A hash of the operators that the model itself called, which its dtype seldom changes.
+  std::size_t operators = 0;
+  /// A hash of the operators inside those, and of libtorch's modes and switches.
+  std::size_t details = 0;
+  Outputs outputs{};
+  int depth = 0;
+};
+
+/// What differs between runs with and without an override.
+struct OverrideEffect {
+  bool operators = false;
+  bool details = false;
+  bool outputs = false;
+
+  bool any() const { return operators || details || outputs; }
+};
+
+// The callbacks are plain function pointers.
+thread_local RunTrace run_trace;
+
+std::unique_ptr<at::ObserverContext> trace_operator(const at::RecordFunction& call) {
+  const std::string name = call.name();
+  const bool outermost = run_trace.depth++ == 0;
+  if (!name.starts_with("TorchDynamo")) {  // it looks into its cache even where it compiles nothing
+    std::size_t& hash = outermost ? run_trace.operators : run_trace.details;
+    hash = c10::get_hash(hash, name);
+    run_trace.details = c10::get_hash(run_trace.details, c10::GradMode::is_enabled(),
+                                      c10::InferenceMode::is_enabled());
+  }
+  return nullptr;
+}
+
+std::size_t hash_of_switches() {
+  const at::Context& context = at::globalContext();
+  return c10::get_hash(math_mode().to_string(), at::get_num_threads(), context.userEnabledMkldnn(),
+                       context.userEnabledCuDNN(), context.deterministicCuDNN(),
+                       context.deterministicAlgorithms(), context.userEnabledFlashSDP(),
+                       context.userEnabledMemEfficientSDP(), context.userEnabledCuDNNSDP());
+}
+
+RunTrace trace_run(BoundCell& cell) {
+  const BoundCell::BackendScope backend_scope(cell);
+  const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
+  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --run_trace.depth; };
+  run_trace = {.details = hash_of_switches()};
+  const Outputs outputs = cell.run_untimed([&](const auto& run) {
+    const at::CallbackHandle handle = at::addThreadLocalCallback(
+        at::RecordFunctionCallback(trace_operator, leave).scopes({at::RecordScope::FUNCTION}));
+    const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
+    run();
+  });
+  for (const auto& [name, tensor] : outputs) {
+    if (is_plain(tensor)) {
+      run_trace.outputs[name] = tensor.detach().clone();
+    }
+  }
+  return std::exchange(run_trace, {});
+}
+
+/// Outputs count as changed past the rounding of `precision`, or with none, by any amount.
+OverrideEffect trace_difference(const RunTrace& a, const RunTrace& b,
+                                std::optional<at::ScalarType> precision) {
+  const auto same = [](const Outputs::value_type& one, const Outputs::value_type& other) {
+    return one.first == other.first && attention::detail::identical(one.second, other.second);
+  };
+  return {.operators = a.operators != b.operators,
+          .details = a.details != b.details,
+          .outputs = precision ? compare_outputs(a.outputs, b.outputs, *precision).has_value()
+                               : !std::ranges::equal(a.outputs, b.outputs, same)};
+}
+
+/// Null if the cell cannot be bound or run. A first run makes what later ones reuse.
+std::unique_ptr<BoundCell> warm_cell(const OverrideSetup& setup, Backend backend) {
+  try {
+    std::unique_ptr<BoundCell> cell = setup.bind(std::move(backend));
+    cell->run_cold(false);
+    return cell;
+  } catch (const Stopped&) {
+    throw;
+  } catch (const ProcessLost&) {
+    throw;
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
+/// Nothing if the cell cannot run without that override.
+std::optional<OverrideEffect> effect_of_override(BoundCell& cell, std::ptrdiff_t index,
+                                                 const OverrideSetup& setup,
+                                                 std::optional<at::ScalarType> precision) {
+  Backend lacking = cell.cell().backend;
+  lacking.overrides.erase(lacking.overrides.begin() + index);
+  const std::unique_ptr<BoundCell> twin = warm_cell(setup, std::move(lacking));
+  if (!twin) {
+    return std::nullopt;
+  }
+  const RunTrace with = trace_run(cell);
+  const OverrideEffect effect = trace_difference(with, trace_run(*twin), precision);
+  // What differs between two runs with the override is not its doing.
+  const OverrideEffect noise = trace_difference(with, trace_run(cell), precision);
+  return OverrideEffect{.operators = effect.operators && !noise.operators,
+                        .details = effect.details && !noise.details,
+                        .outputs = effect.outputs && !noise.outputs};
+}
+
+bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& setup) {
+  const std::optional<OverrideEffect> here = effect_of_override(cell, index, setup, std::nullopt);
+  if (!here || (here->any() && setup.origin == ModelOrigin::remade_study) ||
+      (here->operators && here->outputs)) {
+    return false;
+  }
+  if (!here->any() && setup.origin == ModelOrigin::copied_pipeline) {
+    return true;
+  }
+  // One override can both set a mode, which reaches any model, and patch the study's own.
+  const std::unique_ptr<BoundCell> original =
+      index < std::ssize(setup.original.overrides) ? warm_cell(setup, setup.original) : nullptr;
+  const std::optional<OverrideEffect> there =
+      original ? effect_of_override(*original, index, setup, cell.precision()) : std::nullopt;
+  return there && ((there->operators && !here->operators) || (there->outputs && !here->outputs));
+}
+
+}  // namespace
+
+std::optional<std::string> why_override_misses_model(BoundCell& cell, const OverrideSetup& setup) {
+  for (std::ptrdiff_t i = 0; i < std::ssize(cell.cell().backend.overrides); ++i) {
+    if (misses_model(cell, i, setup)) {
+      return fmt::format(
+          "its override or context manager is not seen to act on the {} model that runs. Make the "
+          "model and the backend in one function, and give that to torchlap's main or to the "
+          "study's study_for_dtype",
+          dtype_name(cell.cell().dtype));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace torchlap::detail
