@@ -84,6 +84,17 @@ struct Choice {
   void decline(const std::string& reason);
 };
 
+/// While one lives, the operators that this thread calls are the work of a chosen kernel.
+class InsideKernel {
+ public:
+  InsideKernel();
+  InsideKernel(const InsideKernel&) = delete;
+  InsideKernel& operator=(const InsideKernel&) = delete;
+  ~InsideKernel();
+
+  static bool is_open();
+};
+
 /// `plan(problem)` on a choice, with `Planned::as_native`.
 Attend plan_on(const Selection& choice, const Problem& problem, Attend as_native = {});
 

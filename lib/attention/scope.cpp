@@ -10,6 +10,7 @@ namespace torchlap::attention {
 namespace {
 
 thread_local Selection selected;
+thread_local int open_kernels = 0;
 std::atomic<std::uint64_t> mixers_made{0};
 
 Selection choose(Kernel kernel) {
@@ -24,6 +25,7 @@ auto inside_kernel(detail::Choice& choice, const Work& work) {
   // This is read only of a run that ended well.
   constexpr const char* kCaught = "the kernel declined or failed, and the pipeline caught that";
   const Scope unhooked{Selection{}};
+  const detail::InsideKernel inside;
   try {
     return work();
   } catch (const Unsupported& reason) {
@@ -70,6 +72,10 @@ void detail::Choice::decline(const std::string& reason) {
     declined = reason;
   }
 }
+
+detail::InsideKernel::InsideKernel() { ++open_kernels; }
+detail::InsideKernel::~InsideKernel() { --open_kernels; }
+bool detail::InsideKernel::is_open() { return open_kernels > 0; }
 
 Selection current_selection() { return selected; }
 

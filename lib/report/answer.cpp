@@ -182,7 +182,8 @@ class Sentence {
     const CellResult* cell =
         workload == scope_.end() ? nullptr : cell_of(**workload, comparison.backend);
     const CellResult* baseline = cell == nullptr ? nullptr : baseline_of(**workload);
-    return baseline != nullptr && !cell->kernel.empty() && cell->params == baseline->params;
+    return baseline != nullptr && cell->kernel_alone && cell->params == baseline->params &&
+           (baseline->kernel_alone || baseline->kernel.empty());
   }
 
   std::string ceiling() const {

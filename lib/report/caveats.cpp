@@ -96,12 +96,18 @@ void add_doubts(Caveats& caveats, const WorkloadView& workload) {
     caveats.add("Outputs were not checked", ", so a backend that is fast may be wrong",
                 workload.name);
   }
+  if (std::ranges::any_of(workload.cells, &CellResult::constant_inputs)) {
+    caveats.add("Inputs were constant",
+                ", so a backend that skips work may pass, and real data may be slower. Give real "
+                "values, as in @ids.npy",
+                workload.name);
+  }
 }
 
 void add_same_kernels(Caveats& caveats, const WorkloadView& workload) {
   std::vector<const CellResult*> left = workload.cells;
   std::erase_if(left,
-                [](const CellResult* cell) { return !is_ranked(*cell) || cell->kernel.empty(); });
+                [](const CellResult* cell) { return !is_ranked(*cell) || !cell->kernel_alone; });
   while (!left.empty()) {
     const CellResult& first = *left.front();
     const auto is_twin = [&](const CellResult* cell) {

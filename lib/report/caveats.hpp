@@ -10,8 +10,8 @@ namespace torchlap::detail {
 
 /// The backends that were wrong, and then those that failed in another way.
 std::vector<std::string> fault_lines(const Results& results, std::size_t workloads);
-/// Where the first backend is not the baseline, and which backends ran the very same kernel.
-/// Between builds, one name does not make one kernel.
+/// What weakens a verdict or a check, where the first backend is not the baseline, and which
+/// backends ran the very same kernel. Between builds, one name does not make one kernel.
 std::vector<std::string> caveat_lines(const std::vector<WorkloadView>& workloads,
                                       bool between_builds);
 

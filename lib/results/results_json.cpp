@@ -163,6 +163,12 @@ Json to_json(const CellResult& cell) {
   if (!cell.kernel.empty()) {
     object["kernel"] = cell.kernel;
   }
+  if (cell.kernel_alone) {
+    object["kernel_alone"] = true;
+  }
+  if (cell.constant_inputs) {
+    object["constant_inputs"] = true;
+  }
   if (cell.paired_calls) {
     object["paired_calls"] = to_json(*cell.paired_calls);
   }
@@ -241,6 +247,8 @@ CellResult cell_from_json(const Json& object) {
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
   cell.point = point_in(object);
+  cell.kernel_alone = object.value("kernel_alone", false);
+  cell.constant_inputs = object.value("constant_inputs", false);
   if (object.contains("paired_calls")) {
     cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
   }

@@ -7,6 +7,7 @@
 
 #include "attention/cases/capture.hpp"
 #include "core/files.hpp"
+#include "run/escaped_attention.hpp"
 #include "run/probes.hpp"
 #include "torchlap/attention/saved_call.hpp"
 
@@ -121,6 +122,14 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
                      CellResult& result) {
   if (!case_file.empty()) {
     capture_cases(cell, case_file, result);
+  }
+  // Mixed runs also give a share to a baseline that has no kernel, and so no Scope of its own.
+  if (!cell.selection() && result.metrics.contains("attention_share")) {
+    observe_run(
+        cell, [](const attention::detail::Call& call) { return call.run(); },
+        [&](const auto& run) {
+          report_escaped_attention(cell, find_escaped_attention(cell, run), result);
+        });
   }
   // A kernel case, which counts its FLOPs, is all attention. Mixed runs may have shown the share.
   if (!cell.selection() || cell.selection()->calls == 0 || result.metrics.contains("flops") ||

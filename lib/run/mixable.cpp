@@ -1,6 +1,9 @@
 #include "run/mixable.hpp"
 
+#include <algorithm>
+
 #include "attention/kernels/builtin.hpp"
+#include "core/strings.hpp"
 #include "run/loss.hpp"
 
 namespace torchlap::detail {
@@ -21,7 +24,28 @@ bool acts_by_name(const BoundCell& cell) {
   return !cell.selection() && cell.cell().backend.name != "default";
 }
 
+/// A kernel of the user's own may bear the name of a built-in one.
+bool names_kernel(const std::string& part, const attention::Kernel& kernel) {
+  const std::optional<attention::Kernel> known = attention::find_kernel(part);
+  return known
+             ? known->name == kernel.name && known->plan.target_type() == kernel.plan.target_type()
+             : part == kernel.name;
+}
+
 }  // namespace
+
+bool is_kernel_alone(const Backend& backend) {
+  if (!backend.attention || !backend.overrides.empty() || !backend.environment.empty()) {
+    return false;
+  }
+  const std::string name = backend.name.substr(0, backend.name.rfind('#'));
+  return std::ranges::all_of(split(name, '+'), [&](const std::string& part) {
+    const std::size_t equals = part.find('=');
+    return equals != std::string::npos
+               ? backend.params.contains(part.substr(0, equals))
+               : part == "default" || names_kernel(part, *backend.attention);
+  });
+}
 
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
   const auto plain = [](const Backend& backend) {

@@ -4,6 +4,10 @@
 
 namespace torchlap::detail {
 
+/// Whether a backend is known to be nothing but an attention kernel and parameters. So it has no
+/// override or variable, and its name has no other part, which a pipeline could act on.
+bool is_kernel_alone(const Backend& backend);
+
 /// A `tolerance` is no difference, unless the cell's pipeline has read it.
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other);
 

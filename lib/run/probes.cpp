@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include "core/files.hpp"
+#include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
+#include "run/mixable.hpp"
 #include "timing/memory_meter.hpp"
 #include "timing/profiler.hpp"
 #include "torchlap/report/markdown.hpp"
@@ -39,10 +41,20 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   MemoryUse memory;
   std::int64_t calls = 0;
   Outputs outputs = cell.run_untimed([&](const auto& run) {
-    const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, cell.parts().autocast, [&] {
-      memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
-    });
-    result.identity.set("dtype", dtype_name(dtype));
+    const auto measure = [&] {
+      const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, cell.parts().autocast, [&] {
+        memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
+      });
+      result.identity.set("dtype", dtype_name(dtype));
+    };
+    if (cell.selection()) {
+      const EscapedAttention escaped = find_escaped_attention(cell, measure);
+      report_escaped_attention(cell, escaped, result);
+      result.kernel_alone = escaped.where.empty() && cell.attention_calls() > 0 &&
+                            is_kernel_alone(cell.cell().backend);
+    } else {
+      measure();
+    }
   });
   result.metrics["peak_memory_bytes"] = {static_cast<double>(cell.held_bytes() + memory.peak),
                                          "bytes", Better::lower};

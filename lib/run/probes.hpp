@@ -7,7 +7,8 @@
 // Untimed runs of a cell that has its times. Each adds to `result`, with the backend in force.
 namespace torchlap::detail {
 
-/// Peak memory, the dtype at work and, on the CPU, operator calls. Returns that run's outputs.
+/// Peak memory, the dtype at work, attention outside the kernel and, on the CPU, operator calls.
+/// Returns that run's outputs.
 Outputs probe_resources(BoundCell& cell, CellResult& result);
 
 /// Attention's share of a run. With a file, adds the calls to it as kernel cases.

@@ -84,6 +84,8 @@ class TORCHLAP_API DeviceOps {
   virtual GraphCapturer capturer(c10::Device device, const std::vector<at::Generator>& generators);
   /// Whether this thread's current stream is being recorded, and so runs nothing.
   virtual bool is_capturing() { return false; }
+  /// Whether the process holds a recorded graph on this device, whose replays call no operator.
+  virtual bool holds_graphs(c10::Device /*device*/) { return false; }
   /// Null if there are no sensors to read.
   virtual std::unique_ptr<DeviceMonitor> monitor(c10::Device /*device*/) { return nullptr; }
 

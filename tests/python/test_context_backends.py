@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support.studies import attend, measure, statuses
+from support.studies import X, attend, measure, statuses, study_of
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import torchlap
@@ -92,3 +92,48 @@ def test_nothing_is_timed_after_a_context_failed_to_end():
     assert statuses(results) == ["failed"] * 3
     assert "may still be in force" in results.cells[2].reason
     assert statuses(measure(attend)) == ["ok"]
+
+
+def study_of_layers(dtype):
+    """Also gives the model. The context manager `broken` zeroes its output."""
+    torch.manual_seed(0)
+    model = torch.nn.Linear(8, 8).to(dtype).requires_grad_(False)
+    backends = [
+        torchlap.Backend("broken", lambda: model.register_forward_hook(lambda *call: call[2] * 0)),
+        torchlap.Backend("inference", torch.inference_mode),
+    ]
+    chosen = [backend + "dtype=bf16" for backend in backends]
+    return study_of(lambda _: model(X.to(dtype)), "default", *chosen), model
+
+
+def test_a_study_that_is_made_again_patches_its_own_model():
+    study, _ = study_of_layers(torch.float32)
+    study.study_for_dtype(lambda dtype: study_of_layers(dtype)[0])
+    assert statuses(study.run()) == ["ok", "wrong", "ok"]
+
+
+@pytest.mark.parametrize("follows_cell", [False, True])
+def test_a_context_manager_that_misses_the_copy_is_unused(follows_cell):
+    study, model = study_of_layers(torch.float32)
+    models = {torch.float32: model, torch.bfloat16: study_of_layers(torch.bfloat16)[1]}
+
+    class Both(torchlap.Pipeline):
+        def bind(self, cell):
+            return lambda: models[cell.dtype](X.to(cell.dtype))
+
+    if follows_cell:
+        study.pipeline(Both())
+    else:
+        study.pipeline_for_dtype(lambda dtype: lambda _: models[dtype](X.to(dtype)))
+    results = study.run()
+    assert statuses(results) == ["ok", "unused", "ok"]
+    assert "study_for_dtype" in results.cells[1].reason
+
+
+def test_a_kernel_under_a_context_manager_is_not_the_very_same():
+    assert "very same kernel" in repr(measure(attend, "native", "flash"))
+    results = measure(
+        attend, "native", torchlap.Backend("inference", torch.inference_mode) + "flash"
+    )
+    assert statuses(results) == ["ok", "ok"]
+    assert "very same kernel" not in repr(results)

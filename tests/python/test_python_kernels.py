@@ -95,6 +95,28 @@ def test_another_thread_gets_the_kernel_only_when_it_is_handed_over():
     assert statuses(given) == ["ok", "ok", "wrong"]
 
 
+@pytest.mark.parametrize("check", [True, False])
+def test_calls_on_other_threads_give_a_warning_and_no_ceiling(check):
+    with ThreadPoolExecutor(1) as pool:
+        results = measure(
+            lambda _: (attend(), pool.submit(attend).result()), "native", "math", check=check
+        )
+    assert statuses(results) == ["ok", "ok"]
+    assert any("other threads" in warning for warning in results.cells[1].warnings)
+    assert "attention_share" not in results.cells[0].metrics
+    assert "no kernel can give" not in repr(results)
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_gives_no_ceiling():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    results = measure(lambda _: (attend(), flex_attention(X, X, X)), "native", "flash")
+    assert statuses(results) == ["ok", "ok"]
+    assert "attention_share" not in results.cells[0].metrics
+    assert "very same kernel" not in repr(results)
+
+
 class Layer(torch.nn.Module):
     def forward(self, x):
         return attend(x=x).sin()

@@ -178,6 +178,8 @@ TEST_CASE("the attention ceiling is given with an unresolved interval that excee
   study.results.cells[0].metrics["attention_share"] = {5, "%"};
   CHECK(study.headline().ends_with("could be up to 1.20x the speed of native."));
   study.results.cells[1].kernel = "a";
+  CHECK_THAT(study.headline(), !ContainsSubstring("Attention"));
+  study.results.cells[1].kernel_alone = true;
   CHECK(study.headline() ==
         "No answer yet: a is unresolved. Attention is 5% of the time, so no kernel can give more "
         "than 1.06x.");
@@ -250,10 +252,12 @@ TEST_CASE("an unpaired speedup says that it is") {
   CHECK(study.headline() == "Use a: 1.25x (1.20 to 1.30, unpaired) the speed of native.");
 }
 
-TEST_CASE("the same kernel with other parameters is not the very same") {
+TEST_CASE("the same kernel with other parameters, or with anything else, is not the very same") {
   Scenario study;
   for (const char* backend : {"a", "b", "c", "d", "e"}) {
-    study.cell("w", backend).kernel = backend[0] < 'd' ? "tiled" : "";
+    CellResult& cell = study.cell("w", backend);
+    cell.kernel = backend[0] < 'e' ? "tiled" : "";
+    cell.kernel_alone = backend[0] < 'd';
   }
   study.results.cells[1].params.set("tile", std::int64_t{64});
   study.cell("v", "a");

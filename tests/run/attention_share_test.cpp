@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <thread>
 
 #include "support/catch.hpp"
@@ -51,6 +52,75 @@ TEST_CASE("attention in an untimed reset is no share of the run") {
   CHECK_FALSE(results.cell("without", "native").metric("attention_share"));
   const double share = results.cell("with", "native").metric("attention_share").value();
   CHECK((share > 0 && share <= 100));
+}
+
+TEST_CASE("attention that the kernel does not get leaves no share, and no twin") {
+  const at::Tensor x = at::ones({1, 2, 16, 16});
+  const auto attend = [](const at::Tensor& t) { return at::scaled_dot_product_attention(t, t, t); };
+  const std::map<std::string, std::function<void()>> others{
+      {"nothing", [] {}},
+      {"a sampler", [&] { at::linear(at::matmul(x, x), x[0][0]).softmax(-1); }},
+      {"a thread with a scope",
+       [&] {
+         std::jthread([&, selection = attention::current_selection()] {
+           const attention::Scope scope(selection);
+           attend(x);
+         }).join();
+       }},
+      {"escapes: a thread", [&] { std::jthread([&] { attend(x); }).join(); }},
+      {"escapes: an operator", [&] { at::_scaled_dot_product_flash_attention_for_cpu(x, x, x); }},
+      {"escapes: written out", [&] { at::matmul(at::matmul(x, x).softmax(-1), x); }},
+      {"escapes: three dimensions", [&] { attend(x[0]); }}};
+  for (const auto& [name, other] : others) {
+    INFO(name);
+    const Results results = Study("test", {.rounds = 1, .console = false})
+                                .pipeline([&](const Workload&) {
+                                  other();
+                                  return attend(x);
+                                })
+                                .backends({"native", "flash"})
+                                .run();
+    REQUIRE(results.exit_status() == 0);
+    const bool escapes = name.starts_with("escapes");
+    CHECK(results.cells[0].kernel_alone == !escapes);
+    CHECK_FALSE((escapes && results.cells[0].metric("attention_share")));
+    CHECK(mentions(results.cells[1].warnings, "other threads") == (name == "escapes: a thread"));
+  }
+}
+
+TEST_CASE("a share from mixed runs is dropped too where attention escapes") {
+  const at::Tensor x = at::ones({1, 2, 16, 16});
+  const auto attend = [&] { return at::scaled_dot_product_attention(x, x, x); };
+  const std::string baseline = GENERATE("default", "native");
+  const Results results = Study("test", {.rounds = 4, .console = false, .pairing = Pairing::calls})
+                              .pipeline([&](const Workload&) {
+                                std::jthread(attend).join();
+                                return attend() + attend() + attend() + attend();
+                              })
+                              .backends({baseline, "math"})
+                              .run();
+  REQUIRE(results.cells[1].paired_calls);
+  CHECK_FALSE(results.cells[0].metric("attention_share"));
+}
+
+TEST_CASE("a backend that is more than its kernel is not taken for that kernel") {
+  const at::Tensor x = at::ones({1, 2, 16, 16});
+  attention::Kernel namesake = attention::find_kernel("math").value();
+  namesake.name = "flash";
+  const auto nothing = [](const OverrideContext&) { return nullptr; };
+  const Results results =
+      Study("test", {.rounds = 1, .console = false})
+          .pipeline([&](const Workload&) { return at::scaled_dot_product_attention(x, x, x); })
+          .define({.name = "override", .overrides = {nothing}})
+          .define({.name = "variant"})
+          .define({.name = "namesake", .attention = namesake})
+          .backends({"sdpa", "flash", "flash", "flash+override", "flash+variant", "namesake"})
+          .run();
+  REQUIRE(results.exit_status() == 0);
+  for (std::size_t i = 0; i < results.cells.size(); ++i) {
+    CHECK(results.cells[i].kernel == "flash");
+    CHECK(results.cells[i].kernel_alone == (i < 3));
+  }
 }
 
 TEST_CASE("a model in training mode gets a warning") {

@@ -90,7 +90,8 @@ inline Results sample_paired_calls() {
         .rounds = {0, 1, 2},
         .metrics = {{"median_time", {seconds, "s"}}, {"tokens_per_second", {50 / seconds, "1/s"}}},
         .stages = {{"prefill", 0.1 * seconds}, {"decode", 0.9 * seconds}},
-        .kernel = backend == "native" ? "flash" : backend};
+        .kernel = backend == "native" ? "flash" : backend,
+        .kernel_alone = true};
     if (backend == "native") {
       cell.metrics["attention_share"] = {workload == "single" ? 5.0 : 12.0, "%"};
     } else {

@@ -165,6 +165,11 @@ struct TORCHLAP_API CellResult {
   Params identity{};
   /// Set if the study has axes.
   std::optional<AxisPoint> point{};
+  /// Whether the backend is known to be nothing but `kernel` and `params`, and a run showed no
+  /// attention outside that kernel.
+  bool kernel_alone = false;
+  /// Whether inputs that should vary held one value throughout, which weakens the check.
+  bool constant_inputs = false;
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "attention/choice.hpp"
+#include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -16,6 +17,8 @@ namespace torchlap::attention::detail {
 namespace {
 
 using Tensors = std::vector<at::Tensor>;
+
+std::atomic<std::int64_t> calls_without_scope{0};
 
 const at::Tensor& tensor_of(AtenTensorHandle handle) {
   return *torch::aot_inductor::tensor_handle_to_tensor_pointer(handle);
@@ -193,15 +196,22 @@ void keep_hidden_error(Choice& choice, const std::exception& error) {
 
 }  // namespace
 
+std::int64_t package_calls_without_scope() { return calls_without_scope; }
+
 AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
   const Selection choice = current_selection();
   if (!choice) {
+    calls_without_scope.fetch_add(InsideKernel::is_open() ? 0 : 1, std::memory_order_relaxed);
     return own(call.query, call.key, call.value);
   }
   const bool native = is_native(choice->kernel);
   const bool is_watched = choice->observer || choice->mixer != nullptr;
   if (native && (!is_watched || call.dropout != 0 || call.wants_debug_mask)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
+    if (call.dropout != 0) {
+      choice->had_dropout = true;
+    }
+    const InsideKernel inside;
     return own(call.query, call.key, call.value);
   }
   try {

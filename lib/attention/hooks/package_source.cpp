@@ -63,4 +63,10 @@ LogSumExpUse log_sum_exp_use(std::string_view source, std::string_view entry) {
   return buffers.empty() ? LogSumExpUse::unknown : LogSumExpUse::unread;
 }
 
+bool compiles_attention(std::string_view source) {
+  // The names of generated kernels, and the comments on their calls, list the operators in them.
+  const auto has = [&](std::string_view name) { return source.find(name) != std::string::npos; };
+  return has("flex_attention") || (has("softmax") && has("bmm"));
+}
+
 }  // namespace torchlap::attention::detail

@@ -12,4 +12,7 @@ enum class LogSumExpUse : std::uint8_t { unread, read, unknown };
 /// no sign of it, since it asks for every result whether or not it reads it.
 LogSumExpUse log_sum_exp_use(std::string_view source, std::string_view entry);
 
+/// Whether that C++ computes attention itself: FlexAttention, or a softmax and batched products.
+bool compiles_attention(std::string_view source);
+
 }  // namespace torchlap::attention::detail

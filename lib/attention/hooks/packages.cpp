@@ -37,13 +37,18 @@ bool is_rebound(const Import& imported, const PackageEntry& entry) {
 }
 
 /// libtorch unpacks a package's source beside its library.
-LogSumExpUse log_sum_exp_use_in(const LoadedLibrary& package, const PackageEntry& entry) {
+std::optional<std::string> source_of(const LoadedLibrary& package) {
   try {
-    const auto file = std::filesystem::path(package.path).replace_extension(".cpp");
-    return log_sum_exp_use(torchlap::detail::read_bytes(file), entry.name);
+    return torchlap::detail::read_bytes(
+        std::filesystem::path(package.path).replace_extension(".cpp"));
   } catch (const InputError&) {
-    return LogSumExpUse::unknown;
+    return std::nullopt;
   }
+}
+
+LogSumExpUse log_sum_exp_use_in(const LoadedLibrary& package, const PackageEntry& entry) {
+  const std::optional<std::string> source = source_of(package);
+  return source ? log_sum_exp_use(*source, entry.name) : LogSumExpUse::unknown;
 }
 
 void hook_package(const LoadedLibrary& package) {
@@ -112,6 +117,16 @@ std::string why_package_is_unhooked() {
     }
   });
   return reason;
+}
+
+bool package_may_hide_attention() {
+  bool may_hide = false;
+  for_each_package([&](const LoadedLibrary& package) {
+    const std::optional<std::string> source = source_of(package);
+    may_hide = may_hide || !source || compiles_attention(*source) ||
+               (!attention_imports(package).empty() && !why_unhooked(package).empty());
+  });
+  return may_hide;
 }
 
 }  // namespace torchlap::attention::detail

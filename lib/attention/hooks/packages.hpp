@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace torchlap::attention::detail {
@@ -11,5 +12,12 @@ void hook_packages();
 
 /// Why some loaded package's attention cannot reach a kernel, or "".
 std::string why_package_is_unhooked();
+
+/// Whether some loaded package may compute attention that no kernel can take: by an operator that
+/// is not hooked, or in its own compiled code.
+bool package_may_hide_attention();
+
+/// How many attention calls packages have made so far on threads that had no Scope.
+std::int64_t package_calls_without_scope();
 
 }  // namespace torchlap::attention::detail

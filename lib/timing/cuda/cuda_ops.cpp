@@ -6,6 +6,8 @@
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <algorithm>
+
 #include "timing/cuda/graphs.hpp"
 #include "timing/cuda/kernels.hpp"
 #include "timing/cuda/nvml_monitor.hpp"
@@ -117,6 +119,19 @@ class CudaOps : public DeviceOps {
 
   bool is_capturing() override {
     return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+  }
+
+  bool holds_graphs(c10::Device device) override {
+    namespace allocator = c10::cuda::CUDACachingAllocator;
+    if (allocator::name() != "native") {  // no other allocator lists its memory
+      return false;
+    }
+    // What a graph allocates lies in a private pool.
+    const auto snapshot = allocator::snapshot();
+    return std::ranges::any_of(snapshot.segments, [&](const auto& segment) {
+      return segment.device == device.index() &&
+             segment.owner_private_pool_id != c10::MempoolId_t{0, 0};
+    });
   }
 
   std::unique_ptr<DeviceMonitor> monitor(c10::Device device) override {
