@@ -55,18 +55,31 @@ at::Tensor tensor_from_file(const InputSpec& spec, const fs::path& folder) {
   return tensor;
 }
 
-at::Tensor tensor_from_values(const InputSpec& spec, std::uint64_t seed) {
+at::Tensor draw_integers(const ArrayType& type, std::uint64_t seed, std::int64_t limit) {
+  const at::ScalarType dtype = type.element->dtype;
+  if (limit < 2 || type.elements() < 2) {
+    return at::zeros(type.shape, dtype);
+  }
+  const at::Tensor values =
+      at::randint(limit, type.shape, at::make_generator<at::CPUGeneratorImpl>(seed), dtype);
+  // The two fixed values keep chance from making all equal. In a mask, they also leave every row
+  // its first token, and so no query without a key.
+  (type.shape.back() > 1 ? values.select(-1, 0) : values.view(-1)[0]).fill_(1);
+  values.view(-1)[-1].fill_(0);
+  return values;
+}
+
+at::Tensor tensor_from_values(const InputSpec& spec, std::uint64_t seed, std::int64_t limit) {
   const auto& shape = spec.type.shape;
   const at::ScalarType dtype = spec.type.element->dtype;
   if (spec.type.elements() * (spec.type.element->bytes + 4) > available_host_bytes()) {
     throw InputError("it does not fit in memory");
   }
   if (spec.integers.empty() && spec.reals.empty()) {
-    // Zeros can run faster than real data, but they are the only index that is always in range.
     return spec.type.element->is_float()
                ? at::randn(shape, at::make_generator<at::CPUGeneratorImpl>(seed), at::kFloat)
                      .to(dtype)
-               : at::zeros(shape, dtype);
+               : draw_integers(spec.type, seed, limit);
   }
   const at::Tensor given = spec.reals.empty() ? at::tensor(spec.integers) : at::tensor(spec.reals);
   const at::Tensor values = given.to(dtype);
@@ -87,10 +100,11 @@ ArrayType array_type_of(const at::Tensor& tensor) {
   return {find_element_type(tensor.scalar_type()), tensor.sizes().vec()};
 }
 
-at::Tensor make_input(const std::string& spec, const fs::path& folder, std::uint64_t seed) {
+at::Tensor make_input(const std::string& spec, const fs::path& folder, std::uint64_t seed,
+                      std::int64_t limit) {
   try {
     const InputSpec parsed = parse_input_spec(spec);
-    return parsed.file.empty() ? tensor_from_values(parsed, seed)
+    return parsed.file.empty() ? tensor_from_values(parsed, seed, limit)
                                : tensor_from_file(parsed, folder);
   } catch (const InputError& error) {
     throw InputError(

@@ -43,6 +43,18 @@ TEST_CASE("floats with no value are random, and follow the seed") {
   CHECK_FALSE(spec_tensor("8xf32", 1).equal(spec_tensor("8xf32", 2)));
 }
 
+TEST_CASE("whole numbers with no value are drawn below their limit, and never all equal") {
+  const at::Tensor ids = make_input("4x64xi64", "", 1, 16);
+  CHECK(ids.min().item<int>() == 0);
+  CHECK(ids.max().item<int>() == 15);
+  CHECK(ids.equal(make_input("4x64xi64", "", 1, 16)));
+  CHECK_FALSE(ids.equal(make_input("4x64xi64", "", 2, 16)));
+  for (const char* spec : {"2xi1", "2x1xi32", "1x2xui8"}) {
+    CHECK(make_input(spec, "", 0, 2).sum().item<int>() == 1);
+  }
+  CHECK(make_input("1xi64", "", 0, 16).item<int>() == 0);
+}
+
 TEST_CASE("a bad spec is quoted with its cause") {
   const auto [spec, cause] =
       GENERATE(table<std::string, std::string>({{"2x3", "'3' is not an element type"},

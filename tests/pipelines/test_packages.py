@@ -237,3 +237,52 @@ def test_a_scripted_encoder_runs_on_each_kernel(module, tmp_path):
     cells = module("encoder.pt", KERNELS, *call)
     assert statuses(cells) == ["ok"] * 4
     assert "native runs libtorch's fused layer" in " ".join(cells["math"]["warnings"])
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize(
+    ("name", "inputs", "drawn"),
+    [
+        ("decoder", ["3x8xi64"], "input 1 is drawn from 0 to 15"),
+        ("bert", ["3x8xi64"] * 2, "input 1 is drawn from 0 to 1; input 2 is drawn from 0 to 1"),
+    ],
+)
+def test_a_package_s_tables_bound_the_ids_that_are_drawn(module, build, name, inputs, drawn):
+    flags = [f"--input={spec}" for spec in inputs]
+    cells = module(Exported(build, name).file, ["native", "math"], *flags)
+    assert statuses(cells) == ["ok", "ok"]
+    assert cells["math"]["notes"]["inputs"] == drawn
+    assert cells["native"]["kernel_alone"]
+
+
+class PartlyCompiled(nn.Module):
+    def forward(self, x, y):
+        x = nn.functional.scaled_dot_product_attention(x, x, x)
+        return (x @ y.mT).softmax(-1) @ y
+
+
+@pytest.fixture(scope="module")
+def partly_compiled(tmp_path_factory):
+    batch = {0: torch.export.Dim("batch")}
+    inputs = (torch.randn(3, 2, 8, 16), torch.randn(3, 2, 8, 16))
+    return torch._inductor.aoti_compile_and_package(
+        torch.export.export(PartlyCompiled(), inputs, dynamic_shapes=(batch, batch)),
+        package_path=str(tmp_path_factory.mktemp("partly") / "partly.pt2"),
+        inductor_configs={"aot_inductor.compile_wrapper_opt_level": "O0", "cpp.vec_isa_ok": False},
+    )
+
+
+@pytest.mark.reference
+def test_attention_in_a_package_s_own_code_leaves_no_share(module, partly_compiled):
+    cells = module(partly_compiled, ["native", "flash"], *["--input=3x2x8x16xf32"] * 2)
+    assert statuses(cells) == ["ok", "ok"]
+    assert "attention_share" not in cells["native"]["metrics"]
+    assert "kernel_alone" not in cells["native"]
+
+
+@pytest.mark.reference
+def test_dynamic_sizes_that_must_be_equal_are_compared(module, partly_compiled):
+    inputs = ("--input=3x2x8x16xf32", "--input=4x2x8x16xf32")
+    cell = module(partly_compiled, ["default"], *inputs, status=1)["default"]
+    assert cell["status"] == "failed"
+    assert "input 2 has a size of 4, which must equal an earlier size of 3" in cell["reason"]

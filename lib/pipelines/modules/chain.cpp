@@ -9,6 +9,7 @@
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "pipelines/modules/chain_identity.hpp"
+#include "pipelines/modules/drawn_inputs.hpp"
 #include "pipelines/modules/named_sizes.hpp"
 #include "run/builtin_parts.hpp"
 #include "timing/memory_meter.hpp"
@@ -54,8 +55,13 @@ std::string why_not_here(const Chain& chain, at::Device device) {
   return {};
 }
 
+std::int64_t draw_limit(const Chain& chain, const std::string& name) {
+  return chain.draw_limits.contains(name) ? chain.draw_limits.at(name) : 1;
+}
+
 at::Tensor make_chain_input(const Chain& chain, const std::string& name, std::uint64_t seed) {
-  return make_input(chain.inputs.at(name), chain.folder, seed ^ stable_hash(name));
+  return make_input(chain.inputs.at(name), chain.folder, seed ^ stable_hash(name),
+                    draw_limit(chain, name));
 }
 
 class ChainLoader {
@@ -143,10 +149,26 @@ Params sizes_of_one(const std::set<std::string>& names) {
 
 }  // namespace
 
+ChainPipeline::Loaded load_chain(const Chain& chain, const LoadContext& context,
+                                 ChainPipeline::Modules& modules) {
+  const auto input_of = [&](const Chain& own, const std::string& name) {
+    return make_chain_input(own, name, context.seed).to(context.device);
+  };
+  return ChainLoader(context.device, modules, input_of).load(chain);
+}
+
+void ChainPipeline::choose_inputs(const LoadContext& context) {
+  const std::size_t together = role_ == Role::backends ? chains_.size() : 1;
+  for (std::size_t first = 0; first < chains_.size(); first += together) {
+    require_sizes(size_names(chains_[first]), context.workloads);
+    choose_draw_limits(std::span(chains_).subspan(first, together), context);
+  }
+}
+
 void ChainPipeline::load(const LoadContext& context) {
-  std::map<std::pair<std::string, std::string>, at::Tensor> inputs;
+  std::map<std::tuple<std::string, std::string, std::int64_t>, at::Tensor> inputs;
   ChainLoader loader(context.device, modules_, [&](const Chain& chain, const std::string& name) {
-    at::Tensor& input = inputs[{name, chain.inputs.at(name)}];
+    at::Tensor& input = inputs[{name, chain.inputs.at(name), draw_limit(chain, name)}];
     if (!input.defined()) {
       input = make_chain_input(chain, name, context.seed).to(context.device);
     }
@@ -154,9 +176,9 @@ void ChainPipeline::load(const LoadContext& context) {
   });
   loaded_.clear();
   modules_.clear();
+  choose_inputs(context);
   for (const Chain& chain : chains_) {
     const std::set<std::string> names = size_names(chain);
-    require_sizes(names, context.workloads);
     loaded_.push_back(loader.load(names.empty() ? chain : without_tensors(chain)));
     if (loaded_.back().skip.empty()) {
       record_chain(with_sizes(chain, sizes_of_one(names)), context);

@@ -11,8 +11,11 @@ class ChainPipeline : public Pipeline {
   /// Gives the index of the chain that a cell runs.
   using Chooser = std::function<std::size_t(const Cell&)>;
 
-  ChainPipeline(std::vector<Chain> chains, Chooser choose)
-      : chains_(std::move(chains)), choose_(std::move(choose)) {}
+  /// What the chains are to the study. Backends must all get the same inputs.
+  enum class Role : std::uint8_t { backends, workloads };
+
+  ChainPipeline(std::vector<Chain> chains, Role role, Chooser choose)
+      : chains_(std::move(chains)), role_(role), choose_(std::move(choose)) {}
 
   /// Loads the modules and inputs of every chain that is meant for this device, each only once, and
   /// checks all that can be checked without a run. Throws InputError.
@@ -34,14 +37,21 @@ class ChainPipeline : public Pipeline {
   using Modules = std::map<ModuleSource, std::shared_ptr<Module>>;
 
  private:
+  /// Sets each chain's `draw_limits`.
+  void choose_inputs(const LoadContext& context);
   /// For a cell that has sizes or a dtype of its own. Throws Unsupported.
   Loaded load_for_cell(Chain chain, const Cell& cell, std::optional<at::ScalarType> dtype);
 
   Modules modules_;
   std::vector<Chain> chains_;
+  Role role_;
   Chooser choose_;
   std::vector<Loaded> loaded_;
 };
+
+/// Loads one chain apart from any study. Throws InputError.
+ChainPipeline::Loaded load_chain(const Chain& chain, const LoadContext& context,
+                                 ChainPipeline::Modules& modules);
 
 /// "output" for the only one, else "output.0" and so on.
 Outputs numbered_outputs(const std::vector<at::Tensor>& tensors);

@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "pipelines/modules/chain.hpp"
 #include "pipelines/modules/chain_identity.hpp"
+#include "pipelines/modules/drawn_inputs.hpp"
 #include "run/builtin_parts.hpp"
 #include "timing/memory_meter.hpp"
 #include "torchlap/core/error.hpp"
@@ -80,6 +81,7 @@ class ChainTrial : public Trial {
     CellResult& result = context.result;
     result.identity.set("dtype", chain_dtype(loaded_, context.outputs))
         .set("inputs", describe_chain_inputs(chain_));
+    report_inputs(chain_, loaded_.inputs, result);
     ModuleFacts total{.kernel_calls = 0};
     std::set<const Module*> seen;
     for (std::size_t index = 0; index < chain_.steps.size(); ++index) {

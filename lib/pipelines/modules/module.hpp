@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "pipelines/modules/suite.hpp"
 #include "tensors/inputs.hpp"
@@ -41,6 +42,9 @@ struct ModuleFacts {
   std::vector<std::string> warnings{};
   /// The bytes of its weights in each dtype, as far as the file says.
   std::map<at::ScalarType, std::int64_t> weight_types{};
+  /// The rows of the tables that it looks indices up in, where those are not seen in operator
+  /// calls.
+  std::set<std::int64_t> table_rows{};
 };
 
 /// One function of a loaded file.

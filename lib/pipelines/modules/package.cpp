@@ -66,7 +66,7 @@ bool fits_compiled_input(const at::Tensor& input, const CompiledInput& compiled)
 
 std::string describe_compiled_input(const CompiledInput& compiled) {
   std::string text;
-  for (const auto& [least, most, stride] : compiled.dimensions) {
+  for (const auto& [least, most, stride, symbol] : compiled.dimensions) {
     text += least == most ? fmt::format("{}x", most)
                           : (most >= kMaxInputBytes ? "?x" : fmt::format("[{}..{}]x", least, most));
   }
@@ -84,6 +84,23 @@ at::Tensor with_compiled_strides(const at::Tensor& input, const CompiledInput& c
   return fits ? input : at::empty_strided(input.sizes(), strides, input.options()).copy_(input);
 }
 
+/// The code reads a dynamic size from one input, and would read past the end of a shorter one.
+void require_tied_sizes(const std::vector<at::Tensor>& inputs,
+                        const std::vector<CompiledInput>& compiled) {
+  std::map<std::string_view, std::int64_t> sizes;
+  for (std::size_t i = 0; i < compiled.size(); ++i) {
+    for (std::int64_t d = 0; d < std::ssize(compiled[i].dimensions); ++d) {
+      const std::string& symbol = compiled[i].dimensions[d].symbol;
+      const std::int64_t size = inputs[i].size(d);
+      if (!symbol.empty() && sizes.try_emplace(symbol, size).first->second != size) {
+        throw InputError(
+            fmt::format("input {} has a size of {}, which must equal an earlier size of {}", i + 1,
+                        size, sizes[symbol]));
+      }
+    }
+  }
+}
+
 class CompiledPackage : public Module {
  public:
   CompiledPackage(const ModuleSource& source, const Archive& archive, at::Device device)
@@ -92,7 +109,9 @@ class CompiledPackage : public Module {
     const std::string folder = fmt::format("{}{}/", kModelsFolder, model);
     require_package_device(archive, folder, device);
     for (const std::string& record : archive.find(folder, ".cpp")) {
-      wrapper_ = wrapper_ ? wrapper_ : read_wrapper_source(archive.read(record));
+      const std::string code = archive.read(record);
+      wrapper_ = wrapper_ ? wrapper_ : read_wrapper_source(code);
+      facts_.table_rows.merge(read_index_bounds(code));
     }
     const bool holds_weights =
         !wrapper_ || wrapper_->holds_weights || !archive.find(folder, ".blob").empty();
@@ -135,6 +154,9 @@ class CompiledPackage : public Module {
   }
 
   std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs) override {
+    if (wrapper_) {
+      require_tied_sizes(inputs, wrapper_->inputs);
+    }
     return loader_->run(inputs);
   }
 

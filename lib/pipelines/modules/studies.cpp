@@ -58,7 +58,8 @@ std::shared_ptr<Pipeline> module_pipeline(const ModuleOptions& module) {
     chains.back().expected = module.expected;
   }
   return std::make_shared<detail::ChainPipeline>(
-      std::move(chains), [count = module.files.size()](const Cell& cell) {
+      std::move(chains), detail::ChainPipeline::Role::backends,
+      [count = module.files.size()](const Cell& cell) {
         const auto index = cell.workload.params.get<std::size_t>("module", 0);
         if (index >= count) {
           throw InputError(
@@ -113,7 +114,7 @@ Study suite_study(const std::filesystem::path& file, const std::vector<std::stri
   }
   study
       .pipeline(std::make_shared<detail::ChainPipeline>(
-          std::move(suite.entries),
+          std::move(suite.entries), detail::ChainPipeline::Role::workloads,
           [places](const Cell& cell) { return places.at(cell.workload.name); }))
       .backends({"default"})
       .columns(module_columns(has_named_sizes))

@@ -48,6 +48,9 @@ struct Chain {
   std::vector<std::vector<std::string>> devices{};
   /// Where the files in specs are.
   std::filesystem::path folder{};
+  /// By input, the limit below which whole numbers are drawn where its spec has no value. Any
+  /// other such input is zeros.
+  std::map<std::string, std::int64_t> draw_limits{};
 };
 
 Chain single_call(const std::string& name, const ModuleSource& source,

@@ -41,6 +41,9 @@ void read_input_check(std::string_view line, CompiledInput& input) {
   if (const auto dtype = text_between(line, "= aoti_torch_dtype_", "("); !dtype.empty()) {
     input.element = find_element_type(&ElementType::torch, dtype);
   }
+  if (const auto name = text_between(line, "ConstantHandle ", "="); !name.empty()) {
+    input.name = name;
+  }
   const auto index = number_between(line, "[", "]");
   if (!line.starts_with("if (") || !index || *index < 0 ||
       std::cmp_greater_equal(*index, kMaxInputRank)) {
@@ -54,6 +57,21 @@ void read_input_check(std::string_view line, CompiledInput& input) {
   } else {
     dimension.least = exact.value_or(number_between(line, "] <", ")").value_or(dimension.least));
     dimension.most = exact.value_or(number_between(line, "] >", ")").value_or(dimension.most));
+  }
+}
+
+/// One line with a call such as "assert_size_stride(arg0_1, {s23, 8L}, {8L, 1L})".
+void read_size_symbols(std::string_view line, std::vector<CompiledInput>& inputs) {
+  const std::string_view call = line.substr(line.find("assert_size_stride("));
+  const auto input = std::ranges::find(inputs, text_between(call, "(", ","), &CompiledInput::name);
+  const std::vector<std::string> sizes = split(text_between(call, "{", "}"), ',');
+  if (input == inputs.end() || sizes.size() != input->dimensions.size()) {
+    return;
+  }
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    if (CompiledDimension& dimension = input->dimensions[d]; dimension.least != dimension.most) {
+      dimension.symbol = trim(sizes[d]);
+    }
   }
 }
 
@@ -117,6 +135,8 @@ std::optional<WrapperFacts> read_wrapper_source(std::string_view source) {
       read_weight_field(text, facts.weights);
     } else if (section == Section::input_check) {
       read_input_check(text, facts.inputs.back());
+    } else if (section == Section::run && text.find("assert_size_stride(") != std::string::npos) {
+      read_size_symbols(text, facts.inputs);
     } else if (section == Section::run && calls_kernel(text)) {
       ++facts.kernel_calls;
     }
@@ -125,6 +145,18 @@ std::optional<WrapperFacts> read_wrapper_source(std::string_view source) {
     return std::nullopt;
   }
   return facts;
+}
+
+std::set<std::int64_t> read_index_bounds(std::string_view source) {
+  // As in "index out of bounds: 0 <= tmp2 < 300L", in C++ and in Triton.
+  constexpr std::string_view kCheck = "index out of bounds: 0 <= ";
+  std::set<std::int64_t> bounds;
+  for (auto at = source.find(kCheck); at != std::string_view::npos;
+       at = source.find(kCheck, at + 1)) {
+    // A dynamic size may be as small as 2.
+    bounds.insert(number_between(source.substr(at), " < ", "\"").value_or(2));
+  }
+  return bounds;
 }
 
 }  // namespace torchlap::detail

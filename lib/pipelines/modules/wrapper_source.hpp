@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "tensors/array.hpp"
 
@@ -10,9 +11,13 @@ struct CompiledDimension {
   std::int64_t least = 0;
   std::int64_t most = kMaxInputBytes;
   std::optional<std::int64_t> stride{};
+  /// A dynamic size as the code writes it, such as "s23" or "2L*s23". Empty if it does not.
+  std::string symbol{};
 };
 
 struct CompiledInput {
+  /// The variable that holds it in the generated code.
+  std::string name{};
   /// Null for a dtype that specs cannot name.
   const ElementType* element = nullptr;
   std::vector<CompiledDimension> dimensions{};
@@ -39,5 +44,8 @@ struct WrapperFacts {
 
 /// Nothing if the source is not in the form that libtorch 2.10 to 2.14 write.
 std::optional<WrapperFacts> read_wrapper_source(std::string_view source);
+
+/// The sizes that the generated kernels in this source hold their indices to.
+std::set<std::int64_t> read_index_bounds(std::string_view source);
 
 }  // namespace torchlap::detail
