@@ -122,6 +122,10 @@ std::string why_package_is_unhooked() {
 bool package_may_hide_attention() {
   bool may_hide = false;
   for_each_package([&](const LoadedLibrary& package) {
+    // The library of a package that was released can stay loaded, but its files are gone.
+    if (std::error_code absent; !std::filesystem::exists(package.path, absent)) {
+      return;
+    }
     const std::optional<std::string> source = source_of(package);
     may_hide = may_hide || !source || compiles_attention(*source) ||
                (!attention_imports(package).empty() && !why_unhooked(package).empty());
