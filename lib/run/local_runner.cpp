@@ -14,6 +14,7 @@
 #include "run/memory_limit.hpp"
 #include "run/mixable.hpp"
 #include "run/override_effects.hpp"
+#include "run/part_effects.hpp"
 #include "run/probes.hpp"
 #include "run/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
@@ -329,6 +330,22 @@ Prepared LocalRunner::prepare(const CellRequest& request) {
   return prepared;
 }
 
+void LocalRunner::ask_for_copy_before_overrides(Backend backend) {
+  const at::ScalarType dtype = dtype_of(backend);
+  if (backend.overrides.empty() || !pipelines_.can_ask_for(dtype)) {
+    return;
+  }
+  backend.overrides.clear();
+  std::unique_ptr<BoundCell> bare;
+  attempt(backend.name, bare, [&] {
+    bind_as_given(backend, bare);
+    why_part_is_unused(*bare);  // it reads each part that took effect
+  });
+  if (bare && std::ranges::count(bare->cell().workload.params.unread(), kDtypePart) > 0) {
+    pipelines_.ask_for(dtype);
+  }
+}
+
 Prepared LocalRunner::prepare_once(const CellRequest& request) {
   Current& current = enter(request.workload);
   Backend backend = backend_named(request.backend);
@@ -358,6 +375,7 @@ Prepared LocalRunner::prepare_once(const CellRequest& request) {
     if (device().is_cpu() && !current.workload.point.empty()) {
       limit.emplace();
     }
+    ask_for_copy_before_overrides(backend);
     bind(std::move(backend), cell, result);
     first_runs(*cell, request, prepared);
   });

@@ -72,6 +72,9 @@ class TORCHLAP_API LocalRunner : public Runner {
   at::ScalarType dtype_of(const Backend& backend) const;
   /// Marks a cell of another dtype as unused if its overrides act on the study's own model.
   void judge_overrides(BoundCell& cell, CellResult& result);
+  /// Finds out without the backend's overrides whether its dtype needs a copy of the pipeline. They
+  /// could make the original look converted, as autocast does, or compile it in vain.
+  void ask_for_copy_before_overrides(Backend backend);
   Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);

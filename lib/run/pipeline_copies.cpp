@@ -89,9 +89,13 @@ const Check& PipelineCopies::check_in(at::ScalarType dtype) const {
   return copy != copies_.end() ? copy->second.check : study_.check;
 }
 
-bool PipelineCopies::ask_for(at::ScalarType dtype) {
+bool PipelineCopies::can_ask_for(at::ScalarType dtype) const {
   return (study_.study_for_dtype || study_.pipeline_for_dtype) && dtype != study_.options.dtype &&
-         !loads_any_dtype() && asked_for_.insert(dtype).second;
+         !loads_any_dtype() && !asked_for_.contains(dtype);
+}
+
+bool PipelineCopies::ask_for(at::ScalarType dtype) {
+  return can_ask_for(dtype) && asked_for_.insert(dtype).second;
 }
 
 void PipelineCopies::load_pipeline(Pipeline& pipeline, at::ScalarType dtype,

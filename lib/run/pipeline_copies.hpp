@@ -23,6 +23,8 @@ class PipelineCopies {
   /// Has `in_dtype` take its copy from `Study::study_for_dtype` or `Study::pipeline_for_dtype`.
   /// False if that changes nothing.
   bool ask_for(at::ScalarType dtype);
+  /// Whether `ask_for` would change anything.
+  bool can_ask_for(at::ScalarType dtype) const;
 
   /// The backend of this name, if it was made again with the copy that `in_dtype` gave. Else null.
   const Backend* remade_backend(const std::string& name, at::ScalarType dtype) const;

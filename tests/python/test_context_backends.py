@@ -112,6 +112,21 @@ def test_a_study_that_is_made_again_patches_its_own_model():
     assert statuses(study.run()) == ["ok", "wrong", "ok"]
 
 
+def test_autocast_does_not_pass_for_a_copy_in_its_dtype():
+    def make(dtype):
+        weight = X[0, 0].to(dtype)
+
+        def run(_workload, lap):
+            lap.note("weights", str(weight.dtype))
+            return weight @ weight.mT
+
+        autocast = torchlap.Backend("cast", lambda: torch.autocast("cpu", torch.bfloat16))
+        return study_of(run, "default", autocast + "dtype=bf16")
+
+    cell = make(torch.float32).study_for_dtype(make).run().cells[1]
+    assert cell.notes["weights"] == "torch.bfloat16"
+
+
 @pytest.mark.parametrize("follows_cell", [False, True])
 def test_a_context_manager_that_misses_the_copy_is_unused(follows_cell):
     study, model = study_of_layers(torch.float32)
