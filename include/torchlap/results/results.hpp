@@ -185,6 +185,11 @@ struct TORCHLAP_API CellResult {
   std::optional<AxisPoint> point{};
   /// The checked run's outputs, by name. Empty if they were not checked, or vary from run to run.
   std::map<std::string, OutputFingerprint> outputs{};
+  /// Whether the backend is known to be nothing but `kernel` and `params`, and a run showed no
+  /// attention outside that kernel.
+  bool kernel_alone = false;
+  /// Whether inputs that should vary held one value throughout, which weakens the check.
+  bool constant_inputs = false;
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
