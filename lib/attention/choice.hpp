@@ -91,9 +91,11 @@ class InsideKernel {
   InsideKernel(const InsideKernel&) = delete;
   InsideKernel& operator=(const InsideKernel&) = delete;
   ~InsideKernel();
-
-  static bool is_open();
 };
+
+/// Whether this thread is inside a kernel, or in a part of the model that is kept from the chosen
+/// kernel on purpose, by a null Scope inside the choice's.
+bool is_accounted_for();
 
 /// `plan(problem)` on a choice, with `Planned::as_native`.
 Attend plan_on(const Selection& choice, const Problem& problem, Attend as_native = {});

@@ -11,6 +11,8 @@ namespace {
 
 thread_local Selection selected;
 thread_local int open_kernels = 0;
+/// This thread's Scopes that are not null.
+thread_local int open_choices = 0;
 std::atomic<std::uint64_t> mixers_made{0};
 
 Selection choose(Kernel kernel) {
@@ -75,7 +77,8 @@ void detail::Choice::decline(const std::string& reason) {
 
 detail::InsideKernel::InsideKernel() { ++open_kernels; }
 detail::InsideKernel::~InsideKernel() { --open_kernels; }
-bool detail::InsideKernel::is_open() { return open_kernels > 0; }
+
+bool detail::is_accounted_for() { return open_kernels > 0 || (!selected && open_choices > 0); }
 
 Selection current_selection() { return selected; }
 
@@ -84,11 +87,15 @@ Scope::Scope(Kernel kernel) : Scope(choose(std::move(kernel))) {}
 Scope::Scope(Selection selection) {
   if (selection) {
     install_hook();
+    ++open_choices;
   }
   previous_ = std::exchange(selected, std::move(selection));
 }
 
-Scope::~Scope() { selected = std::move(previous_); }
+Scope::~Scope() {
+  open_choices -= selected ? 1 : 0;
+  selected = std::move(previous_);
+}
 
 Attend detail::Planned::on(const Kernel& kernel) const {
   return as_native && is_native(kernel) ? as_native : plan(kernel, problem);

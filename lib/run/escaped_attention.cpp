@@ -54,7 +54,7 @@ bool is_hooked_operator(const std::string& name, const attention::Kernel& kernel
 }
 
 std::unique_ptr<at::ObserverContext> watch_for_attention(const at::RecordFunction& call) {
-  if (attention::detail::InsideKernel::is_open()) {
+  if (attention::detail::is_accounted_for()) {
     return nullptr;
   }
   const std::string name = lowercase(call.name());

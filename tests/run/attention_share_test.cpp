@@ -67,15 +67,21 @@ TEST_CASE("attention that the kernel does not get leaves no share, and no twin")
            attend(x);
          }).join();
        }},
+      {"a part that is kept out on purpose",
+       [&] {
+         const attention::Scope outside{attention::Selection{}};
+         attend(x);
+       }},
       {"escapes: a thread", [&] { std::jthread([&] { attend(x); }).join(); }},
       {"escapes: an operator", [&] { at::_scaled_dot_product_flash_attention_for_cpu(x, x, x); }},
       {"escapes: written out", [&] { at::matmul(at::matmul(x, x).softmax(-1), x); }},
       {"escapes: three dimensions", [&] { attend(x[0]); }}};
-  for (const auto& [name, other] : others) {
+  for (const auto& other : others) {
+    const std::string& name = other.first;
     INFO(name);
     const Results results = Study("test", {.rounds = 1, .console = false})
                                 .pipeline([&](const Workload&) {
-                                  other();
+                                  other.second();
                                   return attend(x);
                                 })
                                 .backends({"native", "flash"})

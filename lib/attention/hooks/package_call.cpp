@@ -201,7 +201,7 @@ std::int64_t package_calls_without_scope() { return calls_without_scope; }
 AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
   const Selection choice = current_selection();
   if (!choice) {
-    calls_without_scope.fetch_add(InsideKernel::is_open() ? 0 : 1, std::memory_order_relaxed);
+    calls_without_scope.fetch_add(is_accounted_for() ? 0 : 1, std::memory_order_relaxed);
     return own(call.query, call.key, call.value);
   }
   const bool native = is_native(choice->kernel);
