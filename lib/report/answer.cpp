@@ -183,15 +183,6 @@ class Sentence {
                              baseline_, extent);
   }
 
-  bool differs_in_kernel_alone(const Comparison& comparison) const {
-    const auto workload = std::ranges::find(scope_, comparison.workload, &WorkloadView::name);
-    const CellResult* cell =
-        workload == scope_.end() ? nullptr : cell_of(**workload, comparison.backend);
-    const CellResult* baseline = cell == nullptr ? nullptr : baseline_of(**workload);
-    return baseline != nullptr && cell->kernel_alone && cell->params == baseline->params &&
-           (baseline->kernel_alone || baseline->kernel.empty());
-  }
-
   std::string ceiling() const {
     const double share = finding_.attention_share.value_or(0);
     const std::optional<std::string> limit = attention_ceiling(share);
@@ -203,7 +194,7 @@ class Sentence {
     if (!finding_.contenders.empty()) {
       const Comparison& top = *finding_.contenders.front();
       if ((top.interval.high && *top.interval.high <= 100 / (100 - share)) ||
-          !differs_in_kernel_alone(top)) {
+          !differs_in_kernel_alone(scope_, top)) {
         return "";
       }
     }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <string_view>
 #include <unordered_map>
+#include "report/wording.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -63,9 +64,22 @@ std::vector<Standing> winners_among(std::vector<Standing> standings, std::int64_
   return standings;
 }
 
+/// The highest speedup that the interval allows, or that attention's share does if that is less.
+double most_speedup(Scope scope, const Comparison& comparison) {
+  const auto workload = std::ranges::find(scope, comparison.workload, &WorkloadView::name);
+  const auto share = differs_in_kernel_alone(scope, comparison)
+                         ? baseline_of(**workload)->metric("attention_share")
+                         : std::nullopt;
+  const double most = upper_end(comparison.interval);
+  const double ceiling = share && *share > 0 && *share < 100 ? 100 / (100 - *share) : most;
+  // A kernel can also change the work after it, so a measurement past the ceiling stands.
+  return std::isfinite(most) && comparison.speedup <= ceiling ? std::min(most, ceiling) : most;
+}
+
 /// Without a winner, the bar to pass is the baseline's own speed. Passing it by less than the
 /// margin of `same` would be no gain worth having.
-Comparisons contenders_among(const std::vector<Standing>& standings, const Standing* winner) {
+Comparisons contenders_among(Scope scope, const std::vector<Standing>& standings,
+                             const Standing* winner) {
   std::unordered_map<std::string_view, double> bars;
   if (winner != nullptr) {
     for (const Comparison* comparison : winner->comparisons) {
@@ -77,7 +91,7 @@ Comparisons contenders_among(const std::vector<Standing>& standings, const Stand
     for (const Comparison* comparison : standing.comparisons) {
       const double bar = bars.try_emplace(comparison->workload, 1.0).first->second;
       if (comparison->verdict == Verdict::unresolved &&
-          upper_end(comparison->interval) > bar * std::exp(kSameMargin)) {
+          most_speedup(scope, *comparison) > bar * std::exp(kSameMargin)) {
         contenders.push_back(comparison);
       }
     }
@@ -155,6 +169,15 @@ const CellResult* baseline_of(const WorkloadView& workload) {
   return found == workload.cells.end() ? nullptr : *found;
 }
 
+bool differs_in_kernel_alone(Scope scope, const Comparison& comparison) {
+  const auto workload = std::ranges::find(scope, comparison.workload, &WorkloadView::name);
+  const CellResult* cell =
+      workload == scope.end() ? nullptr : cell_of(**workload, comparison.backend);
+  const CellResult* baseline = cell == nullptr ? nullptr : baseline_of(**workload);
+  return baseline != nullptr && cell->kernel_alone && cell->params == baseline->params &&
+         (baseline->kernel_alone || baseline->kernel.empty());
+}
+
 Finding assess(Scope scope, const std::set<std::string>& wrong) {
   Finding finding;
   describe_baselines(finding, scope);
@@ -168,13 +191,13 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
   if (finding.baseline) {
     finding.leaders = winners_among(standings, finding.timed);
   }
-  finding.contenders =
-      contenders_among(standings, finding.leaders.empty() ? nullptr : &finding.leaders.front());
+  finding.contenders = contenders_among(
+      scope, standings, finding.leaders.empty() ? nullptr : &finding.leaders.front());
   for (const Standing& standing : standings) {
     for (const Comparison* comparison : standing.comparisons) {
       if (comparison->verdict == Verdict::unresolved) {
         finding.most_unresolved =
-            std::max(finding.most_unresolved, upper_end(comparison->interval));
+            std::max(finding.most_unresolved, most_speedup(scope, *comparison));
       }
     }
   }

@@ -63,6 +63,9 @@ std::set<std::string> wrong_backends(const Results& results);
 /// Null if no cell has a time.
 const CellResult* baseline_of(const WorkloadView& workload);
 
+/// Whether nothing but the attention kernel is known to set the two cells apart.
+bool differs_in_kernel_alone(Scope scope, const Comparison& comparison);
+
 /// No backend in `wrong` is ever a leader or a contender.
 Finding assess(Scope scope, const std::set<std::string>& wrong);
 
