@@ -117,10 +117,14 @@ void estimate_by_total_time(Results& results) {
     }
     Comparison& comparison =
         results.comparisons.at(workload.comparisons.front() - results.comparisons.data());
-    const double total = mean_but_slowest(workload.cells.front()->samples_s) /
-                         mean_but_slowest(workload.cells.back()->samples_s);
-    if (total > 0 && std::log(comparison.speedup / total) > kGrossGap) {
-      comparison.speedup = total;
+    const auto mean_over_median = [](const CellResult* cell) {
+      return std::max(1.0,
+                      mean_but_slowest(cell->samples_s) / std::max(median(cell->samples_s), 1e-12));
+    };
+    const double tail =
+        mean_over_median(workload.cells.back()) / mean_over_median(workload.cells.front());
+    if (std::log(tail) > kGrossGap) {
+      comparison.speedup /= tail;
       comparison.warnings.emplace_back("the estimate is that of total times");
     }
   }

@@ -173,8 +173,8 @@ LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
   }
   if (!current_ || &current_->workload != found->second) {
     current_.reset();
-    current_.emplace(Current{.workload = *found->second,
-                             .check = {study_, pipelines_, backends_, *found->second}});
+    current_.emplace(
+        Current{.workload = *found->second, .check = {study_, backends_, *found->second}});
   }
   return *current_;
 }

@@ -16,6 +16,7 @@
 #include "tensors/dtypes.hpp"
 #include "timing/math_mode.hpp"
 #include "torchlap/run/pipeline.hpp"
+#include "workers/ranks.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -129,7 +130,10 @@ std::optional<OverrideEffect> effect_of_override(BoundCell& cell, std::ptrdiff_t
 
 bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& setup) {
   const std::optional<OverrideEffect> here = effect_of_override(cell, index, setup, std::nullopt);
-  if (!here || (here->any() && setup.origin == ModelOrigin::remade_study) ||
+  if (!here) {
+    return setup.origin == ModelOrigin::copied_pipeline;
+  }
+  if ((here->any() && setup.origin == ModelOrigin::remade_study) ||
       (here->operators && here->outputs)) {
     return false;
   }
@@ -148,7 +152,9 @@ bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& se
 
 std::optional<std::string> why_override_misses_model(BoundCell& cell, const OverrideSetup& setup) {
   for (std::ptrdiff_t i = 0; i < std::ssize(cell.cell().backend.overrides); ++i) {
-    if (misses_model(cell, i, setup)) {
+    // A run that this rank makes alone could wait for the others for ever.
+    if (rank_from_environment() ? setup.origin == ModelOrigin::copied_pipeline
+                                : misses_model(cell, i, setup)) {
       return fmt::format(
           "its override or context manager is not seen to act on the {} model that runs. Make the "
           "model and the backend in one function, and give that to torchlap's main or to the "

@@ -9,23 +9,9 @@
 namespace torchlap::detail {
 namespace {
 
-/// The copy's check may take its reference from the copy, and so pass a model that the dtype has
-/// broken. Outputs that are far from the baseline's must therefore pass the original's check too.
-Check check_of_copy(Check own, Check original) {
-  if (!own || !original) {
-    return own ? own : original;
-  }
-  return [own = std::move(own), original = std::move(original)](const CheckContext& context) {
-    const std::optional<std::string> fault = own(context);
-    const bool is_far = !fault && compare_outputs(context.outputs, context.baseline, context.dtype);
-    return is_far ? original(context) : fault;
-  };
-}
-
-bool may_refer_to_model(const ResolvedStudy& study) {
-  return study.check || std::ranges::any_of(study.chosen, [](const Backend& backend) {
-           return !backend.overrides.empty();
-         });
+bool has_overrides(const ResolvedStudy& study) {
+  return std::ranges::any_of(study.chosen,
+                             [](const Backend& backend) { return !backend.overrides.empty(); });
 }
 
 }  // namespace
@@ -52,8 +38,7 @@ Pipeline& PipelineCopies::in_dtype(at::ScalarType dtype) {
 
 PipelineCopies::Copy PipelineCopies::make_copy(at::ScalarType dtype) const {
   std::shared_ptr<Pipeline> unloaded = study_.pipeline->unloaded_copy();
-  if (study_.study_for_dtype &&
-      (unloaded ? may_refer_to_model(study_) : asked_for_.contains(dtype))) {
+  if (study_.study_for_dtype && (unloaded ? has_overrides(study_) : asked_for_.contains(dtype))) {
     Copy copy = copy_from(study_.study_for_dtype(dtype).parts());
     if (copy.pipeline != study_.pipeline) {
       return copy;
@@ -62,11 +47,11 @@ PipelineCopies::Copy PipelineCopies::make_copy(at::ScalarType dtype) const {
   if (!unloaded && study_.pipeline_for_dtype && asked_for_.contains(dtype)) {
     unloaded = study_.pipeline_for_dtype(dtype);
   }
-  return {.pipeline = std::move(unloaded), .check = study_.check};
+  return {.pipeline = std::move(unloaded)};
 }
 
 PipelineCopies::Copy PipelineCopies::copy_from(const StudyParts& remade) const {
-  Copy copy{.pipeline = remade.pipeline, .check = check_of_copy(remade.check, study_.check)};
+  Copy copy{.pipeline = remade.pipeline};
   for (std::size_t i = 0; i < study_.chosen.size(); ++i) {
     try {
       copy.backends[study_.chosen[i].name] = parse_backend(study_.backends[i], remade.defined);
@@ -82,11 +67,6 @@ const Backend* PipelineCopies::remade_backend(const std::string& name, at::Scala
   return copy != copies_.end() && copy->second.backends.contains(name)
              ? &copy->second.backends.at(name)
              : nullptr;
-}
-
-const Check& PipelineCopies::check_in(at::ScalarType dtype) const {
-  const auto copy = copies_.find(dtype);
-  return copy != copies_.end() ? copy->second.check : study_.check;
 }
 
 bool PipelineCopies::can_ask_for(at::ScalarType dtype) const {

@@ -28,14 +28,11 @@ class PipelineCopies {
 
   /// The backend of this name, if it was made again with the copy that `in_dtype` gave. Else null.
   const Backend* remade_backend(const std::string& name, at::ScalarType dtype) const;
-  /// The study's own check for cells of this dtype. It is empty if the study has none.
-  const Check& check_in(at::ScalarType dtype) const;
 
  private:
   /// A pipeline, with the code that may refer to its model.
   struct Copy {
     std::shared_ptr<Pipeline> pipeline{};
-    Check check{};
     /// By name, the chosen backends that were made again with it.
     std::map<std::string, Backend> backends{};
   };

@@ -43,8 +43,7 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
   const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
   const bool alike = !baseline || (other != backends_.end() &&
                                    differs_in_kernel_alone(cell.cell(), other->second));
-  CheckSetup setup{study_.options, pipelines_.check_in(cell.cell().dtype),
-                   baseline ? &*baseline : nullptr, alike,
+  CheckSetup setup{study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
                    other != backends_.end() ? tolerance_of(other->second) : std::nullopt};
   if (other != backends_.end()) {
     allow_for_baseline(setup, workload_, other->second);

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "run/check.hpp"
-#include "run/pipeline_copies.hpp"
 #include "run/study_plan.hpp"
 
 namespace torchlap::detail {
@@ -13,9 +12,9 @@ namespace torchlap::detail {
 /// Decides which of one workload's cells may be timed, and keeps the outputs that they are held to.
 class WorkloadCheck {
  public:
-  WorkloadCheck(const ResolvedStudy& study, const PipelineCopies& pipelines,
-                const std::map<std::string, Backend>& backends, const Workload& workload)
-      : study_(study), pipelines_(pipelines), backends_(backends), workload_(workload) {}
+  WorkloadCheck(const ResolvedStudy& study, const std::map<std::string, Backend>& backends,
+                const Workload& workload)
+      : study_(study), backends_(backends), workload_(workload) {}
 
   /// Whether outputs are checked. A backend that has no effect is found either way.
   bool is_on() const { return study_.options.check && workload_.check; }
@@ -28,7 +27,6 @@ class WorkloadCheck {
   void check(BoundCell& cell, std::string baseline_file, CellResult& result);
 
   const ResolvedStudy& study_;
-  const PipelineCopies& pipelines_;
   const std::map<std::string, Backend>& backends_;
   const Workload& workload_;
   /// By their trials' `input_key`.

@@ -43,7 +43,7 @@ class Study:
     def study_for_dtype(self, make: Callable[[torch.dtype], "Study"]) -> Self:
         """Makes the study again for backends with the part `dtype`. `main` needs none.
 
-        Their cells take the pipeline, context managers, kernel and check from that study.
+        Their cells take the pipeline, context managers and kernel from that study.
         """
 
         def adapter(dtype: torch.dtype) -> _native.Study:

@@ -100,6 +100,10 @@ TEST_CASE("a context is part of the prompt") {
                      "\n"
                      R"({"input": "", "Context": "A report."})") ==
         PromptTexts{"The river rose.\n\nWhat rose?", "A report."});
+  CHECK(parsed_texts("p.jsonl", R"({"question": "Why?", "context": [["Rain", ["It fell."]]]})") ==
+        PromptTexts{"Rain\n\nIt fell.\n\nWhy?"});
+  CHECK(parsed_texts("p.jsonl", R"({"prompt": "It fell. Why?", "context": "It fell."})") ==
+        PromptTexts{"It fell. Why?"});
   const std::string table = "question,context\nWhy?,It rained.\n,A report.\nHow?,\n";
   CHECK(parsed_texts("p.csv", table) == PromptTexts{"It rained.\n\nWhy?", "A report.", "How?"});
   CHECK(parsed_texts("p.csv", table, "context") == PromptTexts{"It rained.", "A report."});
@@ -140,7 +144,9 @@ TEST_CASE("what is not a prompt is never timed as one") {
        "\n"
        R"({"conversations":[{"from":"human","value":"Hi"}]})",
        "roles.jsonl:1: the speaker 'Usuario' is unknown"},
-      {"p.jsonl", R"({"question": "a", "context": [["b"]]})", "the context is"},
+      {"p.csv", "id,scene,kind,notes\n1,fog,Weather,\n2,a sign,Text,x\n3,rain,Weather,y\n",
+       "could be the header"},
+      {"p.csv", "1001,a sign,Weather\n1002,fog,Text\n1003,rain,Weather\n", "could be the header"},
   }));
   CAPTURE(name, bytes);
   CHECK_THROWS_WITH(parsed_texts(name, bytes), ContainsSubstring(cause));

@@ -120,3 +120,11 @@ def test_each_entry_of_a_suite_has_its_own_range(cells, script, tmp_path):
 def test_drawing_leaves_the_identity_that_gates_compare(cells, script):
     [cell] = cells("module", script(Tokens()), "--input=1x64xi64")
     assert cell["identity"]["inputs"] == "1x64xi64"
+    assert cell["identity"]["whole.inputs"] == "input 1 is drawn from 0 to 255"
+
+
+def test_an_entry_for_another_device_is_skipped_whatever_its_inputs(cells, script, tmp_path):
+    here = {"name": "here", "file": script(Tokens()).name, "inputs": ["1x8xi64"]}
+    there = here | {"name": "there", "devices": ["H100"], "inputs": ["1x8xi64", "@absent.npy"]}
+    (tmp_path / "suite.json").write_text(json.dumps({"format": 1, "modules": [here, there]}))
+    assert statuses(cells("suite", tmp_path / "suite.json")) == ["ok", "skipped"]

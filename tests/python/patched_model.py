@@ -1,4 +1,4 @@
-"""A script whose backends and check refer to the model that its factory makes."""
+"""A script whose backends refer to the model that its factory makes."""
 
 import contextlib
 
@@ -32,12 +32,7 @@ def make_study(options):
         lap.record("compiled_runs", len(compiled_runs))
         return output
 
-    def check(context):
-        [output] = context.outputs.values()
-        assert output.dtype == model[0].weight.dtype, "the check has another model"
-        return context.compare(context.outputs, context.baseline)
-
-    study = torchlap.Study("patched", options).pipeline(run).check(check)
+    study = torchlap.Study("patched", options).pipeline(run)
     study.define(torchlap.Backend("broken", broken))
     return study.define(torchlap.compiled(model, backend=compiler))
 

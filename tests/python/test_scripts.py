@@ -42,7 +42,7 @@ def test_a_crash_costs_one_cell(tmp_path):
     assert [cell["status"] for cell in cells(tmp_path)] == ["ok", "crashed"]
 
 
-def test_backends_and_the_check_act_on_the_copy_in_another_dtype(tmp_path):
+def test_backends_act_on_the_copy_in_another_dtype(tmp_path):
     backends = "default,dtype=bf16,broken+dtype=bf16,compiled+dtype=bf16"
     flags = ["--device", "cpu", "--rounds", "2", "--out", tmp_path, "--backends", backends]
     script = SCRIPT.with_name("patched_model.py")

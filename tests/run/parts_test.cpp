@@ -224,28 +224,16 @@ TEST_CASE("an override that cannot reach the copy in another dtype is unused") {
   CHECK(statuses_of(study.run()) == "ok ok unused unused unused");
 }
 
-TEST_CASE("a study that is made again brings its overrides and its check to the copy") {
+TEST_CASE("a study that is made again brings its overrides to the copy") {
   const bool by_itself = GENERATE(true, false);
-  const bool own_check = GENERATE(true, false);
   const auto make = [=](at::ScalarType /*dtype*/) {
-    const auto layer = std::make_shared<ScaledLayer>(by_itself);
-    Study study = study_of_layer(layer, {"default", "inference+dtype=bf16", "broken+dtype=bf16"});
-    if (own_check) {
-      study.check([layer](const CheckContext& context) -> std::optional<std::string> {
-        if (context.outputs.at("y").scalar_type() != layer->x.scalar_type()) {
-          return "the check has another model";
-        }
-        return layer->scale == 1 ? std::nullopt : std::optional<std::string>("it is patched");
-      });
-    }
-    return study;
+    return study_of_layer(std::make_shared<ScaledLayer>(by_itself),
+                          {"default", "inference+dtype=bf16", "broken+dtype=bf16"});
   };
-  const Results results = make(at::kFloat).study_for_dtype(make).run();
-  CHECK(statuses_of(results) == "ok ok wrong");
-  CHECK((results.cells[2].reason == "it is patched") == own_check);
+  CHECK(statuses_of(make(at::kFloat).study_for_dtype(make).run()) == "ok ok wrong");
 }
 
-TEST_CASE("a check that takes its reference from the copy does not excuse a broken dtype") {
+TEST_CASE("a copy is held to the first study's check, whose reference no dtype has broken") {
   const auto make = [](at::ScalarType dtype) {
     // In bf16, the ones are lost in the sum.
     const auto model = [x = at::ones({4}).to(dtype)] { return (x + 1024) - 1024; };

@@ -134,7 +134,7 @@ class TORCHLAP_API Study {
   }
 
   /// For backends with the part `dtype`, where the pipeline does not follow `Cell::dtype`. Such a
-  /// cell takes its pipeline, overrides, kernel and check from the study that `make` returns, so
+  /// cell takes its pipeline, overrides and kernel from the study that `make` returns, so
   /// all act on one model. `torchlap::main` sets it to call the study's factory again.
   Study& study_for_dtype(StudyForDtype make);
   /// As `study_for_dtype`, but it makes only the pipeline again. A cell is `unused` if its backend

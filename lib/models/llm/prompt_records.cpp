@@ -103,6 +103,18 @@ std::int64_t output_length(const Json& count, std::string_view name, const std::
   return static_cast<std::int64_t>(value);
 }
 
+/// Its texts in order, each a paragraph. Sets for retrieval nest their passages under titles.
+std::string context_text(const Json& context) {
+  if (!context.is_structured()) {
+    return written_out(&context);
+  }
+  std::string text;
+  for (const Json& part : context) {
+    text = paragraphs({text, context_text(part)});
+  }
+  return text;
+}
+
 /// `value` is the record's text, its messages, or the texts of its turns.
 std::optional<Prompt> prompt_at(const Json& record, const Json& value, const std::string& where) {
   std::optional<Prompt> prompt;
@@ -123,7 +135,9 @@ std::optional<Prompt> prompt_at(const Json& record, const Json& value, const std
     prompt->text =
         paragraphs({prompt->text, written_out(field(record, {"input"})), written_out(context)});
   } else if (context != nullptr && context != &value) {
-    prompt->text = paragraphs({text_of(context, "context", where), prompt->text});
+    const std::string text = context_text(*context);
+    prompt->text = prompt->text.find(text) == std::string::npos ? paragraphs({text, prompt->text})
+                                                                : prompt->text;
   }
   if (prompt->answer.empty()) {
     prompt->answer = written_out(field(record, {"answer", "completion", "response", "output"}));

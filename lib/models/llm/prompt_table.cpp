@@ -138,8 +138,8 @@ std::string without_prompt_column(const std::vector<CsvSample>& samples,
 }
 
 /// A value such as "Text" is a column's name too, and as the header would drop the rows above it.
-/// So a row that adjoins the header and fills its columns must be the first, and look like a title:
-/// a lone value, or a row with a date.
+/// So a row that adjoins the header and has several values must be the first, and look like a
+/// title: a lone value, or a row with a date.
 void require_title_above(const TableHeader& header, const std::string& source) {
   const CsvRecord& above = header.sample->rows[header.at - 1];
   const bool adjoins = header.row().line == above.line + 1 + std::ranges::count(above.text, '\n');
@@ -149,8 +149,10 @@ void require_title_above(const TableHeader& header, const std::string& source) {
       [](const auto& value, const auto& name) { return !value.empty() || name.empty(); });
   const auto digits =
       std::ranges::count_if(above.text, [](char c) { return c >= '0' && c <= '9'; });
-  const bool is_title = header.at == 1 && (count_values(above) == 1 || digits >= 4);
-  if (adjoins && fills && !is_title && !above.text.starts_with('#')) {
+  const bool is_title =
+      header.at == 1 &&
+      (count_values(above) == 1 || (digits >= 4 && !detail::parse_integer(above.fields.front())));
+  if (adjoins && (fills || count_values(above) > 1) && !is_title && !above.text.starts_with('#')) {
     throw row_error(source, header.row(),
                     fmt::format("could be the header or a prompt, as the row above it is as full. "
                                 "Give --prompt-column, or leave an empty row below a title; or, {}",

@@ -84,7 +84,11 @@ class ChainTrial : public Trial {
         .set("inputs", describe_chain_inputs(chain_));
     report_inputs(chain_, loaded_.inputs, result);
     ModuleFacts total{.kernel_calls = 0};
-    if (const std::string whole = whole_chain_inputs(chain_); !whole.empty()) {
+    // The ranges that were drawn depend on the files, and stored identities lack them.
+    const auto ranges = result.notes.find("inputs");
+    if (const std::string whole =
+            whole_chain_inputs(chain_) + (ranges == result.notes.end() ? "" : ranges->second);
+        !whole.empty()) {
       result.identity.set(fmt::format("{}inputs", kWholeKey), whole);
     }
     std::set<const Module*> seen;

@@ -58,11 +58,13 @@ std::vector<DrawnInput> inputs_to_draw(const Chain& chain) {
 
 // The callback is a plain function pointer.
 thread_local std::set<std::int64_t> embedding_rows;
+thread_local bool saw_offsets = false;
 
 std::unique_ptr<at::ObserverContext> note_embedding(const at::RecordFunction& call) {
   const std::string_view name = call.name();
   if (name == "aten::embedding" || name == "aten::embedding_bag") {
     embedding_rows.insert(operands_of(call).front().toTensor().size(0));
+    saw_offsets = saw_offsets || name == "aten::embedding_bag";
   }
   return nullptr;
 }
@@ -78,7 +80,8 @@ class InputTester {
   /// Throws InputError if the chain cannot be loaded.
   TrialRun run(const Chain& chain) {
     const ChainPipeline::Loaded loaded = load_chain(chain, context_, modules_);
-    if (!loaded.skip.empty()) {
+    is_skipped_ = !loaded.skip.empty();
+    if (is_skipped_) {
       return TrialRun::failed;
     }
     for (const std::shared_ptr<Module>& module : loaded.modules) {
@@ -92,6 +95,7 @@ class InputTester {
     const auto finish = c10::make_scope_exit([&] {
       at::removeCallback(handle);
       table_rows_.merge(std::exchange(embedding_rows, {}));
+      takes_offsets_ = std::exchange(saw_offsets, false);
     });
     try {
       LapLog log(current_stream(context_.device), context_.seed);
@@ -108,11 +112,17 @@ class InputTester {
 
   /// Of the tables that the runs so far looked indices up in.
   const std::set<std::int64_t>& table_rows() const { return table_rows_; }
+  /// Whether the chain is meant for another device.
+  bool is_skipped() const { return is_skipped_; }
+  /// Whether some input may be offsets into another, which no drawn values are.
+  bool takes_offsets() const { return takes_offsets_; }
 
  private:
   const LoadContext& context_;
   ChainPipeline::Modules modules_;
   std::set<std::int64_t> table_rows_;
+  bool is_skipped_ = false;
+  bool takes_offsets_ = false;
 };
 
 /// The limit that no table rules out. The leading input is taken for tokens or pixels, and the
@@ -166,10 +176,20 @@ std::optional<std::map<std::string, std::int64_t>> limits_that_run(std::vector<C
   Chain& chain = compared.front();
   InputTester tester(context);
   TrialRun best = tester.run(chain);
+  if (tester.is_skipped()) {
+    return std::nullopt;
+  }
   rows.insert(tester.table_rows().begin(), tester.table_rows().end());
   for (const DrawnInput& input : inputs_to_draw(chain)) {
-    const std::int64_t highest =
-        highest_limit(input, is_leading_input(input, chain, context), rows);
+    const bool leads = is_leading_input(input, chain, context);
+    const std::int64_t highest = highest_limit(input, leads, rows);
+    // An index that is out of range ends a GPU's context, so nothing there is tried on chance: only
+    // bytes, and the ids and masks of a model whose tables are known.
+    const bool is_known = c10::elementSize(input.type.element->dtype) == 1 ||
+                          (!rows.empty() && (leads || !tester.takes_offsets()));
+    if (!context.device.is_cpu() && !is_known) {
+      continue;
+    }
     for (const std::int64_t limit : kDrawLimits) {
       if (limit > highest) {
         continue;
