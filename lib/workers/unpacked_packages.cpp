@@ -50,14 +50,17 @@ void UnpackedPackages::note(const fs::path& file) {
   if (models == std::string::npos) {
     return;
   }
-  // libtorch unpacks into mkdtemp's "XXXXXX", with or without the archive's name below that. A
-  // folder that is older than the worker, or open to others, is not one of those.
+  // libtorch unpacks into mkdtemp's "XXXXXX" or "aotinductor_XXXXXX", with or without the archive's
+  // name below that. A folder that is older than the worker, or open to others, is not one of
+  // those.
   const fs::path package = file.native().substr(0, models);
   for (const fs::path& folder : {package, package.parent_path()}) {
+    const std::string name = folder.filename().string();
     struct stat status{};
     if (temporary_places_.contains(folder.parent_path()) && !older_.contains(folder) &&
-        folder.filename().native().size() == 6 && ::lstat(folder.c_str(), &status) == 0 &&
-        status.st_mode == (S_IFDIR | S_IRWXU) && status.st_uid == ::geteuid()) {
+        (name.size() == 6 || name.starts_with("aotinductor_")) &&
+        ::lstat(folder.c_str(), &status) == 0 && status.st_mode == (S_IFDIR | S_IRWXU) &&
+        status.st_uid == ::geteuid()) {
       folders_.insert(folder);
     }
   }
