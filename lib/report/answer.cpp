@@ -174,8 +174,8 @@ class Sentence {
                                                  finding_.timed, scope_.size());
     if (can_keep_ && finding_.most_unresolved > 1) {
       return fmt::format(
-          "Keep {}{}: nothing{} gives more than {}{}, which is no gain worth having.", baseline_,
-          where_, which, speedup_limit(finding_.most_unresolved), extent);
+          "Keep {}{}: no backend here{} is more than {} as fast{}, which is no gain worth having.",
+          baseline_, where_, which, speedup_limit(finding_.most_unresolved), extent);
     }
     return can_keep_
                ? fmt::format("Keep {}{}: nothing{} is faster{}.", baseline_, where_, which, extent)

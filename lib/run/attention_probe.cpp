@@ -118,6 +118,23 @@ void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesy
   }
 }
 
+void require_only_cases_in(const fs::path& file) {
+  if (std::error_code absent; !fs::is_regular_file(file, absent)) {
+    return;
+  }
+  constexpr std::size_t kEnoughBytes = 1 << 16;
+  std::vector<Line> lines = nonblank_lines(first_bytes(file, kEnoughBytes));
+  lines.resize(lines.size() - (lines.size() > 1 && fs::file_size(file) > kEnoughBytes ? 1 : 0));
+  for (const Line& line : lines) {
+    if (!line.text.starts_with("attention ")) {
+      throw InputError(
+          fmt::format("capturing cases would replace {}, whose line {} is not one: "
+                      "name another file",
+                      file.string(), line.number));
+    }
+  }
+}
+
 void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
                      CellResult& result) {
   if (!case_file.empty()) {

@@ -52,24 +52,6 @@ std::string timer_name(const TimerFactory& factory) {
                                     : "custom";
 }
 
-/// Capturing replaces the file, so a slip of the hand must not cost a model, prompts or a script.
-void require_only_cases_in(const fs::path& file) {
-  if (std::error_code absent; !fs::is_regular_file(file, absent)) {
-    return;
-  }
-  constexpr std::size_t kEnoughBytes = 1 << 16;
-  std::vector<Line> lines = nonblank_lines(first_bytes(file, kEnoughBytes));
-  lines.resize(lines.size() - (lines.size() > 1 && fs::file_size(file) > kEnoughBytes ? 1 : 0));
-  for (const Line& line : lines) {
-    if (!line.text.starts_with("attention ")) {
-      throw InputError(
-          fmt::format("capturing cases would replace {}, whose line {} is not one: "
-                      "name another file",
-                      file.string(), line.number));
-    }
-  }
-}
-
 at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
   for (const auto& [name, tensor] : outputs) {
     if (tensor.defined() && tensor.is_floating_point()) {

@@ -30,4 +30,8 @@ void probe_profile(BoundCell& cell, const std::filesystem::path& trace_folder, C
 
 void warn_if_launch_bound(CellResult& result);
 
+/// Capturing cases replaces their file, and a slip of the hand must not cost a model, prompts or a
+/// script. Throws InputError if the file holds anything but attention cases.
+void require_only_cases_in(const std::filesystem::path& file);
+
 }  // namespace torchlap::detail

@@ -186,7 +186,7 @@ TEST_CASE("the attention ceiling is given with an unresolved interval that excee
   study.results.comparisons[0].interval.high = 1.04;
   CHECK_THAT(study.headline(), !ContainsSubstring("Attention"));
   study.results.cells[0].metrics["attention_share"] = {1, "%"};
-  CHECK(study.headline().starts_with("Keep native: nothing gives more than 1.011x"));
+  CHECK(study.headline().starts_with("Keep native: no backend here is more than 1.011x"));
 }
 
 TEST_CASE("a backend that is wrong anywhere is recommended nowhere") {

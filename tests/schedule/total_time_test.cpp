@@ -118,7 +118,7 @@ TEST_CASE("where no gain worth having is left, the answer says so and asks for n
   CHECK(results.comparisons.at(0).verdict == Verdict::unresolved);
   CHECK_FALSE(results.comparisons.at(0).budget_needed_s);
   CHECK(headline_of(results) ==
-        "Keep a: nothing gives more than 1.002x, which is no gain worth having.");
+        "Keep a: no backend here is more than 1.002x as fast, which is no gain worth having.");
 }
 
 }  // namespace

@@ -150,8 +150,8 @@ void require_title_above(const TableHeader& header, const std::string& source) {
   const auto digits =
       std::ranges::count_if(above.text, [](char c) { return c >= '0' && c <= '9'; });
   const bool is_title =
-      header.at == 1 &&
-      (count_values(above) == 1 || (digits >= 4 && !detail::parse_integer(above.fields.front())));
+      header.at == 1 && (count_values(above) == 1 ||
+                         ((digits >= 4 || !fills) && !detail::parse_integer(above.fields.front())));
   if (adjoins && (fills || count_values(above) > 1) && !is_title && !above.text.starts_with('#')) {
     throw row_error(source, header.row(),
                     fmt::format("could be the header or a prompt, as the row above it is as full. "
