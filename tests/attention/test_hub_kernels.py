@@ -92,10 +92,10 @@ def test_a_cut_off_download_is_named(env, install, listing, tmp_path):
 
 def test_resume_refuses_another_version_of_the_kernel(run, env, install, tmp_path):
     (tmp_path / "cases.txt").write_text("attention dtype=bf16 batch=1 heads=2 q=4 kv=4 dim=8\n")
-    sweep = "kernels --input-file cases.txt --backends flash_hub+hub_folder=fa --rounds 1".split()
+    sweep = "kernels --input-file cases.txt --backends flash_hub+hub_folder=fa --rounds 1"
     first = install(tmp_path / "fa", "_flash_attn2_0a1b2c3.abi3.so")
-    run("torchlap", *sweep, "--device", "cpu", env=env)
+    run("torchlap", *sweep.split(), "--device", "cpu", env=env)
     second = first.rename(first.with_name("_flash_attn2_ffffff0.abi3.so"))
     second.write_bytes(second.read_bytes() + b"newer")
-    said = run("torchlap", *sweep, "--device", "cpu", "--resume", env=env, status=2).stderr
+    said = run("torchlap", *sweep.split(), "--device", "cpu", "--resume", env=env, status=2).stderr
     assert "code.hub.flash_hub+hub_folder=fa is 'digest" in said

@@ -139,7 +139,7 @@ std::string without_prompt_column(const std::vector<CsvSample>& samples,
 
 /// A value such as "Text" is a column's name too, and as the header would drop the rows above it.
 /// So a row that adjoins the header and has several values must be the first, and look like a
-/// title: a lone value, or a row with a date.
+/// title: a lone value, or a row that no number begins and that has a date or an empty field.
 void require_title_above(const TableHeader& header, const std::string& source) {
   const CsvRecord& above = header.sample->rows[header.at - 1];
   const bool adjoins = header.row().line == above.line + 1 + std::ranges::count(above.text, '\n');
