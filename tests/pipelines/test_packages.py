@@ -254,6 +254,7 @@ def test_a_stopped_run_leaves_no_unpacked_package(build, bert, tmp_path):
     assert not Path(library[0]).parents[3].exists()
 
 
+@pytest.mark.reference
 @pytest.mark.parametrize(
     ("name", "inputs", "drawn"),
     [
