@@ -8,8 +8,10 @@ parts=("$@")
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
-  elif [[ $part =~ ^(main_job|known_cost|coverage|demo)$ ]]; then
+  elif [[ $part =~ ^(main_job|known_cost|demo)$ ]]; then
     python bench/peers/pairing.py "$part" --build build/cpu
+  elif [[ $part == coverage ]]; then
+    PYTHONPATH=build/cpu/python python bench/peers/interval_coverage.py --build build/cpu
   elif [[ $part =~ ^python_(call|generate)$ ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/python_package.py "${part#python_}"
   elif [[ -f bench/peers/$part.py ]]; then

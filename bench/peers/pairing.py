@@ -2,7 +2,6 @@
 
 main_job:   GPT-2 on four backends alone: how many of six comparisons resolve, and how soon.
 known_cost: GPT-2 on kernels that cost 3% of the run more, inside the call or after it, and a twin.
-coverage:   whether the interval from paired calls covers what whole runs give, on small models.
 demo:       how many comparisons of the demo's two commands resolve.
 """
 
@@ -78,47 +77,13 @@ def known_cost(build: Path, trials: int | None) -> None:
         print(f"| {backend} | {dict(Counter(verdicts))} | {medians} | {near} of {len(rows)} |")
 
 
-def round_ratios(results: Results, workload: str, backend: str) -> list[float]:
-    times = {c["backend"]: c["samples_s"] for c in results["cells"] if c["workload"] == workload}
-    return [a / b for a, b in zip(times["native"], times[backend], strict=True)]
-
-
-def coverage(build: Path, trials: int | None) -> None:
-    print("| Case | Whole runs | Median by calls | Median interval | Covered | Overruled |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for model in SMALL_MODELS:
-        ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
-        found = defaultdict(list)
-        # The two methods take turns, so that a change in the machine reaches both.
-        for seed in range(trials or 20):
-            job = (model, "--backends", "native,math,flash_varlen", "--seed", seed, "--no-verify")
-            whole = measure(build, *job, "--pairing", "runs", "--rounds", 10)
-            for c in measure(build, *job, "--pairing", "calls", "--budget", 2)["comparisons"]:
-                case = c["workload"], c["backend"]
-                ratios[case] += round_ratios(whole, *case)
-                found[case].append(c)
-        for case, comparisons in found.items():
-            truth = statistics.median(ratios[case])
-            paired = [c for c in comparisons if c["pairing"] == "calls" and all(c["interval"])]
-            lows, highs = zip(*(c["interval"] for c in paired), strict=True)
-            covered = sum(low <= truth <= high for low, high in zip(lows, highs, strict=True))
-            print(
-                f"| {model} {' '.join(case)} | {truth:.3f}"
-                f" | {statistics.median(c['speedup'] for c in paired):.3f}"
-                f" | {statistics.median(lows):.3f} to {statistics.median(highs):.3f}"
-                f" | {covered} of {len(comparisons)}"
-                f" | {sum(c['pairing'] == 'runs' for c in comparisons)} |",
-                flush=True,
-            )
-
-
 def demo(build: Path, trials: int | None) -> None:
     for model in SMALL_MODELS:
         runs = [measure(build, model, "--seed", seed) for seed in range(trials or 5)]
         print(f"{model}:", ", ".join(f"{resolved(r)} of {len(r['comparisons'])}" for r in runs))
 
 
-PARTS = {"main_job": main_job, "known_cost": known_cost, "coverage": coverage, "demo": demo}
+PARTS = {"main_job": main_job, "known_cost": known_cost, "demo": demo}
 
 
 def main() -> None:

@@ -75,7 +75,9 @@ class CostedTrial : public Trial {
 class CostedPipeline : public Pipeline {
  public:
   CostedPipeline(const std::string& checkpoint, Cost& cost, double share)
-      : model_(models::llm_pipeline({.checkpoint = {checkpoint}})), cost_(cost), share_(share) {}
+      : model_(models::llm_pipeline({.checkpoint = {checkpoint}, .max_new_tokens = 16})),
+        cost_(cost),
+        share_(share) {}
 
   void load(const LoadContext& context) override {
     if (!std::exchange(loaded_, true)) {
@@ -113,6 +115,7 @@ Results run_trial(const std::shared_ptr<Pipeline>& pipeline, Cost& cost, std::ui
   };
   return Study("known cost", {.seed = seed, .threads = 1, .check = false, .console = false})
       .pipeline(pipeline)
+      .workload("short", {"The river rose"})
       .backend(flash_then("flash", paying(false, false)))
       .backend(flash_then("twin", paying(false, false)))
       .backend(flash_then("inside", paying(true, false)))

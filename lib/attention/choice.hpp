@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -24,48 +23,12 @@ struct Call {
 /// Stands between a model and the kernel, and must run the call. Any thread may call it.
 using Observer = std::function<at::Tensor(const Call&)>;
 
-/// A problem that a model asked to have planned.
-struct Planned {
-  /// Plans it. Throws as `plan(kernel, problem)` does.
-  Attend on(const Kernel& kernel) const;
-
-  Problem problem;
-  /// If set, what `native` does in place of a plan.
-  Attend as_native;
-  /// On the chosen kernel. Under a Mixer it is not made before its first call.
-  Attend own;
-
-  // A Mixer's own.
-  std::uint64_t mixed_in = 0;
-  std::optional<std::int64_t> number;
-  /// By backend. A plan that the pipeline keeps stays warm on each, as in whole runs.
-  std::map<std::string, Attend> others;
-};
-
-/// Takes the calls of one run away from the chosen kernel, and shares them with another.
-class Mixer {
- public:
-  Mixer();
-  Mixer(const Mixer&) = delete;
-  Mixer& operator=(const Mixer&) = delete;
-  virtual ~Mixer() = default;
-
-  virtual at::Tensor call(Planned& planned, const at::Tensor& query, const at::Tensor& key,
-                          const at::Tensor& value) = 0;
-
- protected:
-  /// Above 0, and no other Mixer's.
-  const std::uint64_t id;
-};
-
 struct Choice {
   Kernel kernel;
   /// Added to the params of every problem.
   Params params;
   /// Looked up at each call, so that it also sees calls that were planned earlier.
   Observer observer;
-  /// Likewise.
-  Mixer* mixer = nullptr;
   std::atomic<std::int64_t> calls{0};
   /// Whether the model asked which layouts the kernel takes, and so may be built round them.
   std::atomic<bool> layouts_read{false};
@@ -97,7 +60,12 @@ class InsideKernel {
 /// kernel on purpose, by a null Scope inside the choice's.
 bool is_accounted_for();
 
-/// `plan(problem)` on a choice, with `Planned::as_native`.
+/// `plan(problem)` on a choice. If `as_native` is set, `native` runs it in place of a plan.
 Attend plan_on(const Selection& choice, const Problem& problem, Attend as_native = {});
+
+/// The part of a run that a timed call belongs to: "decode", "prefill" or "attention".
+const char* part_of_run(std::int64_t q_length, bool is_causal);
+/// The part that holds the time of plans, where a model makes them apart from its calls.
+inline constexpr const char* kPlanningPart = "planning";
 
 }  // namespace torchlap::attention::detail

@@ -10,6 +10,7 @@
 #include "attention/hooks/fused_layer.hpp"
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "timing/timed_run.hpp"
 
 namespace torchlap::attention {
 namespace {
@@ -32,12 +33,9 @@ at::Tensor with_one_batch(at::Tensor tensor, at::IntArrayRef leading) {
   return tensor.expand(sizes).flatten(0, -4);
 }
 
-/// `original` is the call as it would be without the hook.
-template <class Original>
-at::Tensor attend_on_choice(const Selection& choice, const Original& original,
-                            const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                            const at::Tensor& mask, bool is_causal, std::optional<double> scale,
-                            bool enable_gqa) {
+at::Tensor attend_on_choice(const Selection& choice, const at::Tensor& query, const at::Tensor& key,
+                            const at::Tensor& value, const at::Tensor& mask, bool is_causal,
+                            std::optional<double> scale, bool enable_gqa) {
   at::DimVector sizes = at::infer_size_dimvector(
       at::infer_size_dimvector(leading_sizes(query), leading_sizes(key)), leading_sizes(value));
   at::Tensor q = with_one_batch(query, sizes);
@@ -67,13 +65,7 @@ at::Tensor attend_on_choice(const Selection& choice, const Original& original,
                                     ? with_one_batch(mask, sizes.size() > 1 ? at::IntArrayRef(sizes)
                                                                             : at::IntArrayRef())
                                     : mask};
-  Attend as_native;
-  if (query.dim() != 4) {
-    as_native = [&](const at::Tensor&, const at::Tensor&, const at::Tensor&) {
-      return original().reshape({problem.batch, problem.heads, problem.q_length, v.size(3)});
-    };
-  }
-  at::Tensor output = detail::plan_on(choice, problem, std::move(as_native))(q, k, v);
+  at::Tensor output = detail::plan_on(choice, problem)(q, k, v);
   const std::int64_t dims = std::max({query.dim(), key.dim(), value.dim()});
   if (dims == 4) {
     return output;
@@ -100,13 +92,14 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
                                                     scale, enable_gqa);
   };
+  const torchlap::detail::TimedCall timed(detail::part_of_run(
+      query.dim() < 2 ? 0 : query.sym_size(-2).maybe_as_int().value_or(0), is_causal));
   const Selection choice = current_selection();
   if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2 || is_being_traced()) {
     return original();
   }
   // libtorch chooses by the number of dimensions too, so `native` must not reshape.
-  if ((dropout != 0 || (query.dim() != 4 && choice->mixer == nullptr)) &&
-      detail::is_native(choice->kernel)) {
+  if ((dropout != 0 || query.dim() != 4) && detail::is_native(choice->kernel)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     if (dropout != 0) {
       choice->had_dropout = true;
@@ -119,8 +112,8 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     choice->decline(reason);
     throw Unsupported(reason);
   }
-  return attend_on_choice(choice, original, query, key, value, mask.value_or(at::Tensor()),
-                          is_causal, scale, enable_gqa);
+  return attend_on_choice(choice, query, key, value, mask.value_or(at::Tensor()), is_causal, scale,
+                          enable_gqa);
 }
 
 }  // namespace

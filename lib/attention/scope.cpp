@@ -5,15 +5,17 @@
 #include "attention/choice.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "tensors/autocast.hpp"
+#include "timing/timed_run.hpp"
 
 namespace torchlap::attention {
 namespace {
+
+using torchlap::detail::TimedCall;
 
 thread_local Selection selected;
 thread_local int open_kernels = 0;
 /// This thread's Scopes that are not null.
 thread_local int open_choices = 0;
-std::atomic<std::uint64_t> mixers_made{0};
 
 Selection choose(Kernel kernel) {
   Selection choice = std::make_shared<detail::Choice>();
@@ -54,16 +56,16 @@ Params with_backend_params(const Params& own, const Params& backend) {
   return all;
 }
 
-at::Tensor call_planned(const detail::Choice& choice, detail::Planned& planned, const at::Tensor& q,
-                        const at::Tensor& k, const at::Tensor& v) {
-  if (choice.mixer != nullptr) {
-    return choice.mixer->call(planned, q, k, v);
-  }
-  if (!planned.own) {  // it was made under a Mixer, and kept
-    planned.own = planned.on(choice.kernel);
-  }
-  const detail::Call call{planned.problem, planned.own, q, k, v};
-  return choice.observer ? choice.observer(call) : call.run();
+/// Has `make` plan a problem. In a timed run, the planning and each call are in the timeline.
+template <class Make>
+Attend plan_timed(const Problem& problem, const Make& make) {
+  const TimedCall planning(detail::kPlanningPart);
+  return [attend = make(),
+          part = detail::part_of_run(problem.q_length, problem.causal != Causal::none)](
+             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+    const TimedCall call(part);
+    return attend(q, k, v);
+  };
 }
 
 }  // namespace
@@ -97,22 +99,29 @@ Scope::~Scope() {
   selected = std::move(previous_);
 }
 
-Attend detail::Planned::on(const Kernel& kernel) const {
-  return as_native && is_native(kernel) ? as_native : plan(kernel, problem);
+const char* detail::part_of_run(std::int64_t q_length, bool is_causal) {
+  if (q_length == 1) {
+    return "decode";
+  }
+  return is_causal ? "prefill" : "attention";
 }
 
-detail::Mixer::Mixer() : id(++mixers_made) {}
-
 Attend detail::plan_on(const Selection& choice, const Problem& problem, Attend as_native) {
+  struct Planned {
+    Problem problem;
+    Attend attend;
+  };
   auto planned = std::make_shared<Planned>(problem, std::move(as_native));
   planned->problem.params = with_backend_params(problem.params, choice->params);
-  if (choice->mixer == nullptr) {
-    planned->own = inside_kernel(*choice, [&] { return planned->on(choice->kernel); });
+  if (!planned->attend || !is_native(choice->kernel)) {
+    planned->attend =
+        inside_kernel(*choice, [&] { return attention::plan(choice->kernel, planned->problem); });
   }
   return [choice, planned = std::move(planned)](const at::Tensor& q, const at::Tensor& k,
                                                 const at::Tensor& v) {
-    at::Tensor output =
-        inside_kernel(*choice, [&] { return call_planned(*choice, *planned, q, k, v); });
+    const Call call{planned->problem, planned->attend, q, k, v};
+    at::Tensor output = inside_kernel(
+        *choice, [&] { return choice->observer ? choice->observer(call) : call.run(); });
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     return output;
   };
@@ -128,8 +137,10 @@ Attend plan(const Problem& problem) {
       return attend(q.to(dtype), k.to(dtype), v.to(dtype));
     };
   }
-  return selected ? detail::plan_on(Selection(selected), problem)
-                  : plan(Kernel{"native", detail::plan_native}, problem);
+  return plan_timed(problem, [&] {
+    return selected ? detail::plan_on(Selection(selected), problem)
+                    : plan(Kernel{"native", detail::plan_native}, problem);
+  });
 }
 
 std::vector<Layout> current_layouts() {

@@ -41,8 +41,8 @@ class Measurement {
     }
     if (flags.pairing == "calls" && flags.isolate == "backend") {
       throw InputError(
-          "--pairing calls runs two kernels in one process, and --isolate backend gives each its "
-          "own");
+          "--pairing calls alternates two kernels in one process, and --isolate backend gives each "
+          "its own");
     }
     if (rank_ && flags.isolate != "worker") {
       throw InputError("several ranks need --isolate worker");

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <map>
 #include <tuple>
@@ -25,6 +26,17 @@ constexpr double kMaxUsefulShare = 50;
 
 using WorkloadGroup = std::vector<const WorkloadView*>;
 
+void add_name(std::vector<std::string>& names, const std::string& backend) {
+  if (std::string name = name_text(backend); std::ranges::find(names, name) == names.end()) {
+    names.push_back(std::move(name));
+  }
+}
+
+/// "a is", or "a and b are".
+std::string subject_text(const std::vector<std::string>& names) {
+  return list_text(names, "and") + (names.size() == 1 ? " is" : " are");
+}
+
 /// Words the finding on some workloads.
 class Sentence {
  public:
@@ -43,11 +55,12 @@ class Sentence {
       case Outcome::uncompared:
         return uncompared();
       case Outcome::winner:
-        return join_sentences({winner(), losses(), rivals()});
+        return join_sentences({winner(), losses(), rivals(), bounds()});
       case Outcome::mixed:
-        return join_sentences({mixed(), losses()});
+        return join_sentences({mixed(), losses(), bounds()});
       case Outcome::unresolved:
-        return join_sentences({unresolved(), budget_advice(finding_.contenders), ceiling()});
+        return join_sentences(
+            {unresolved(), bounds(), budget_advice(finding_.contenders), ceiling()});
       case Outcome::unfinished:
         return fmt::format("No answer yet{}: some backends are still to be compared with {}.",
                            where_, baseline_);
@@ -55,7 +68,7 @@ class Sentence {
         break;
     }
     return join_sentences(
-        {keep(), loss_sentence(scope_, finding_.baseline.value_or("")), ceiling()});
+        {keep(), bounds(), loss_sentence(scope_, finding_.baseline.value_or("")), ceiling()});
   }
 
  private:
@@ -128,16 +141,12 @@ class Sentence {
                        verdict_counts(leader, Verdict::faster, baseline_, std::ssize(scope_)));
   }
 
-  /// "a is", or "a and b are".
   std::string contenders() const {
     std::vector<std::string> names;
     for (const Comparison* comparison : finding_.contenders) {
-      std::string name = name_text(comparison->backend);
-      if (std::ranges::find(names, name) == names.end()) {
-        names.push_back(std::move(name));
-      }
+      add_name(names, comparison->backend);
     }
-    return list_text(names, "and") + (names.size() == 1 ? " is" : " are");
+    return subject_text(names);
   }
 
   std::string unresolved() const {
@@ -181,6 +190,22 @@ class Sentence {
                ? fmt::format("Keep {}{}: nothing{} is faster{}.", baseline_, where_, which, extent)
                : fmt::format("No winner{}: nothing{} is faster than {}{}.", where_, which,
                              baseline_, extent);
+  }
+
+  /// What is known of the comparisons by calls that have no verdict. More time may never give one.
+  std::string bounds() const {
+    std::vector<std::string> names;
+    double furthest = 0;
+    for (const Comparison* comparison : finding_.bounded_by_calls) {
+      const auto& [low, high] = comparison->interval;
+      furthest = std::max({furthest, 1 - low.value_or(1), high.value_or(1) - 1});
+      add_name(names, comparison->backend);
+    }
+    if (names.empty()) {
+      return "";
+    }
+    return fmt::format("{} within {:.0f}% of {}{}.", subject_text(names), std::ceil(100 * furthest),
+                       baseline_, scope_.size() == 1 ? "" : " where there is no verdict");
   }
 
   std::string ceiling() const {

@@ -198,6 +198,10 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
       if (comparison->verdict == Verdict::unresolved) {
         finding.most_unresolved =
             std::max(finding.most_unresolved, most_speedup(scope, *comparison));
+        if (comparison->pairing == Pairing::calls && lower_end(comparison->interval) > 0.5 &&
+            upper_end(comparison->interval) < 1.5) {
+          finding.bounded_by_calls.push_back(comparison);
+        }
       }
     }
   }

@@ -50,6 +50,8 @@ struct Finding {
   Comparisons contenders{};
   /// The highest speedup that any unresolved comparison allows, or 0.
   double most_unresolved = 0;
+  /// The unresolved comparisons by calls whose intervals are narrow enough to be worth stating.
+  Comparisons bounded_by_calls{};
   /// Whether a backend failed here, or is wrong anywhere, and so was not considered.
   bool excludes_faulty = false;
   /// The largest `attention_share` of a baseline, if each has one.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
+#include <utility>
 
 #include "core/strings.hpp"
 #include "results/evidence.hpp"
@@ -140,6 +141,14 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
   return comparison;
 }
 
+/// Whether a backend's calls were stored in a form from which we make no comparison.
+bool has_mixed_runs(const WorkloadView& workload, const std::string& backend) {
+  return std::ranges::any_of(workload.cells, [&](const CellResult* cell) {
+    return cell->backend == backend && cell->paired_calls &&
+           !cell->paired_calls->mixed_runs.empty();
+  });
+}
+
 }  // namespace
 
 const Comparison* WorkloadView::comparison_of(const CellResult& cell) const {
@@ -237,7 +246,10 @@ std::vector<Comparison> compare_cells(std::span<const CellResult* const> cells, 
 }  // namespace detail
 
 void analyse(Results& results) {
-  results.comparisons.clear();
+  std::map<std::pair<std::string, std::string>, Comparison> stored;
+  for (const Comparison& comparison : std::exchange(results.comparisons, {})) {
+    stored[{comparison.workload, comparison.backend}] = comparison;
+  }
   if (const auto dtypes = detail::cell_values(results, "dtype"); !dtypes.empty()) {
     results.environment.set("dtype", detail::join(dtypes, " and "));
   }
@@ -247,7 +259,10 @@ void analyse(Results& results) {
   for (const detail::WorkloadView& workload : detail::by_workload(results)) {
     for (Comparison& comparison :
          detail::compare_cells(workload.cells, results.paired, results.planned_comparisons)) {
-      results.comparisons.push_back(std::move(comparison));
+      const auto old = stored.find({comparison.workload, comparison.backend});
+      const bool stays = old != stored.end() && old->second.baseline == comparison.baseline &&
+                         detail::has_mixed_runs(workload, comparison.backend);
+      results.comparisons.push_back(std::move(stays ? old->second : comparison));
     }
   }
 }

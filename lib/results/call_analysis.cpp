@@ -1,159 +1,104 @@
 #include "results/call_analysis.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <map>
+#include <limits>
 
 namespace torchlap::detail {
 namespace {
 
-// A mixed run is not a whole one: each kernel also meets the caches, predictors and free lists that
-// the other left, which hides part of the difference. These shares of each part's effect are added
-// to the interval, towards zero and away from it.
-constexpr double kOverstated = 0.1;
-constexpr double kUnderstated = 0.25;
-/// The time after a call is far noisier than the call. Where it hints at no cost, this much of its
-/// uncertainty is left out. Ruling out less after a long prefill would double the number of runs.
-constexpr double kUnseenCost = 0.03;
-/// The same, where the calls show a gain. No more than a verdict's margin, so that no loss wins.
-constexpr double kUnseenCostOfGain = 0.01;
-constexpr double kCloseEnough = 0.006;
-/// A stored file may state any number.
-constexpr std::int64_t kMaxComparisons = std::int64_t{1} << 48U;
+// The clock misses what a kernel does to all the work after it alike, as by emptying the caches.
+// The allowance for that is the larger of a time for each call and a share of the difference seen.
+// The share also covers the way that a difference moves with the state of the machine.
+constexpr double kUnseenSecondsPerCall = 15e-6;
+constexpr double kUnseenShare = 0.25;
+/// Watching a small model makes its run about this much longer, which so few samples may not show.
+constexpr double kMinWatchedFactor = 1.1;
+/// The times of the runs can narrow or move the interval, so their error rate is this many times
+/// less.
+constexpr double kRunTimesCaution = 3;
+/// The same for a dispute, after which the calls get no more rounds.
+constexpr double kDisputeCaution = 20;
+/// Two rounds can give bounds that are further apart than this, in log units, and say nothing.
+constexpr double kMaxHalfWidth = 3;
 
-/// Extra time, as a share of the baseline's run.
-struct Extra {
-  double centre = 0;
-  double half_width = 0;
+double log_speedup(double time_ratio) { return -std::log(std::max(time_ratio, 1e-9)); }
 
-  /// Independent errors add in squares.
-  Extra& operator+=(const Extra& other) {
-    centre += other.centre;
-    half_width = std::hypot(half_width, other.half_width);
-    return *this;
+double looks_within(std::int64_t rounds) {
+  double looks = 0;
+  for (std::int64_t look = next_call_look(0); look <= rounds; look = next_call_look(look)) {
+    ++looks;
   }
-  bool excludes(double value) const { return std::abs(value - centre) > half_width; }
-};
-
-/// Trimming leaves disturbances out, and with them a cost that only a few calls pay. So a mean that
-/// trims less takes over where it shows one.
-Extra extra_of(const std::vector<std::int64_t>& observations, double weight,
-               std::int64_t intervals) {
-  std::vector<double> shares(observations.size());
-  std::ranges::transform(observations, shares.begin(),
-                         [&](std::int64_t ns) { return weight * static_cast<double>(ns); });
-  std::ranges::sort(shares);
-  std::optional<Extra> extra;
-  for (const double trim : {0.2, 0.02, 0.0}) {
-    const Estimate mean = trimmed_mean(shares, trim, intervals);
-    if (const Extra found{mean.centre, mean.half_width()};
-        !extra || found.excludes(extra->centre)) {
-      extra = found;
-    }
-  }
-  return *extra;
+  return std::max(looks, 1.0);
 }
 
-struct Extras {
-  /// By part, in the order of the run.
-  std::vector<std::pair<std::string, Extra>> inside;
-  Extra shown_after;
-  Extra unshown_after;
-  /// The same, with bounds that do not share their error rate, and so see a smaller cost.
-  Extra hinted_after;
-  /// What trimming took from the time inside calls and plans. It may be a disturbance, or a cost
-  /// that too few calls have paid so far to show.
-  double trimmed = 0;
-};
-
-Extras extras_of(const PairedCalls& paired, std::int64_t comparisons) {
-  // Each doubling of the crossovers is a fresh chance to be wrong, and shares the error rate.
-  const std::int64_t intervals =
-      std::min(comparisons, kMaxComparisons) *
-      std::bit_width(static_cast<std::uint64_t>(paired.crossovers / 2) | 1U);
-  Extras extras;
-  for (const CallStratum& stratum : paired.strata) {
-    const double weight = 1e-9 * static_cast<double>(stratum.count) / paired.baseline_s;
-    auto part =
-        std::ranges::find(extras.inside, stratum.part, &std::pair<std::string, Extra>::first);
-    if (part == extras.inside.end()) {
-      part = extras.inside.emplace(part, stratum.part, Extra());
-    }
-    const Extra inside = extra_of(stratum.inside_ns, weight, intervals);
-    part->second += inside;
-    extras.trimmed +=
-        weight * mean(std::vector<double>(stratum.inside_ns.begin(), stratum.inside_ns.end())) -
-        inside.centre;
-    if (!stratum.after_ns.empty()) {
-      const Extra after = extra_of(stratum.after_ns, weight, intervals);
-      if (after.excludes(0)) {
-        extras.shown_after += after;
-      } else {
-        extras.unshown_after += after;
-        extras.hinted_after += extra_of(stratum.after_ns, weight, 1);
-      }
+Estimate from_clock(const PairedCalls& paired, double intervals) {
+  std::vector<double> rounds(paired.run_ratios.size(), 1);
+  for (const PartRounds& part : paired.parts) {
+    for (std::size_t round = 0; round < rounds.size(); ++round) {
+      rounds[round] += part.extra.at(round);
     }
   }
-  return extras;
+  std::ranges::transform(rounds, rounds.begin(), log_speedup);
+  return mean_with_bounds(rounds, intervals);
 }
 
-PartCost part_cost(std::string part, const Extra& extra) {
-  PartCost cost{std::move(part), extra.centre};
-  if (std::isfinite(extra.half_width)) {
-    cost.interval = {extra.centre - extra.half_width, extra.centre + extra.half_width};
-  }
-  return cost;
+Estimate from_run_times(std::vector<double> rounds, double intervals) {
+  std::ranges::transform(rounds, rounds.begin(), log_speedup);
+  return mean_with_bounds(rounds, intervals);
 }
 
-double log_speedup(double extra) {
-  return std::isinf(extra) ? -extra : -std::log(std::max(1 + extra, 1e-3));
+PartCost cost_of(const PartRounds& part, double intervals) {
+  const Estimate extra = mean_with_bounds(part.extra, intervals);
+  return {part.part, extra.centre, extra.bounded() ? Interval{extra.low, extra.high} : Interval{}};
 }
 
 }  // namespace
 
-CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t comparisons) {
-  Extras extras = extras_of(paired, comparisons);
-  CallEstimate found;
-  Extra total;
-  double below = 0;
-  double above = 0;
-  const auto add = [&](const Extra& extra) {
-    total += extra;
-    below += std::max(kOverstated * extra.centre, -kUnderstated * extra.centre);
-    above += std::max(kUnderstated * extra.centre, -kOverstated * extra.centre);
-  };
-  for (const auto& [part, extra] : extras.inside) {
-    add(extra);
-    found.parts.push_back(part_cost(part, extra));
-  }
-  add(extras.shown_after);
-  found.parts.push_back(part_cost("after attention", extras.shown_after += extras.unshown_after));
-
-  const Extra hinted = extras.hinted_after;
-  const double unseen = hinted.half_width - (hinted.excludes(0) ? 0 : kUnseenCost);
-  const double trimmed = (1 + kUnderstated) * extras.trimmed;
-  const double low = total.centre - below + std::min(hinted.centre - unseen, 0.0) +
-                     std::min(-total.half_width, trimmed);
-  const double seen_high = total.centre + above + std::max(total.half_width, trimmed);
-  const double unseen_above = seen_high < -kUnseenCostOfGain
-                                  ? std::max({unseen, hinted.half_width - kUnseenCostOfGain, 0.0})
-                                  : unseen;
-  const double high = seen_high + std::max(hinted.centre + unseen_above, 0.0);
-  found.speedup = {log_speedup(total.centre), log_speedup(high), log_speedup(low)};
-  found.is_vague = total.half_width > std::max(kCloseEnough, std::abs(total.centre) / 5);
-  found.systematic_half_width =
-      (log_speedup(total.centre - below) - log_speedup(total.centre + above)) / 2;
-  for (const CallStratum& stratum : paired.strata) {
-    found.speedup.observations += std::ssize(stratum.after_ns);
-  }
-  return found;
+std::int64_t next_call_look(std::int64_t rounds) {
+  return std::max(kMinCallRounds, rounds * 3 / 2);
 }
 
-bool is_settled(const CallEstimate& estimate) {
-  return verdict_of(estimate.speedup) != Verdict::unresolved &&
-         estimate.statistical_half_width() <=
-             std::max(0.01, std::abs(estimate.speedup.centre) / 10);
+CallEstimate estimate_from_calls(const PairedCalls& paired, double sample_s,
+                                 std::int64_t comparisons) {
+  // Each look at the rounds so far was a chance to be wrong, and shares the error rate.
+  const double intervals =
+      static_cast<double>(comparisons) * looks_within(std::ssize(paired.run_ratios));
+  const Estimate seen = from_clock(paired, intervals);
+  const Estimate whole = from_run_times(paired.run_ratios, kRunTimesCaution * intervals);
+  CallEstimate found{
+      .speedup = seen,
+      .noise = std::hypot(seen.half_width(), paired.clock_doubt),
+      .allowance =
+          std::max(kUnseenSecondsPerCall * static_cast<double>(paired.calls) / paired.baseline_s,
+                   kUnseenShare * std::abs(seen.centre))};
+  const double half_width = std::hypot(found.noise, found.allowance);
+  if (whole.low <= seen.centre && seen.centre <= whole.high) {
+    found.speedup.low = std::max(seen.centre - half_width, whole.low);
+    found.speedup.high = std::min(seen.centre + half_width, whole.high);
+  } else {  // the clock may have missed something
+    found.speedup.low = std::min(seen.centre - found.noise, whole.low);
+    found.speedup.high = std::max(seen.centre + found.noise, whole.high);
+    const Estimate sure = from_run_times(paired.run_ratios, kDisputeCaution * intervals);
+    if (std::abs(whole.centre - seen.centre) <= half_width) {
+      found.speedup.centre = whole.centre;
+    } else if (seen.centre < sure.low || sure.high < seen.centre) {
+      found.speedup.centre = whole.centre;
+      found.disputed = seen.centre;
+    }
+  }
+  // Watching adds the same time to both sides, and so brings their ratio nearer to 1.
+  const double watched = std::max(paired.baseline_s / std::max(sample_s, 1e-12), kMinWatchedFactor);
+  found.speedup.low = std::min(found.speedup.low, watched * found.speedup.low);
+  found.speedup.high = std::max(found.speedup.high, watched * found.speedup.high);
+  if (!found.speedup.bounded() || found.speedup.half_width() > kMaxHalfWidth) {
+    found.speedup.high = std::numeric_limits<double>::infinity();
+    found.speedup.low = -found.speedup.high;
+  }
+  for (const PartRounds& part : paired.parts) {
+    found.parts.push_back(cost_of(part, intervals));
+  }
+  return found;
 }
 
 }  // namespace torchlap::detail

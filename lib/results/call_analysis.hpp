@@ -6,20 +6,25 @@
 namespace torchlap::detail {
 
 struct CallEstimate {
-  /// Of ln(baseline time / backend time) in whole runs, with the allowance for systematic error.
+  /// Of ln(baseline time / backend time) in whole runs.
   Estimate speedup;
-  /// That allowance, which no more observations would narrow.
-  double systematic_half_width = 0;
+  /// The half-width that the scatter of the rounds and of the clock's slices alone would give.
+  double noise = 0;
+  /// How far the clock may be off, which no more rounds would change.
+  double allowance = 0;
+  /// If the times of the runs themselves lie past that allowance, what the calls alone gave.
+  std::optional<double> disputed;
   std::vector<PartCost> parts;
-  /// Whether the estimate itself is known only to more than a fifth of its size.
-  bool is_vague = false;
-
-  double statistical_half_width() const { return speedup.half_width() - systematic_half_width; }
 };
 
-CallEstimate estimate_from_calls(const PairedCalls& paired, std::int64_t comparisons);
+/// With fewer rounds that time the calls, too little is known of their scatter to stop on.
+inline constexpr std::int64_t kMinCallRounds = 5;
+/// After how many rounds to look again whether to stop. Each look is a chance to stop on a lucky
+/// interval, so they are few.
+std::int64_t next_call_look(std::int64_t rounds);
 
-/// Whether more crossovers would add little.
-bool is_settled(const CallEstimate& estimate);
+/// `paired` must have a round. `sample_s` is what a run of the baseline takes when nothing watches.
+CallEstimate estimate_from_calls(const PairedCalls& paired, double sample_s,
+                                 std::int64_t comparisons);
 
 }  // namespace torchlap::detail

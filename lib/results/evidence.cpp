@@ -24,33 +24,22 @@ Evidence from_runs(const CellResult& baseline, const CellResult& cell,
 }
 
 Evidence from_calls(CallEstimate calls) {
-  const bool settled = is_settled(calls);
-  Evidence evidence{.speedup = calls.speedup,
-                    .pairing = Pairing::calls,
-                    .settled = settled,
-                    .wants_crossovers = !settled,
-                    .parts = std::move(calls.parts)};
-  evidence.is_vague = calls.is_vague && evidence.verdict() != Verdict::same;
-  evidence.wants_crossovers = evidence.wants_crossovers || evidence.is_vague;
-  evidence.sampling_needed = sampling_to_resolve(
-      calls.speedup.centre, calls.statistical_half_width(), calls.systematic_half_width);
-  if (calls.speedup.bounded() && evidence.verdict() == Verdict::unresolved &&
-      half_width_needed(calls.speedup.centre) <= calls.systematic_half_width) {
-    // The allowance alone rules a verdict out, as where a gain in one part cancels a loss in
-    // another.
-    evidence.wants_crossovers = calls.statistical_half_width() > calls.systematic_half_width;
-    evidence.wants_rounds = true;
+  constexpr double kCloseEnough = 0.005;
+  Evidence evidence{
+      .speedup = calls.speedup, .pairing = Pairing::calls, .parts = std::move(calls.parts)};
+  const double centre = calls.speedup.centre;
+  evidence.settled = evidence.verdict() != Verdict::unresolved &&
+                     std::min(calls.noise, calls.speedup.half_width()) <=
+                         std::max(kCloseEnough, std::abs(centre) / 10);
+  evidence.sampling_needed = sampling_to_resolve(centre, calls.noise, calls.allowance);
+  if (calls.disputed) {
+    evidence.warning = fmt::format(
+        "disputed: the calls give {:.3f}x and the runs that they were timed in {:.3f}x, so the "
+        "interval covers both",
+        std::exp(*calls.disputed), std::exp(centre));
+    evidence.wants_rounds = evidence.verdict() == Verdict::unresolved;
   }
   return evidence;
-}
-
-/// Whether every whole round lies on one side of the interval, and so far from it that noise is no
-/// likely cause. The more rounds there are, the nearer they may be.
-bool rounds_disagree(const std::vector<double>& log_ratios, const Estimate& by_calls,
-                     double run_noise) {
-  const double margin = 6 * run_noise / static_cast<double>(log_ratios.size());
-  const auto [least, most] = std::ranges::minmax(log_ratios);
-  return least > by_calls.high + margin || most < by_calls.low - margin;
 }
 
 }  // namespace
@@ -58,13 +47,15 @@ bool rounds_disagree(const std::vector<double>& log_ratios, const Estimate& by_c
 Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
                         const std::vector<double>& log_ratios, std::int64_t comparisons) {
   Evidence runs = from_runs(baseline, cell, log_ratios, comparisons);
-  if (!cell.paired_calls || cell.paired_calls->baseline != baseline.backend) {
+  if (!cell.paired_calls || cell.paired_calls->baseline != baseline.backend ||
+      cell.paired_calls->run_ratios.empty()) {
     return runs;
   }
-  Evidence calls = from_calls(estimate_from_calls(*cell.paired_calls, comparisons));
+  Evidence calls =
+      from_calls(estimate_from_calls(*cell.paired_calls, median(baseline.samples_s), comparisons));
   const Estimate& whole = runs.speedup;
   if (runs.has_slow_calls && whole.low < calls.speedup.low) {
-    return runs;  // trimming has kept those out of the calls' estimate
+    return runs;  // the rounds of the calls may have met none of them
   }
   if (whole.low > calls.speedup.high || whole.high < calls.speedup.low) {
     runs.warning =
@@ -72,20 +63,11 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
                     std::exp(calls.speedup.centre));
     return runs;
   }
-  if (rounds_disagree(log_ratios, calls.speedup, cell.paired_calls->run_noise)) {
-    calls.warning = fmt::format(
-        "disputed: the whole runs give {:.3f}x and are too few to decide, so the interval covers "
-        "both",
-        std::exp(whole.centre));
-    calls.speedup.low = std::min(calls.speedup.low, whole.centre);
-    calls.speedup.high = std::max(calls.speedup.high, whole.centre);
-    calls.wants_rounds = true;
-    calls.settled = false;
-  }
   if (calls.wants_rounds) {
     calls.sampling_needed = runs.sampling_needed;
   }
-  if (calls.verdict() == Verdict::unresolved && runs.verdict() != Verdict::unresolved) {
+  if (calls.verdict() == Verdict::unresolved &&
+      (runs.verdict() != Verdict::unresolved || whole.half_width() < calls.speedup.half_width())) {
     return runs;
   }
   return calls;

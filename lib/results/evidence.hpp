@@ -11,18 +11,13 @@ struct Evidence {
   Pairing pairing = Pairing::runs;
   /// More sampling would add little.
   bool settled = false;
-  /// More crossovers could add something.
-  bool wants_crossovers = false;
-  /// Only more whole rounds can decide: they dispute the calls, or the calls have said all they
-  /// can.
+  /// The times of whole runs dispute the calls, so only more whole rounds can decide.
   bool wants_rounds = false;
   /// How many times as much sampling a verdict is likely to take, if any would do.
   std::optional<double> sampling_needed;
   std::vector<PartCost> parts;
   /// Says how the two methods disagree, or what slow calls did to the interval.
   std::string warning;
-  /// Whether the calls leave the size of a difference open.
-  bool is_vague = false;
   /// Whether `speedup` allows for slow calls of one side.
   bool has_slow_calls = false;
 

@@ -150,6 +150,9 @@ Results merge(const std::vector<Results>& parts) {
     for (const CellResult* cell : workload.cells) {
       merged.cells.push_back(*cell);
     }
+    for (const Comparison* comparison : workload.comparisons) {
+      merged.comparisons.push_back(*comparison);  // `analyse` keeps those that it cannot make
+    }
   }
   merged.complete = std::ranges::count(merged.cells, Status::pending, &CellResult::status) == 0;
   detail::account_for_shards(parts, merged);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "core/json_count.hpp"
 #include "results/results_json.hpp"
@@ -6,53 +7,57 @@
 namespace torchlap::detail {
 namespace {
 
-/// Thirty years, so that no sum of observations overflows.
-constexpr std::int64_t kMaxNanoseconds = 1'000'000'000'000'000'000;
+/// Far past any real share of a run, and small enough that no sum of squares overflows.
+constexpr double kMaxPairedValue = 1e15;
 
-std::vector<std::int64_t> nanoseconds_at(const Json& object, const char* key) {
-  std::vector<std::int64_t> values;
-  for (const Json& value : object.at(key).get_ref<const Json::array_t&>()) {
-    values.push_back(json_count(value, key, -kMaxNanoseconds));
-  }
-  return values;
-}
-
-CallStratum stratum_from_json(const Json& object) {
-  CallStratum stratum{object.at("part"), json_count<std::int64_t>(object.at("count"), "count", 1),
-                      nanoseconds_at(object, "inside_ns"), nanoseconds_at(object, "after_ns")};
-  if (stratum.inside_ns.empty() ||
-      (!stratum.after_ns.empty() && stratum.after_ns.size() != stratum.inside_ns.size())) {
-    throw InputError(R"("inside_ns" must have entries, and "after_ns" as many or none)");
-  }
-  return stratum;
+bool are_in_range(const std::vector<double>& values) {
+  return std::ranges::all_of(values, [](double one) { return std::abs(one) <= kMaxPairedValue; });
 }
 
 }  // namespace
 
 Json to_json(const PairedCalls& paired) {
-  Json strata = Json::array();
-  for (const CallStratum& stratum : paired.strata) {
-    strata.push_back({{"part", stratum.part},
-                      {"count", stratum.count},
-                      {"inside_ns", stratum.inside_ns},
-                      {"after_ns", stratum.after_ns}});
+  if (!paired.mixed_runs.empty()) {
+    Json object = {{"baseline", paired.baseline}};
+    object.update(Json::parse(paired.mixed_runs));
+    return object;
   }
-  return {{"baseline", paired.baseline},
-          {"crossovers", paired.crossovers},
-          {"baseline_s", paired.baseline_s},
-          {"run_noise", paired.run_noise},
-          {"strata", std::move(strata)}};
+  Json parts = Json::array();
+  for (const PartRounds& part : paired.parts) {
+    parts.push_back({{"part", part.part}, {"extra", part.extra}});
+  }
+  return {{"baseline", paired.baseline},     {"baseline_s", paired.baseline_s},
+          {"calls", paired.calls},           {"parts", std::move(parts)},
+          {"run_ratios", paired.run_ratios}, {"clock_doubt", paired.clock_doubt}};
 }
 
 PairedCalls paired_calls_from_json(const Json& object) {
-  PairedCalls paired{object.at("baseline"), json_count(object.at("crossovers"), "crossovers"),
-                     object.at("baseline_s"), object.at("run_noise")};
-  for (const Json& stratum : object.at("strata").get_ref<const Json::array_t&>()) {
-    paired.strata.push_back(stratum_from_json(stratum));
+  PairedCalls paired{.baseline = object.at("baseline")};
+  if (object.contains("crossovers")) {
+    Json observations = object;
+    observations.erase("baseline");
+    paired.mixed_runs = dump_json(observations);
+    return paired;
   }
-  if (paired.baseline_s < 1e-12 || paired.run_noise < 0 || paired.strata.empty()) {
+  paired.baseline_s = object.at("baseline_s");
+  paired.calls = json_count(object.at("calls"), "calls");
+  paired.clock_doubt = object.at("clock_doubt");
+  object.at("run_ratios").get_to(paired.run_ratios);
+  for (const Json& part : object.at("parts").get_ref<const Json::array_t&>()) {
+    paired.parts.push_back({part.at("part"), part.at("extra")});
+  }
+  const auto fits = [&](const PartRounds& part) {
+    return part.extra.size() == paired.run_ratios.size() && are_in_range(part.extra);
+  };
+  if (paired.run_ratios.empty() || paired.parts.empty() ||
+      !std::ranges::all_of(paired.parts, fits)) {
     throw InputError(
-        R"("paired_calls" needs a "baseline_s" above 0, a "run_noise" from 0, and "strata")");
+        R"("paired_calls" needs "parts", with an "extra" for each of its "run_ratios")");
+  }
+  if (std::ranges::min(paired.run_ratios) <= 0 || paired.baseline_s < 1e-12 ||
+      paired.clock_doubt < 0) {
+    throw InputError(
+        R"("paired_calls" needs "run_ratios" and "baseline_s" above 0, and "clock_doubt" from 0)");
   }
   return paired;
 }

@@ -30,6 +30,19 @@ double log_evidence(double n, double k) {
          std::log(std::numbers::pi);
 }
 
+/// The t whose two tails hold one interval's share of the error rate. This is Wallace's
+/// approximation (1959), which errs on the wide side, by a few percent from two degrees of freedom.
+double student_quantile(double freedom, double intervals) {
+  double low = 0;
+  double high = 20;
+  while (high - low > 1e-6) {  // first that of the normal distribution
+    const double z = std::midpoint(low, high);
+    (std::erfc(z / std::numbers::sqrt2) > kErrorRate / std::max(intervals, 1.0) ? low : high) = z;
+  }
+  const double z = high * (8 * freedom + 3) / (8 * freedom + 1);
+  return std::sqrt(freedom * std::expm1(z * z / freedom));
+}
+
 }  // namespace
 
 double quantile(std::span<const double> sorted, double share) {
@@ -99,28 +112,19 @@ Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons) {
           k ? log_ratios[n - 1 - *k] : kInfinity, n};
 }
 
-Estimate trimmed_mean(std::span<const double> sorted, double trim, std::int64_t comparisons) {
-  const auto cut = static_cast<std::size_t>(trim * static_cast<double>(sorted.size()));
-  const std::span<const double> kept = sorted.subspan(cut, sorted.size() - 2 * cut);
-  const double centre = mean(kept);
-  const auto freedom = static_cast<double>(kept.size() - 1);
+Estimate mean_with_bounds(std::span<const double> values, double intervals) {
+  const double centre = mean(values);
+  const auto freedom = static_cast<double>(values.size() - 1);
   double half_width = std::numeric_limits<double>::infinity();
   if (freedom > 0) {
-    // Tukey and McLaughlin's standard error counts each trimmed value as the nearest kept one.
-    std::vector<double> clamped(sorted.size());
-    std::ranges::transform(sorted, clamped.begin(), [&](double value) {
-      return std::clamp(value, kept.front(), kept.back());
-    });
-    const double middle = mean(clamped);
     double squares = 0;
-    for (const double value : clamped) {
-      squares += (value - middle) * (value - middle);
+    for (const double value : values) {
+      squares += (value - centre) * (value - centre);
     }
-    // Student's two tails beyond t hold at most (1 + t^2 / freedom)^(-freedom / 2).
-    const double t = std::sqrt(freedom * std::expm1(2 * log_threshold(comparisons) / freedom));
-    half_width = t * std::sqrt(squares / freedom / (freedom + 1));
+    half_width =
+        student_quantile(freedom, intervals) * std::sqrt(squares / freedom / (freedom + 1));
   }
-  return {centre, centre - half_width, centre + half_width, std::ssize(sorted)};
+  return {centre, centre - half_width, centre + half_width, std::ssize(values)};
 }
 
 double half_width_needed(double centre) {

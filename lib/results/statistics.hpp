@@ -44,10 +44,10 @@ struct TORCHLAP_API Estimate {
 
 /// `log_ratios` must not be empty.
 TORCHLAP_API Estimate estimate(std::vector<double> log_ratios, std::int64_t comparisons);
-/// The mean of sorted values without the share `trim` at each end, and Student's bounds on it.
-/// Unlike the median it has bounds from two values on.
-TORCHLAP_API Estimate trimmed_mean(std::span<const double> sorted, double trim,
-                                   std::int64_t comparisons);
+/// The mean of at least one value, and Student's bounds on it, with so many `intervals` sharing a
+/// 5% error rate. Unlike the median it has bounds from two values on.
+TORCHLAP_API Estimate mean_with_bounds(std::span<const double> values, double intervals);
+
 /// The half-width that an interval round this centre must come down to for a verdict.
 TORCHLAP_API double half_width_needed(double centre);
 /// About how many such observations a verdict takes.

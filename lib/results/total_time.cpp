@@ -54,11 +54,10 @@ Estimate total_speedup(const std::vector<MeanTimes>& times, std::int64_t compari
   for (const auto& [baseline, backend] : times) {
     influences.push_back(centre + baseline / means.baseline - backend / means.backend);
   }
-  std::ranges::sort(influences);
-  // Each doubling of the observations is a fresh chance to be wrong, and shares the error rate.
-  constexpr std::int64_t kMaxComparisons = std::int64_t{1} << 48U;
-  return trimmed_mean(influences, 0,
-                      std::min(comparisons, kMaxComparisons) * std::bit_width(times.size()));
+  // We look after every round, so each doubling of the observations is several chances to be wrong.
+  constexpr double kLooksInDoubling = 4;
+  return mean_with_bounds(influences, static_cast<double>(comparisons) * kLooksInDoubling *
+                                          static_cast<double>(std::bit_width(times.size())));
 }
 
 /// The backend's time beyond what the median ratio accounts for, in standard errors.

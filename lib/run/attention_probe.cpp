@@ -140,7 +140,7 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
   if (!case_file.empty()) {
     capture_cases(cell, case_file, result);
   }
-  // Mixed runs also give a share to a baseline that has no kernel, and so no Scope of its own.
+  // Timed calls also give a share to a baseline that has no kernel, and so no Scope of its own.
   if (!cell.selection() && result.metrics.contains("attention_share")) {
     observe_run(
         cell, [](const attention::detail::Call& call) { return call.run(); },
@@ -148,7 +148,7 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
           report_escaped_attention(cell, find_escaped_attention(cell, run), result);
         });
   }
-  // A kernel case, which counts its FLOPs, is all attention. Mixed runs may have shown the share.
+  // A kernel case, which counts its FLOPs, is all attention. Timed calls may have shown the share.
   if (!cell.selection() || cell.selection()->calls == 0 || result.metrics.contains("flops") ||
       result.metrics.contains("attention_share")) {
     return;

@@ -5,9 +5,10 @@
 #include <algorithm>
 
 #include "attention/audit/coverage.hpp"
-#include "run/kernel_mixer.hpp"
+#include "run/backward_pass.hpp"
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
+#include "timing/timed_run.hpp"
 #include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::detail {
@@ -180,30 +181,25 @@ const attention::Kernel& BoundCell::kernel() const {
   return selection_ ? selection_->kernel : native;
 }
 
-Timeline BoundCell::run_mixed(const BoundCell& other, const Mix& mix, Marks& marks) {
+Timeline BoundCell::run_timing_calls(const MarkedSteps& marked) {
   const BackendScope backend_scope(*this);
-  const attention::Selection selection = selection_ ? selection_ : select_kernel(kernel());
-  selection->params = cell_.workload.params;
-  const attention::Scope scope(selection);
-  const auto run_once = [&] {
-    KernelMixer mixer(kernel(), other.kernel(), other.backend_.name, mix, marks);
-    selection->mixer = &mixer;
-    const auto unmix = c10::make_scope_exit([&] {
-      selection->mixer = nullptr;
-      selection->declined.reset();  // it may be the other kernel's
-      selection->hidden_error.reset();
-    });
-    Timeline timeline;
-    run_untimed([&](const auto& run) {
-      if (timing_.flush) {
-        timing_.flush();
-      }
-      timeline = mixer.time(run);
-    });
-    return std::pair(std::move(timeline), mixer.was_cold());
+  Timeline timeline;
+  run_untimed([&](const std::function<void()>& run) {
+    if (timing_.flush) {
+      timing_.flush();
+    }
+    if (runs_backward_pass([&] { timeline = time_run(timing_.stream, marked, run); })) {
+      throw Unsupported("the run computes gradients, whose time is in no attention call");
+    }
+  });
+  const auto is_attention_call = [&](RunStep step) {
+    return step <= kCallStart &&
+           timeline.parts[kCallStart - step] != attention::detail::kPlanningPart;
   };
-  auto [timeline, was_cold] = run_once();
-  return was_cold ? run_once().first : std::move(timeline);
+  if (std::ranges::count_if(timeline.steps, is_attention_call) < attention_calls_) {
+    throw Unsupported("the pipeline makes its calls on other threads or streams");
+  }
+  return timeline;
 }
 
 Timing BoundCell::time_batch(std::int64_t calls) {

@@ -13,7 +13,6 @@
 #include "run/shared_state.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
-#include "timing/marks.hpp"
 #include "torchlap/run/study.hpp"
 
 namespace torchlap::detail {
@@ -62,8 +61,9 @@ class BoundCell {
   Seconds run_cold(bool before_check);
   /// Throws WrongResult if the watch finds a fault.
   Sample sample(const Slot& slot);
-  /// One run in which `other`'s kernel takes half of the attention calls. Throws Unsupported.
-  Timeline run_mixed(const BoundCell& other, const Mix& mix, Marks& marks);
+  /// One run, which is no sample, with the time at the `marked` steps. Throws Unsupported if its
+  /// attention calls cannot be timed one by one.
+  Timeline run_timing_calls(const MarkedSteps& marked);
 
   /// Resets the trial, then has `around` call a function that runs it once, untimed. The backend
   /// must be in force.

@@ -13,8 +13,8 @@
 #include "run/identity.hpp"
 #include "run/loss.hpp"
 #include "run/memory_limit.hpp"
-#include "run/mixable.hpp"
 #include "run/override_effects.hpp"
+#include "run/pairable.hpp"
 #include "run/part_effects.hpp"
 #include "run/probes.hpp"
 #include "run/seeded_defaults.hpp"
@@ -76,8 +76,7 @@ LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> hea
                       heartbeat_(slot_);
                     }
                   }},
-      ceilings_(timing_.stream),
-      marks_(timing_.stream) {
+      ceilings_(timing_.stream) {
   if (!timing_.timer) {
     timing_.timer = device().is_cpu() ? host_timer : event_timer;
   }
@@ -307,9 +306,9 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
   judge_overrides(cell, result);
-  prepared.unmixable = current_->first.empty()
-                           ? ""
-                           : why_unmixable(*current_->cells.at(current_->first), cell, timing_);
+  prepared.unpairable = current_->first.empty()
+                            ? ""
+                            : why_unpairable(*current_->cells.at(current_->first), cell, timing_);
   for (const auto& [name, text] : cell.log().notes()) {
     result.notes.try_emplace(name, text);
   }
@@ -400,25 +399,6 @@ Prepared LocalRunner::prepare_once(const CellRequest& request) {
   return prepared;
 }
 
-Timeline LocalRunner::run_mixed(const Slot& slot) {
-  BoundCell& baseline = *current_->cells.at(slot.mix->baseline);
-  const BoundCell& other = *current_->cells.at(slot.backend);
-  if (const std::string why = why_unmixable(baseline, other, timing_); !why.empty()) {
-    throw Unsupported(why);
-  }
-  if (slot.short_calls && !device().is_cpu()) {
-    throw Unsupported("runs this short are timed without launch gaps, and a mixed run has them");
-  }
-  const std::int64_t calls = std::max(baseline.attention_calls(), other.attention_calls());
-  marks_.reserve(3 * calls + 2);
-  Timeline timeline = baseline.run_mixed(other, *slot.mix, marks_);
-  if (std::ssize(timeline.calls) != calls) {
-    throw Unsupported(fmt::format("a mixed run made {} attention calls, and a whole one {}",
-                                  timeline.calls.size(), calls));
-  }
-  return timeline;
-}
-
 std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<const Slot> slots) {
   Current& current = enter(workload);
   std::vector<Sample> samples(slots.size());
@@ -428,8 +408,8 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
     const auto& cell = slots[i].candidate ? current.candidates.at(*slots[i].candidate)
                                           : current.cells.at(slots[i].backend);
     const Outcome outcome = attempt(slots[i].backend, cell, [&] {
-      if (slots[i].mix) {
-        sample.timeline = run_mixed(slots[i]);
+      if (slots[i].marked) {
+        sample.timeline = cell->run_timing_calls(*slots[i].marked);
       } else {
         sample = cell->sample(slots[i]);
       }

@@ -78,7 +78,6 @@ class TORCHLAP_API LocalRunner : public Runner {
   Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
-  Timeline run_mixed(const Slot& slot);
 
   ResolvedStudy study_;
   PipelineCopies pipelines_{study_};
@@ -90,7 +89,6 @@ class TORCHLAP_API LocalRunner : public Runner {
   std::optional<int> threads_before_;
   std::unique_ptr<DeviceMonitor> monitor_;
   Ceilings ceilings_;
-  Marks marks_;
   std::optional<Current> current_;
 };
 

@@ -5,7 +5,7 @@
 #include "core/files.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
-#include "run/mixable.hpp"
+#include "run/pairable.hpp"
 #include "timing/memory_meter.hpp"
 #include "timing/profiler.hpp"
 #include "torchlap/report/markdown.hpp"

@@ -5,7 +5,7 @@
 #include "core/files.hpp"
 #include "run/builtin_parts.hpp"
 #include "run/loss.hpp"
-#include "run/mixable.hpp"
+#include "run/pairable.hpp"
 #include "run/part_effects.hpp"
 
 namespace torchlap::detail {

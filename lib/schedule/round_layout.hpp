@@ -27,8 +27,6 @@ class RoundLayout {
   explicit RoundLayout(std::vector<WarmedCell> warmed_cells);
 
   std::vector<Slot> next(std::mt19937_64& random) const;
-  /// One call, timed as those of a round are.
-  Slot single_run(const std::string& backend) const { return {backend, 1, false, holds_}; }
   /// Learns from a finished round whether lead-ins are still needed.
   void observe(std::span<const Slot> slots, std::span<const Sample> samples);
   void remove(const std::string& backend);

@@ -59,7 +59,7 @@ class Attempt {
                                  .batchable = prepared.batchable,
                                  .wants_lead_in = prepared.wants_lead_in,
                                  .wants_hold = prepared.wants_hold && context_.may_hold},
-                      .unmixable = std::move(prepared.unmixable)});
+                      .unpairable = std::move(prepared.unpairable)});
     drop_ended(cells_, context_);
   }
 
@@ -68,7 +68,7 @@ class Attempt {
   bool is_warmed_by_baseline(const ScheduledCell& scheduled) const {
     const double warm = cells_.front().warmed.call_seconds;
     const auto cold = scheduled.cell.metric("cold_time");
-    return scheduled.unmixable.empty() && context_.settings.min_warm_up.count() == 0 &&
+    return scheduled.unpairable.empty() && context_.settings.min_warm_up.count() == 0 &&
            warm >= kLongRun.count() && cold && *cold <= 1.5 * warm;
   }
 

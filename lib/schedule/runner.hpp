@@ -100,8 +100,8 @@ struct Prepared {
   bool batchable = true;
   /// False when caches are flushed on purpose.
   bool wants_lead_in = true;
-  /// Why its kernel cannot share a run with that of the workload's first cell, or "".
-  std::string unmixable = "the worker cannot mix kernels";
+  /// Why it cannot be paired by calls with the workload's first cell, or "".
+  std::string unpairable = "the worker cannot time single calls";
   /// If the backend has any and none was asked for. Nothing was bound then, and the cell is
   /// `pending`.
   std::vector<Params> configurations;
@@ -122,8 +122,9 @@ struct Slot {
   bool kept = false;
   /// The stream is to be held while the calls are queued, which removes their launch gaps.
   bool short_calls = false;
-  /// Makes it one mixed run, whose sample is a timeline or else a reason.
-  std::optional<Mix> mix;
+  /// Makes it one run that reads the time at these steps, or with none at every step. Its sample is
+  /// a timeline, or else a reason.
+  std::optional<MarkedSteps> marked;
   /// The configuration that runs, while the backend is tuned.
   std::optional<std::int64_t> candidate;
 };

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "results/analysis.hpp"
+#include "results/call_analysis.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -13,19 +14,16 @@ namespace {
 /// A short call can have its verdict within a few rounds, but this much more costs little and makes
 /// the estimate several times closer.
 constexpr Seconds kMinSampling{0.5};
-/// Of a cell that is paired by calls: enough for a median time, and to contradict the calls.
+/// The whole rounds that give the time of a cell that is paired by calls, where the budget has
+/// room.
 constexpr std::int64_t kMinWholeRounds = 3;
-/// Of those, the ones that are taken past the default budget.
-constexpr std::int64_t kMinRoundsPastBudget = 2;
+/// The two rounds that an interval needs, and the run that shows where to read the time in them.
+constexpr double kRoundsForCallInterval = 2.5;
 
 std::vector<RoundLayout::WarmedCell> warmed_cells_of(const ScheduledCells& cells) {
   std::vector<RoundLayout::WarmedCell> warmed_cells(cells.size());
   std::ranges::transform(cells, warmed_cells.begin(), &ScheduledCell::warmed);
   return warmed_cells;
-}
-
-std::int64_t crossovers_of(const ScheduledCell& scheduled) {
-  return scheduled.cell.paired_calls ? scheduled.cell.paired_calls->crossovers : 0;
 }
 
 /// Says when to look at the samples again. Each look sorts them all, so the gaps grow.
@@ -59,7 +57,7 @@ void Sampler::run() {
   bool by_calls = false;
   take_rounds([&] { return by_calls = looks.due(rounds_) && should_pair_calls(); });
   if (by_calls) {
-    take_crossovers();
+    take_call_rounds();
     take_rounds([] { return false; });
   }
   for (ScheduledCell& scheduled : cells_) {
@@ -167,11 +165,11 @@ std::int64_t Sampler::rounds_owed() {
     return 1 - rounds_;
   }
   const bool by_calls =
-      crossovers_ && std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
+      call_rounds_ > 0 && std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
         const Evidence evidence = evidence_on(contender);
         return evidence.pairing == Pairing::calls && !evidence.wants_rounds;
       });
-  const std::int64_t needed = by_calls ? kMinRoundsPastBudget : rounds_needed();
+  const std::int64_t needed = by_calls ? 1 : rounds_needed();
   return needed - log_of(cells_.front()).added();
 }
 
@@ -210,7 +208,9 @@ std::string Sampler::opening_notice() {
 }
 
 bool Sampler::may_pair_calls(const ScheduledCell& contender) const {
-  return settings_.pairing != Pairing::runs && contender.unmixable.empty();
+  // Each was judged against the first baseline, which may have failed since.
+  return settings_.pairing != Pairing::runs && contender.unpairable.empty() &&
+         cells_.front().unpairable.empty();
 }
 
 bool Sampler::all_may_pair_calls() {
@@ -243,75 +243,98 @@ bool Sampler::should_pair_calls() {
   });
 }
 
-Seconds Sampler::crossover_deadline() {
-  const Seconds round = round_duration();
-  const Seconds limit =
-      settings_.budget ? budget_ : std::max(budget_, static_cast<double>(rounds_needed()) * round);
-  // What is kept for the whole rounds that follow.
-  const Seconds left = limit - spent();
+Seconds Sampler::calls_deadline() {
+  const Seconds left = budget_ - spent();
   if (!all_may_pair_calls()) {
-    return limit - left / 2;
+    return budget_ - left / 2;
   }
   const auto rounds = static_cast<double>(std::max<std::int64_t>(kMinWholeRounds - rounds_, 0));
-  return limit - std::min(left / 2, rounds * round);
+  return budget_ - std::min(left / 2, rounds * round_duration());
 }
 
-bool Sampler::wants_crossover(ScheduledCell& contender, Seconds deadline) {
-  const std::int64_t taken = crossovers_of(contender);
+bool Sampler::wants_first_call_round(ScheduledCell& contender, Seconds deadline) {
+  if (!may_pair_calls(contender) || settings_.pairing == Pairing::calls) {
+    return may_pair_calls(contender);
+  }
+  return (!settings_.budget || spent() + kRoundsForCallInterval * round_duration() <= deadline) &&
+         evidence_on(contender).verdict() == Verdict::unresolved;
+}
+
+bool Sampler::wants_next_call_round(ScheduledCell& contender, Seconds deadline) {
   if (settings_.rounds) {
-    return taken < *settings_.rounds;
+    return call_rounds_ < *settings_.rounds;
   }
-  if (taken == 0) {
-    return settings_.pairing == Pairing::calls ||
-           ((!settings_.budget || spent() < budget_) &&
-            evidence_on(contender).verdict() == Verdict::unresolved);
-  }
-  if (spent() >= deadline) {
+  if (settings_.budget && spent() >= deadline) {
     return false;
   }
-  // Past the default budget, time goes only to what has no verdict, or no size.
+  if (call_rounds_ < kMinCallRounds) {
+    return true;
+  }
+  // What has no verdict may take the default budget a second time.
   const Evidence evidence = evidence_on(contender);
-  return evidence.wants_crossovers &&
-         (spent() < budget_ || evidence.verdict() == Verdict::unresolved || evidence.is_vague);
+  return !evidence.settled && !evidence.wants_rounds &&
+         spent() < deadline + (evidence.verdict() == Verdict::unresolved ? budget_ : Seconds(0));
 }
 
-ScheduledCell* Sampler::next_crossover(Seconds deadline) {
-  ScheduledCell* next = nullptr;
-  for (ScheduledCell& contender : contenders()) {
-    if (may_pair_calls(contender) &&
-        (next == nullptr || crossovers_of(contender) < crossovers_of(*next)) &&
-        wants_crossover(contender, deadline)) {
-      next = &contender;
+void Sampler::take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted) {
+  std::vector<Slot> slots = layout_.next(context_.random);
+  std::erase_if(slots, [&](const Slot& slot) {
+    return slot.backend != cells_.front().cell.backend &&
+           std::ranges::none_of(
+               wanted, [&](const ScheduledCell* one) { return one->cell.backend == slot.backend; });
+  });
+  std::map<std::string, std::string> declined;
+  try {
+    declined = calls.take(std::move(slots));
+  } catch (const Unsupported& reason) {
+    for (const ScheduledCell* contender : wanted) {
+      declined[contender->cell.backend] = reason.what();
     }
   }
-  return next;
+  ++call_rounds_;
+  std::erase_if(wanted, [&](ScheduledCell* contender) {
+    const auto why = declined.find(contender->cell.backend);
+    if (why != declined.end()) {
+      contender->unpairable = why->second;
+      contender->declined_calls = true;
+      contender->cell.paired_calls.reset();
+    }
+    return why != declined.end();
+  });
 }
 
-void Sampler::take_crossovers() {
-  const ScheduledCell& baseline = cells_.front();
-  crossovers_.emplace(runner_, baseline.cell.workload, layout_.single_run(baseline.cell.backend));
-  const Seconds deadline = crossover_deadline();
-  while (ScheduledCell* next = next_crossover(deadline)) {
-    context_.report_progress({.phase = Phase::sample,
-                              .backend = next->cell.backend,
-                              .rounds = rounds_,
-                              .time_left = std::max(deadline - spent(), Seconds(0))});
-    try {
-      crossovers_->take(next->cell.backend, context_.random());
-      next->cell.paired_calls = crossovers_->log().paired_calls(next->cell.backend);
-    } catch (const Unsupported& reason) {
-      next->unmixable = reason.what();
-      next->declined_calls = true;
-      next->cell.paired_calls.reset();
-    }
-  }
+void Sampler::take_call_rounds() {
+  CellResult& baseline = cells_.front().cell;
+  CallRounds calls(runner_, baseline.workload, baseline.backend);
+  const Seconds deadline = calls_deadline();
+  std::vector<ScheduledCell*> wanted;
   for (ScheduledCell& contender : contenders()) {
-    if (contender.cell.paired_calls) {  // with all that the later ones showed of the baseline
-      contender.cell.paired_calls = crossovers_->log().paired_calls(contender.cell.backend);
+    if (wants_first_call_round(contender, deadline)) {
+      wanted.push_back(&contender);
     }
   }
-  if (const auto share = crossovers_->log().attention_share()) {
-    cells_.front().cell.metrics["attention_share"] = {*share, "%"};
+  std::int64_t next_look = settings_.rounds.value_or(kMinCallRounds);
+  for (Seconds time_to_look = deadline; !wanted.empty();) {
+    const std::int64_t owed = settings_.rounds.value_or(settings_.budget ? 0 : kMinCallRounds);
+    context_.report_progress(
+        {.phase = Phase::sample,
+         .rounds = rounds_,
+         .time_left = std::max({deadline - spent(), Seconds(0),
+                                static_cast<double>(owed - call_rounds_) * round_duration()})});
+    take_call_round(calls, wanted);
+    const bool time_is_up = !settings_.rounds && spent() >= time_to_look;
+    if (time_is_up || call_rounds_ >= next_look) {
+      next_look = next_call_look(call_rounds_);
+      time_to_look += time_is_up ? budget_ : Seconds(0);
+      std::erase_if(wanted, [&](ScheduledCell* contender) {
+        contender->cell.paired_calls = calls.paired_calls(contender->cell.backend);
+        return !wants_next_call_round(*contender, deadline);
+      });
+    }
+  }
+  const auto is_paired = [](const ScheduledCell& one) { return one.cell.paired_calls.has_value(); };
+  if (std::ranges::any_of(contenders(), is_paired)) {
+    baseline.metrics["attention_share"] = {calls.attention_share(), "%"};
   }
 }
 
@@ -333,8 +356,8 @@ void Sampler::summarise(ScheduledCell& scheduled) {
                           throttled_rounds_, rounds_, throttle_reason_));
   }
   const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.declined_calls;
-  if (wanted_calls && &scheduled != &cells_.front() && !scheduled.unmixable.empty()) {
-    cell.warnings.push_back("not paired by calls: " + scheduled.unmixable);
+  if (wanted_calls && &scheduled != &cells_.front() && !scheduled.unpairable.empty()) {
+    cell.warnings.push_back("not paired by calls: " + scheduled.unpairable);
   }
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "results/evidence.hpp"
-#include "schedule/crossovers.hpp"
+#include "schedule/call_rounds.hpp"
 #include "schedule/scheduled_cell.hpp"
 
 namespace torchlap::detail {
 
 /// Samples the warm cells of one workload until they have their verdicts or the time is spent: in
-/// whole rounds, and in crossovers where those cannot resolve.
+/// whole rounds, and in rounds that time the calls where those cannot resolve.
 class Sampler {
  public:
   /// `cells` must not be empty. Those that fail are dropped from it.
@@ -40,11 +40,13 @@ class Sampler {
   bool may_pair_calls(const ScheduledCell& contender) const;
   bool all_may_pair_calls();
   bool should_pair_calls();
-  Seconds crossover_deadline();
-  bool wants_crossover(ScheduledCell& contender, Seconds deadline);
-  /// Of those that want one, the first with the fewest.
-  ScheduledCell* next_crossover(Seconds deadline);
-  void take_crossovers();
+  /// The part of the budget, counted from its start, that is not kept for whole rounds.
+  Seconds calls_deadline();
+  bool wants_first_call_round(ScheduledCell& contender, Seconds deadline);
+  bool wants_next_call_round(ScheduledCell& contender, Seconds deadline);
+  /// Takes one round, and drops from `wanted` those that prove unfit for it.
+  void take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted);
+  void take_call_rounds();
 
   void summarise(ScheduledCell& scheduled);
 
@@ -60,7 +62,7 @@ class Sampler {
   std::int64_t rounds_ = 0;
   std::int64_t throttled_rounds_ = 0;
   std::string throttle_reason_;
-  std::optional<Crossovers> crossovers_;
+  std::int64_t call_rounds_ = 0;
 };
 
 }  // namespace torchlap::detail

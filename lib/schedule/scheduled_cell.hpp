@@ -14,7 +14,7 @@ struct ScheduledCell {
   CellResult cell;
   RoundLayout::WarmedCell warmed;
   /// Why it cannot be paired by calls, or "".
-  std::string unmixable;
+  std::string unpairable;
   /// Whether that came to light only when it was tried.
   bool declined_calls = false;
   SampleLog every_round;

@@ -4,54 +4,29 @@
 #include <string>
 #include <vector>
 
-// A mixed run: one run of the baseline's pipeline, in which another backend's kernel takes half of
-// the attention calls.
 namespace torchlap::detail {
 
-/// Which calls each kernel takes. Calls of one kind form groups of two blocks, and a coin says
-/// which block of a group is the baseline's.
-struct Mix {
-  std::string baseline;
-  /// Seeds the coins.
-  std::uint64_t seed = 0;
-  /// Calls in a block, for each kind.
-  std::vector<std::int64_t> blocks;
-  /// Turns every coin over, so that two runs give each call to each kernel.
-  bool flipped = false;
+/// A start or an end of something in a run. A positive step starts an outermost operator, and is a
+/// digest of its name.
+using RunStep = std::int32_t;
 
-  std::int64_t block(std::int64_t kind) const {
-    return kind < std::ssize(blocks) ? blocks[kind] : 1;
-  }
-};
+inline constexpr RunStep kOperatorEnd = 0;
+/// The end of a timed call. A run's first and last steps are this too, as if calls lay round it.
+inline constexpr RunStep kCallEnd = -1;
+/// The start of a timed call of `Timeline::parts[0]`. Those of the other parts count down from it.
+inline constexpr RunStep kCallStart = -2;
 
-struct TimedCall {
-  /// An index into `Timeline::parts`. Calls of one kind have much the same shape.
-  std::int64_t kind = 0;
-  bool by_baseline = true;
-  double inside_s = 0;
-  /// Until the next call or the end of the run, without planning.
-  double after_s = 0;
-};
+/// The steps at which the time is read, as rising indices into `Timeline::steps`.
+using MarkedSteps = std::vector<std::int64_t>;
 
-struct TimedPlan {
-  /// Counts the pipeline's plans in the order of their first use.
-  std::int64_t number = 0;
-  /// That of its calls.
-  std::int64_t kind = 0;
-  bool by_baseline = true;
-  double seconds = 0;
-};
-
+/// What one run did, and when.
 struct Timeline {
-  /// The part of the run that each kind of call belongs to, such as "decode".
+  /// The parts of the run that calls belong to, such as "decode".
   std::vector<std::string> parts;
-  /// Until the first call.
-  double before_s = 0;
-  std::vector<TimedCall> calls;
-  std::vector<TimedPlan> plans;
-  /// The whole run as a sample would have it. The other times leave out spells in which other
-  /// processes had the CPU.
-  double wall_s = 0;
+  std::vector<RunStep> steps;
+  /// For each marked step that the run reached, the seconds since the first. They leave out spells
+  /// in which other processes had the CPU.
+  std::vector<double> seconds;
 };
 
 }  // namespace torchlap::detail

@@ -20,7 +20,7 @@ class Candidates : public CellRunner {
     Prepared prepared = runner_.prepare(
         {tuned_.workload, tuned_.backend, tuned_.baseline_file, std::stoll(request.backend), true});
     prepared.cell.backend = request.backend;
-    prepared.unmixable = "it is a configuration";
+    prepared.unpairable = "it is a configuration";
     return prepared;
   }
 

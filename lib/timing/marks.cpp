@@ -81,10 +81,4 @@ double Marks::seconds_after(std::size_t mark) const {
       .count();
 }
 
-double Marks::wall_seconds() const {
-  return (on_cpu() ? readings_[size_ - 1] - readings_[0] + preempted_
-                   : time_between(events_[0], events_[size_ - 1]))
-      .count();
-}
-
 }  // namespace torchlap::detail

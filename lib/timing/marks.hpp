@@ -16,7 +16,6 @@ class Marks {
 
   /// Makes room beforehand, since making an event takes longer than recording one.
   void reserve(std::size_t count);
-  std::size_t capacity() const;
   /// Forgets the marks so far, and waits for the device.
   void restart();
 
@@ -31,11 +30,10 @@ class Marks {
   /// From a mark to the next, after `wait`. On the CPU it leaves out spells in which this process
   /// was ready to run and others had every core.
   double seconds_after(std::size_t mark) const;
-  /// From the first mark to the last, with those spells.
-  double wall_seconds() const;
 
  private:
   bool on_cpu() const { return stream_.device().is_cpu(); }
+  std::size_t capacity() const;
   Seconds read_clock();
 
   c10::Stream stream_;

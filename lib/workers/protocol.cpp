@@ -92,15 +92,8 @@ Slot slot_from_json(const Json& object) {
   if (object.contains("candidate")) {
     slot.candidate = json_count(object["candidate"], "candidate");
   }
-  if (object.contains("mix")) {
-    const Json& mix = object["mix"];
-    slot.mix = {mix.at("baseline"),
-                json_count<std::uint64_t>(mix.at("seed"), "seed"),
-                {},
-                mix.at("flipped")};
-    for (const Json& block : mix.at("blocks")) {
-      slot.mix->blocks.push_back(json_count<std::int32_t>(block, "blocks", 1));
-    }
+  if (object.contains("marked")) {
+    slot.marked = marked_steps_from_json(object["marked"]);
   }
   return slot;
 }
@@ -133,7 +126,7 @@ Json reply_to_prepare(Runner& runner, const Json& request) {
                 {"batchable", prepared.batchable},
                 {"wants_lead_in", prepared.wants_lead_in},
                 {"wants_hold", prepared.wants_hold},
-                {"unmixable", prepared.unmixable}};
+                {"unpairable", prepared.unpairable}};
   for (const Params& configuration : prepared.configurations) {
     reply["configurations"].push_back(to_json(configuration));
   }
@@ -186,11 +179,8 @@ Json to_json(const Slot& slot) {
   if (slot.candidate) {
     object["candidate"] = *slot.candidate;
   }
-  if (slot.mix) {
-    object["mix"] = {{"baseline", slot.mix->baseline},
-                     {"seed", slot.mix->seed},
-                     {"blocks", slot.mix->blocks},
-                     {"flipped", slot.mix->flipped}};
+  if (slot.marked) {
+    object["marked"] = *slot.marked;
   }
   return object;
 }
@@ -307,7 +297,7 @@ Prepared RemoteRunner::prepare(const CellRequest& request) {
   return ask(message, [&](const Json& reply) {
     Prepared prepared{cell_of_reply(reply), reply.value("batchable", true),
                       reply.value("wants_lead_in", true),
-                      reply.value("unmixable", Prepared().unmixable)};
+                      reply.value("unpairable", Prepared().unpairable)};
     prepared.wants_hold = reply.value("wants_hold", false);
     for (const Json& configuration : reply.value("configurations", Json::array())) {
       prepared.configurations.push_back(params_from_json(configuration));

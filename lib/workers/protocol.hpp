@@ -18,6 +18,7 @@ void throw_if_error(const Json& reply);
 
 Json to_json(const Timeline& timeline);
 Timeline timeline_from_json(const Json& object);
+MarkedSteps marked_steps_from_json(const Json& list);
 Json to_json(const Slot& slot);
 Json to_json(const Sample& sample);
 Sample sample_from_json(const Json& object);

@@ -67,7 +67,7 @@ Json combine_cells(const Json& request, const std::vector<Json>& replies) {
   if (request.at("op") == "probe") {
     note_straggler(cell, replies.size());
   } else if (request.at("op") == "prepare") {
-    combined["unmixable"] = "on several ranks, a call's time holds waits for the others";
+    combined["unpairable"] = "on several ranks, a call's time holds waits for the others";
   }
   combined["cell"] = to_json(cell);
   return combined;

@@ -28,7 +28,7 @@ class WorkerPerBackend : public Runner {
   Prepared prepare(const CellRequest& request) override {
     Prepared prepared =
         on(request.backend, [&](Runner& worker) { return worker.prepare(request); });
-    prepared.unmixable = kSeparateProcesses;
+    prepared.unpairable = kSeparateProcesses;
     return prepared;
   }
   CellResult probe(CellResult cell) override {

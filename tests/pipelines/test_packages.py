@@ -147,8 +147,8 @@ def test_a_kernel_s_fault_or_reason_comes_through_the_package(module, build, ber
 def test_a_package_s_calls_are_paired_and_captured(module, bert, tmp_path):
     flags = ("--pairing", "calls", "--capture-cases", "cases.txt")
     cells = module(bert.file, ["native", "math"], *bert.call, *flags)
-    strata = cells["math"]["paired_calls"]["strata"]
-    assert sum(stratum["count"] for stratum in strata if stratum["part"] == "attention") == 2
+    parts = cells["math"]["paired_calls"]["parts"]
+    assert [part["part"] for part in parts] == ["attention", "after attention"]
     assert {"batch=3", "heads=2", "q=8", "dim=8"} <= set(
         (tmp_path / "cases.txt").read_text().split()
     )

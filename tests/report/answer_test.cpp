@@ -51,6 +51,17 @@ struct Scenario {
 
 }  // namespace
 
+TEST_CASE("an unresolved comparison by calls says what is known") {
+  Scenario scenario;
+  scenario.compare("w", "math", 0.972, 0.995).pairing = Pairing::calls;
+  CHECK(scenario.headline() == "Keep native: nothing is faster. math is within 3% of native.");
+
+  scenario.compare("w", "flash", 0.99, 1.035).pairing = Pairing::calls;
+  CHECK(scenario.headline() ==
+        "No answer yet: flash is unresolved, and could be up to 1.04x the speed of native. flash "
+        "and math are within 4% of native.");
+}
+
 TEST_CASE("workloads that call for different choices get a line each") {
   const Answer answer = Scenario{sample_paired_calls()}.answer();
   CHECK(answer.headline ==

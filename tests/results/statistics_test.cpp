@@ -14,6 +14,20 @@ namespace {
 
 using testing::mentions;
 
+TEST_CASE("a mean's bounds are Student's, or a little wider") {
+  // Values whose mean is 0 and whose standard error is 1, with the t of published tables.
+  const auto [count, intervals, t] = GENERATE(table<int, double, double>(
+      {{4, 1, 3.182}, {6, 1, 2.571}, {6, 5, 4.032}, {10, 50, 4.781}, {100, 1, 1.984}}));
+  std::vector<double> values(count);
+  for (int i = 0; i < count; ++i) {
+    values[i] = (i % 2 == 0 ? 1 : -1) * std::sqrt(count - 1);
+  }
+  const double half_width = mean_with_bounds(values, intervals).half_width();
+  CHECK(half_width >= t - 0.001);
+  CHECK(half_width <= 1.03 * t);
+  CHECK_FALSE(mean_with_bounds(std::vector{1.0}, 1).bounded());
+}
+
 /// A baseline of 1 s against the given times.
 Results against_one_second(const std::vector<double>& times, const std::string& workload = "w") {
   std::vector<std::int64_t> rounds(times.size());

@@ -94,7 +94,7 @@ TEST_CASE("attention that the kernel does not get leaves no share, and no twin")
   }
 }
 
-TEST_CASE("a share from mixed runs is dropped too where attention escapes") {
+TEST_CASE("a share from timed calls is dropped too where attention escapes") {
   const at::Tensor x = at::ones({1, 2, 16, 16});
   const auto attend = [&] { return at::scaled_dot_product_attention(x, x, x); };
   const std::string baseline = GENERATE("default", "native");

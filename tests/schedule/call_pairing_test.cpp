@@ -1,123 +1,32 @@
 #include "core/files.hpp"
+#include "results/call_analysis.hpp"
 #include "results/results_json.hpp"
-#include "schedule/call_log.hpp"
+#include "schedule/clocked_runs.hpp"
 #include "schedule/journal.hpp"
 #include "schedule/warm_up.hpp"
 #include "support/catch.hpp"
-#include "support/fake_runner.hpp"
+#include "support/fake_decoder.hpp"
 #include "support/warnings.hpp"
 #include "workers/protocol.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-/// A decoder of unlike layers on the fake clock. A run of "a" takes a second, a quarter of it in
-/// prefill, and attention is a twentieth of each layer.
-class FakeDecoder : public FakeRunner {
- public:
-  static constexpr int kLayers = 12;
-  static constexpr int kSteps = 32;
+using Costs = FakeDecoder::Costs;
 
-  /// What the kernel "b" adds, as shares of a run of "a".
-  struct Costs {
-    double prefill = 0;
-    double decode = 0;
-    double after = 0;
-    double planning = 0;
-    /// Paid by one decoding call in sixteen.
-    double rare = 0;
-    /// Paid only when it has a whole run to itself.
-    double alone = 0;
-    /// Paid by the run's last call.
-    double last = 0;
-    double after_prefill = 0;
-  };
-
-  explicit FakeDecoder(Costs of_b, std::uint64_t seed = 0) : FakeRunner({}, seed), costs(of_b) {}
-
-  Prepared prepare(const CellRequest& request) override {
-    Prepared prepared = FakeRunner::prepare(request);
-    prepared.cell.metrics["cold_time"] = {run_once(request.backend, {}).wall_s};
-    prepared.unmixable = request.backend == "apart" ? "it is apart" : "";
-    return prepared;
-  }
-
-  std::vector<Sample> sample(const std::string& /*workload*/,
-                             std::span<const Slot> slots) override {
-    std::vector<Sample> samples;
-    for (const Slot& slot : slots) {
-      Timeline run = run_once(slot.backend, slot.mix);
-      samples.push_back(slot.mix ? Sample{.timeline = std::move(run)}
-                                 : Sample{.seconds = run.wall_s});
-    }
-    return samples;
-  }
-
-  Costs costs;
-  /// Of the machine, at a time.
-  std::function<double(double)> slowness = [](double) { return 1; };
-  std::function<int()> steps = [] { return kSteps; };
-  int runs = 0;
-
- private:
-  double spend(double seconds) {
-    seconds *= slowness(clock) * std::exp(noise * std::normal_distribution()(random));
-    clock += seconds;
-    return seconds;
-  }
-
-  TimedCall call(int step, int layer, bool by_b, bool mixed) {
-    const bool prefill = step == 0;
-    const double calls = prefill ? kLayers : kLayers * (kSteps - 1);
-    const double own = (prefill ? 0.25 : 0.75) / calls * (layer % 2 == 0 ? 0.5 : 1.5);
-    double inside = 0.05 * own;
-    double after = 0.95 * own;
-    if (by_b) {
-      inside += (prefill ? costs.prefill : costs.decode + (mixed ? 0 : costs.alone)) / calls;
-      inside += !prefill && random() % 16 == 0 ? 16 * costs.rare / calls : 0;
-      inside += step == kSteps - 1 && layer == kLayers - 1 ? costs.last : 0;
-      after += (prefill ? costs.after_prefill : costs.after) / calls;
-    }
-    return {prefill ? 0 : 1, true, spend(inside), spend(after)};
-  }
-
-  Timeline run_once(const std::string& backend, const std::optional<Mix>& mix) {
-    ++runs;
-    const double start = clock;
-    Timeline run{.parts = {"prefill", "decode"}};
-    std::mt19937_64 coins(mix ? mix->seed : 0);
-    std::array<std::int64_t, 2> counts{};
-    bool baseline_first = true;
-    for (int step = 0, last = steps(); step < last; ++step) {
-      const int kind = step == 0 ? 0 : 1;
-      std::array<bool, 2> planned{};
-      for (int layer = 0; layer < kLayers; ++layer) {
-        const std::int64_t block = mix ? mix->block(kind) : 1;
-        const std::int64_t place = counts.at(kind)++ % (2 * block);
-        baseline_first = place == 0 && mix ? (coins() % 2 == 0) != mix->flipped : baseline_first;
-        const bool by_baseline = mix && (place < block) == baseline_first;
-        const bool by_b = backend == "b" && !by_baseline;
-        if (!std::exchange(planned.at(by_baseline ? 1 : 0), true)) {
-          run.plans.push_back({step, kind, by_baseline, spend(by_b ? costs.planning / kSteps : 0)});
-        }
-        run.calls.push_back(call(step, layer, by_b, mix.has_value()));
-        run.calls.back().by_baseline = by_baseline;
-      }
-    }
-    run.wall_s = clock - start;
-    return run;
-  }
-};
-
-/// Noise in every call, a speed that drifts, and bursts that halve it.
-Comparison on_a_busy_machine(FakeDecoder::Costs costs, int seed) {
+/// Noise in every operator, a speed that drifts, bursts that halve it, and calls whose own speed
+/// changes from one second to the next.
+Comparison on_a_busy_machine(Costs costs, int seed) {
   FakeDecoder decoder(costs, seed);
   decoder.noise = 0.03;
-  decoder.plan.settings.budget = Seconds(40);
+  decoder.plan.settings.budget = Seconds(60);
   decoder.plan.settings.pairing = Pairing::calls;
   decoder.slowness = [seed](double time) {
     const bool burst = std::fmod(time * (1 + 0.1 * std::sin(time)) + 0.013 * seed, 0.37) < 0.17;
     return (burst ? 2 : 1) * (1 + 0.3 * std::sin(0.3 * time + seed));
+  };
+  decoder.slowness_of_calls = [seed](double time) {
+    return 1 + 0.1 * std::sin(std::pow(std::floor(time) + 7 * seed, 2));
   };
   return decoder.run().comparisons.at(0);
 }
@@ -135,9 +44,16 @@ double extra_in(const Comparison& comparison, const std::string& part) {
 }
 
 TEST_CASE("paired calls find 3% wherever it falls, under unlike layers, drift and bursts") {
-  using Costs = FakeDecoder::Costs;
-  const Costs costs = GENERATE(Costs{.decode = 0.03}, Costs{.after = 0.03}, Costs{.prefill = 0.03},
-                               Costs{.planning = 0.03}, Costs{.rare = 0.03});
+  const auto [place, costs] =
+      GENERATE(table<const char*, Costs>({{"decode", {.decode = 0.03}},
+                                          {"prefill", {.prefill = 0.03}},
+                                          {"planning", {.planning = 0.03}},
+                                          {"rare", {.rare = 0.03}},
+                                          {"copy", {.copy = 0.03}},
+                                          {"near", {.near = 0.03}},
+                                          {"layer end", {.layer_end = 0.03}},
+                                          {"after prefill", {.after_prefill = 0.03}}}));
+  CAPTURE(place);
   int slower = 0;
   int covered = 0;
   for (int seed = 0; seed < 40; ++seed) {
@@ -147,7 +63,6 @@ TEST_CASE("paired calls find 3% wherever it falls, under unlike layers, drift an
     slower += comparison.verdict == Verdict::slower ? 1 : 0;
     covered += covers(comparison, 0.03) ? 1 : 0;
   }
-  CAPTURE(costs.decode, costs.after, costs.prefill, costs.planning, costs.rare);
   CHECK(slower >= 36);
   CHECK(covered >= 38);
 }
@@ -166,28 +81,65 @@ TEST_CASE("paired calls do not tell a twin apart") {
   CHECK(covered >= 95);
 }
 
-TEST_CASE("a gain inside the calls is no win while a cost after them may cancel it") {
-  int faster = 0;
-  for (int seed = 0; seed < 60; ++seed) {
-    FakeDecoder decoder({.decode = -0.02, .after_prefill = 0.02}, seed);
-    decoder.noise = 0.1;
+TEST_CASE("a cost in the work that serves as the clock is found too") {
+  const auto [place, costs] = GENERATE(table<const char*, Costs>(
+      {{"one long operator", {.far = 0.03}}, {"all of them", {.everywhere = 0.03}}}));
+  int covered = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    FakeDecoder decoder(costs, seed);
+    decoder.noise = 0.03;
     decoder.plan.settings.pairing = Pairing::calls;
-    faster += decoder.run().comparisons.at(0).verdict == Verdict::faster ? 1 : 0;
+    const Comparison comparison = decoder.run().comparisons.at(0);
+    CHECK(comparison.verdict == Verdict::slower);
+    covered += covers(comparison, 0.03) ? 1 : 0;
   }
-  CHECK(faster <= 1);
+  CAPTURE(place);
+  CHECK(covered >= 38);
 }
 
-TEST_CASE("noise after the calls of a long prefill costs no verdict, and hides no large cost") {
-  const double cost = GENERATE(0.0, 0.05);
-  int same = 0;
-  for (int seed = 0; seed < 60; ++seed) {
-    FakeDecoder decoder({.after_prefill = cost}, seed);
-    decoder.noise = 0.1;
-    decoder.plan.settings.pairing = Pairing::calls;
-    same += decoder.run().comparisons.at(0).verdict == Verdict::same ? 1 : 0;
+TEST_CASE("a gain inside the calls is no win while a cost after them cancels it") {
+  for (int seed = 0; seed < 40; ++seed) {
+    CHECK(on_a_busy_machine({.decode = -0.02, .after_prefill = 0.02}, seed).verdict !=
+          Verdict::faster);
   }
-  CAPTURE(cost, same);
-  CHECK((cost == 0 ? same >= 54 : same <= 3));
+}
+
+TEST_CASE("the interval allows for what the clock cannot see") {
+  // The calls show `extra` exactly, and the times of the runs are too noisy to add anything.
+  const auto interval = [](double extra, std::int64_t calls, double sample_s = 1) {
+    const PairedCalls paired{.baseline_s = 1,
+                             .calls = calls,
+                             .parts = {{"decode", std::vector(6, extra)}},
+                             .run_ratios = {0.5, 2, 0.5, 2, 0.5, 2}};
+    const Estimate found = estimate_from_calls(paired, sample_s, 1).speedup;
+    return std::pair(std::expm1(-found.high), std::expm1(-found.low));
+  };
+  CHECK(interval(0, 1000).second == Approx(1.1 * 0.015).epsilon(0.02));
+  CHECK(interval(0.04, 10).first == Approx(0.03).epsilon(0.02));
+  CHECK(interval(0.04, 10).second == Approx(1.1 * 0.05).epsilon(0.02));
+  CHECK(interval(0.04, 10, 0.5).second == Approx(2 * 0.05).epsilon(0.04));
+}
+
+TEST_CASE("a cost in one slice of the clock is covered though the rounds are too few to prove it") {
+  int covered = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    covered += covers(on_a_busy_machine({.far = 0.03}, seed), 0.03) ? 1 : 0;
+  }
+  CHECK(covered >= 38);
+}
+
+TEST_CASE("a clock of one slice, or of two that disagree, is not used") {
+  // The last slice takes 3% of the run longer, which as a clock would make the backend look faster.
+  const std::vector<double> clock = GENERATE(std::vector{0.4}, std::vector{0.2, 0.2});
+  const std::vector baseline(5, RunTimes{{"decode", 0.1, 0.9, clock}});
+  std::vector backend = baseline;
+  for (RunTimes& run : backend) {
+    run[0].stretches += 0.03;
+    run[0].clock.back() += 0.03;
+  }
+  const PairedCalls paired = pair_runs(baseline, backend);
+  CHECK(paired.parts.at(0).extra.at(0) == Approx(0).margin(1e-9));
+  CHECK(paired.parts.at(1).extra.at(0) == Approx(0.03));
 }
 
 TEST_CASE("a cost that one call pays is never lost") {
@@ -198,25 +150,9 @@ TEST_CASE("a cost that one call pays is never lost") {
   }
 }
 
-TEST_CASE("the calls that do not fill a group are observed too") {
-  Timeline first{.parts = {"decode"}, .wall_s = 1};
-  Timeline second = first;
-  for (int i = 0; i < 11; ++i) {
-    const bool by_baseline = i % 6 < 3;
-    const double extra = i == 10 ? 11e-6 : 0;
-    first.calls.push_back({0, by_baseline, 1e-4 + (by_baseline ? 0 : extra), 1e-4});
-    second.calls.push_back({0, !by_baseline, 1e-4 + (by_baseline ? extra : 0), 1e-4});
-  }
-  CallLog log;
-  log.add("b", {.blocks = {3}}, first, second);
-  CHECK(log.paired_calls("b").value().strata.at(0).inside_ns == std::vector<std::int64_t>{1000});
-}
-
-TEST_CASE("whole rounds decide where a gain and a loss cancel") {
-  FakeDecoder decoder({.after = -0.15, .planning = 0.15});
-  const Comparison comparison = decoder.run().comparisons.at(0);
-  CHECK(comparison.verdict == Verdict::same);
-  CHECK(comparison.pairing == Pairing::runs);
+TEST_CASE("a gain and a loss that cancel are the same") {
+  FakeDecoder decoder({.planning = 0.05, .near = -0.05});
+  CHECK(decoder.run().comparisons.at(0).verdict == Verdict::same);
 }
 
 TEST_CASE("a long run that is slower than the cold one is not yet warm") {
@@ -231,7 +167,7 @@ TEST_CASE("a long run that is slower than the cold one is not yet warm") {
 }
 
 TEST_CASE("a comparison by calls says where the kernel wins and loses") {
-  FakeDecoder decoder({.prefill = -0.01, .decode = 0.05, .after = 0.02, .planning = 0.03});
+  FakeDecoder decoder({.prefill = -0.01, .decode = 0.05, .planning = 0.03, .copy = 0.02});
   decoder.plan.settings.default_budget = Seconds(1);
   const Results results = decoder.run();
   const Comparison& comparison = results.comparisons.at(0);
@@ -243,7 +179,7 @@ TEST_CASE("a comparison by calls says where the kernel wins and loses") {
   CHECK(extra_in(comparison, "after attention") == Approx(0.02).epsilon(1e-3));
   CHECK(results.cells[0].metric("attention_share").value() == Approx(5));
   // Whole runs alone are samples.
-  CHECK_THAT(results.cells[1].samples_s, Catch::Matchers::Approx(std::vector(2, 1.09)));
+  CHECK_THAT(results.cells[1].samples_s, Catch::Matchers::Approx(std::vector(1, 1.09)));
 }
 
 TEST_CASE("auto keeps whole runs where they can resolve, and each flag keeps its meaning") {
@@ -272,10 +208,10 @@ TEST_CASE("auto keeps whole runs where they can resolve, and each flag keeps its
     settings.pairing = Pairing::calls;
     const CellResult cell = decoder.run().cells[1];
     CHECK(cell.samples_s.size() == 4);
-    CHECK(cell.paired_calls.value().crossovers == 4);
+    CHECK(cell.paired_calls.value().run_ratios.size() == 4);
   }
   SECTION("a budget is kept to") {
-    const double budget = GENERATE(0.0, 3.0, 8.0);
+    const double budget = GENERATE(0.0, 3.0, 8.0, 12.0);
     settings.budget = Seconds(budget);
     decoder.noise = 0.3;
     const CellResult cell = decoder.run().cells[1];
@@ -285,21 +221,41 @@ TEST_CASE("auto keeps whole runs where they can resolve, and each flag keeps its
 }
 
 TEST_CASE("whole runs overrule paired calls that miss a cost") {
-  FakeDecoder decoder({.alone = 0.2});
+  FakeDecoder decoder({.everywhere = 0.2});
   decoder.noise = 0.03;
   SECTION("given the time, they decide") {
     const Comparison comparison = decoder.run().comparisons.at(0);
     CHECK(comparison.pairing == Pairing::runs);
     CHECK(comparison.verdict == Verdict::slower);
-    CHECK(testing::mentions(comparison.warnings, "overruled"));
   }
   SECTION("too few to decide, they still prevent a false verdict") {
-    decoder.plan.settings.budget = Seconds(10);
+    decoder.plan.settings.budget = Seconds(14);
     const Comparison comparison = decoder.run().comparisons.at(0);
     CHECK(comparison.verdict == Verdict::unresolved);
+    CHECK(covers(comparison, 0.2));
     CHECK_FALSE(comparison.budget_needed_s);  // so few rounds do not show their noise
     CHECK(testing::mentions(comparison.warnings, "disputed"));
   }
+  SECTION("the samples rule out what the rounds of the calls showed") {
+    decoder.costs = {};
+    decoder.plan.settings.rounds = 12;
+    decoder.plan.settings.pairing = Pairing::calls;
+    Results results = decoder.run();
+    for (double& seconds : results.cells[1].samples_s) {
+      seconds *= 1.2;
+    }
+    analyse(results);
+    CHECK(results.comparisons.at(0).verdict == Verdict::slower);
+    CHECK(testing::mentions(results.comparisons.at(0).warnings, "overruled"));
+  }
+}
+
+TEST_CASE("with no budget given, a long comparison by calls takes six rounds") {
+  FakeDecoder decoder({.decode = 0.015});  // where `same` and `slower` meet
+  decoder.slowness = [](double time) { return 5 + std::sin(std::pow(std::floor(time / 5), 2)); };
+  const Results results = decoder.run();
+  CHECK(results.cells[1].paired_calls.value().run_ratios.size() == 5);
+  CHECK(results.cells[1].samples_s.size() == 1);
 }
 
 TEST_CASE("a backend that cannot be paired by calls gets whole rounds, and says why") {
@@ -320,12 +276,34 @@ TEST_CASE("a backend that cannot be paired by calls gets whole rounds, and says 
     CHECK(decoder.run().comparison("w", "apart").interval.low);
   }
   SECTION("when runs differ in their calls") {
-    decoder.steps = [&] { return 30 + decoder.runs % 2; };
+    decoder.steps = [&] { return 6 + decoder.runs % 3; };
     const Results results = decoder.run();
     CHECK(results.comparisons.at(0).pairing == Pairing::runs);
     CHECK(results.comparisons.at(0).interval.low);
-    CHECK(testing::mentions(results.cells[1].warnings, "same attention calls in every run"));
+    CHECK(testing::mentions(results.cells[1].warnings, "not paired by calls: the pipeline"));
   }
+  SECTION("when the baseline fails, and one that differs in more takes its place") {
+    struct Failing : FakeDecoder {
+      using FakeDecoder::FakeDecoder;
+      std::vector<Sample> sample(const std::string& workload,
+                                 std::span<const Slot> slots) override {
+        std::vector<Sample> samples = FakeDecoder::sample(workload, slots);
+        samples[0].status = slots[0].backend == "a" ? Status::failed : Status::ok;
+        return samples;
+      }
+    } failing(decoder.costs);
+    failing.plan.backends = {{"a"}, {"apart"}, {"b"}};
+    failing.plan.settings.pairing = Pairing::calls;
+    CHECK_FALSE(failing.run().cell("w", "b").paired_calls);
+  }
+}
+
+TEST_CASE("other operators than the baseline's are measured, and are no clock") {
+  FakeDecoder decoder({.everywhere = 0.1});
+  decoder.b_runs_other_operator = true;
+  const Comparison comparison = decoder.run().comparisons.at(0);
+  CHECK(comparison.pairing == Pairing::calls);
+  CHECK(extra_in(comparison, "after attention") == Approx(0.1));
 }
 
 TEST_CASE("a long pipeline is warmed once, and not for each kernel") {
@@ -367,16 +345,34 @@ TEST_CASE("stored observations that contradict themselves are refused") {
   Json cell = to_json(FakeDecoder({.decode = 0.05}).run().cells[1]);
   const auto [place, value] =
       GENERATE(table<const char*, Json>({{"/paired_calls/baseline_s", 0},
-                                         {"/paired_calls/strata/0/count", 0},
-                                         {"/paired_calls/strata/0/inside_ns", Json::array()},
-                                         {"/paired_calls/strata/0/after_ns", Json::array({1})},
-                                         {"/paired_calls/strata/0/inside_ns/0", 0.5}}));
+                                         {"/paired_calls/clock_doubt", -1},
+                                         {"/paired_calls/parts", Json::array()},
+                                         {"/paired_calls/parts/0/extra", Json::array({1})},
+                                         {"/paired_calls/parts/0/extra/0", 1e300},
+                                         {"/paired_calls/run_ratios/0", 0}}));
   CHECK_NOTHROW(cell_from_json(cell));
   cell[Json::json_pointer(place)] = value;
   CHECK_THROWS_AS(cell_from_json(cell), InputError);
 }
 
-TEST_CASE("mixed runs cross the worker protocol whole") {
+TEST_CASE("results of mixed runs keep their comparisons and their observations") {
+  const std::filesystem::path file = "data/mixed_runs/results.json";
+  const Results stored = read_results(file);
+  REQUIRE(std::ranges::count(stored.comparisons, Pairing::calls, &Comparison::pairing) == 2);
+  Results again = stored;
+  analyse(again);
+  CHECK(again.comparisons == stored.comparisons);
+  CHECK(merge({stored}).comparisons == stored.comparisons);
+  CHECK(to_json(again.cells[1]).at("paired_calls") ==
+        Json::parse(read_text(file)).at("cells").at(1).at("paired_calls"));
+
+  // A journal holds cells alone, and their whole runs then give the comparisons.
+  again.comparisons.clear();
+  analyse(again);
+  CHECK(std::ranges::count(again.comparisons, Pairing::runs, &Comparison::pairing) == 2);
+}
+
+TEST_CASE("timed calls cross the worker protocol whole") {
   struct Remote : RemoteRunner {
     Json exchange(const Json& request) override {
       return Json::parse(reply_to([&]() -> Runner& { return decoder; }, request).dump());

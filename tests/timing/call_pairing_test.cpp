@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 #include <c10/core/StreamGuard.h>
 
 #include <random>
@@ -17,7 +18,6 @@ namespace {
 class SimulatedModel {
  public:
   static constexpr int kLayers = 8;
-  static constexpr int kSteps = 12;
 
   /// Its kernel calls `on_call`, and `on_plan` for each plan.
   static Backend backend(
@@ -38,12 +38,21 @@ class SimulatedModel {
   }
   void attend(const attention::Attend& planned) const { planned(one, one, one); }
 
+  /// The rest of a layer is so many operators.
+  static constexpr int kOperators = 6;
+  static void as_operator(const std::function<void()>& work) {
+    RECORD_FUNCTION("simulated::operator", c10::ArrayRef<const c10::IValue>());
+    work();
+  }
+
   void run() const {
-    for (int step = 0; step < kSteps; ++step) {
+    for (int step = 0; step < steps; ++step) {
       const attention::Attend planned = plan();
       for (int layer = 0; layer < kLayers; ++layer) {
         attend(planned);
-        rest_of_layer(layer);
+        for (int i = 0; i < kOperators; ++i) {
+          as_operator([&] { one_operator(layer); });
+        }
       }
     }
   }
@@ -60,9 +69,10 @@ class SimulatedModel {
   }
 
   SimulatedDevice& device = SimulatedDevice::fresh();
+  int steps = 12;
   at::Tensor one = at::ones({1, 1, 1, 1});
-  std::function<void(int)> rest_of_layer = [&device = device](int layer) {
-    device.launch(layer % 2 == 0 ? 1e-3 : 3e-3);
+  std::function<void(int)> one_operator = [&device = device](int layer) {
+    device.launch((layer % 2 == 0 ? 1e-3 : 3e-3) / kOperators);
   };
 };
 
@@ -89,22 +99,53 @@ TEST_CASE("calls are paired with events, and a run never waits for the device") 
   CHECK(results.cells[1].metric("median_time").value() == Approx(96 * 2.3e-3).epsilon(1e-3));
 }
 
+TEST_CASE("on a device whose speed drifts and is halved in bursts, the interval holds the truth") {
+  const double extra = GENERATE(0.0, 0.03);
+  int covered = 0;
+  int right = 0;
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    SimulatedModel model;
+    std::mt19937_64 random(seed);
+    double queued = static_cast<double>(seed);
+    const auto launch = [&](double seconds) {
+      seconds *= (std::fmod(queued, 0.37) < 0.17 ? 2 : 1) * (1 + 0.3 * std::sin(0.3 * queued)) *
+                 std::lognormal_distribution(0.0, 0.03)(random);
+      queued += seconds;
+      model.device.launch(seconds);
+    };
+    model.one_operator = [&](int /*layer*/) { launch(1.9e-3 / SimulatedModel::kOperators); };
+    const Comparison comparison =
+        model
+            .compare(SimulatedModel::backend("a", [&] { launch(1e-4); }),
+                     SimulatedModel::backend("b", [&] { launch(1e-4 + extra * 2e-3); }),
+                     {.seed = seed, .pairing = Pairing::calls})
+            .comparisons.at(0);
+    covered += holds(comparison.interval, 1 / (1 + extra)) ? 1 : 0;
+    right += comparison.verdict == (extra == 0 ? Verdict::same : Verdict::slower) ? 1 : 0;
+  }
+  CAPTURE(extra);
+  CHECK(covered >= 19);
+  CHECK(right >= 18);
+}
+
 TEST_CASE("on a launch-bound host, the interval holds what whole runs take") {
   struct Case {
     double device_s;
     int launches;
     double plan_s;
   };
-  // A faster kernel that gains nothing; more launches; a slower plan; and a kernel so slow that
-  // alone it keeps the device busy, though in a mixed run the device catches up.
-  const Case b =
-      GENERATE(Case{5e-6, 1, 0}, Case{1e-6, 4, 0}, Case{1e-5, 1, 1e-4}, Case{1e-4, 1, 0});
+  // A faster kernel that gains nothing; more launches; a slower plan; a kernel whose extra time the
+  // device makes up for during most of the layer; and one so slow that it keeps the device busy.
+  const Case b = GENERATE(Case{5e-6, 1, 0}, Case{1e-6, 4, 0}, Case{1e-5, 1, 1e-4}, Case{2e-4, 1, 0},
+                          Case{4e-4, 1, 0});
+  constexpr double kOperators = SimulatedModel::kOperators;
   int covered = 0;
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
     SimulatedModel model;
     std::mt19937_64 random(seed);
-    model.rest_of_layer = [&](int /*layer*/) {
-      model.device.spin_host(Seconds(std::uniform_real_distribution(7e-5, 8e-5)(random)));
+    model.steps = 6;  // with more, the marks fill the simulated queue, and the host waits for it
+    model.one_operator = [&](int /*layer*/) {
+      model.device.spin_host(Seconds(std::uniform_real_distribution(3e-5, 6e-5)(random)));
       model.device.launch(1e-5);
     };
     const Results results =
@@ -117,17 +158,18 @@ TEST_CASE("on a launch-bound host, the interval holds what whole runs take") {
                             }
                           },
                           [&] { model.device.spin_host(Seconds(b.plan_s)); }),
-                      {.budget = Seconds(0.45), .seed = seed, .pairing = Pairing::calls});
-    const double host = 8.5e-5;
-    const double truth =
-        host / std::max(host + 5e-6 * (b.launches - 1) + b.plan_s / 8, b.device_s + 1e-5);
+                      {.budget = Seconds(0.6), .seed = seed, .pairing = Pairing::calls});
+    const double host = 5e-6 + kOperators * 5e-5;
+    const double truth = host / std::max(host + 5e-6 * (b.launches - 1) + b.plan_s / 8,
+                                         b.device_s + kOperators * 1e-5);
+    CHECK(results.comparisons.at(0).pairing == Pairing::calls);
     covered += holds(results.comparisons.at(0).interval, truth) ? 1 : 0;
   }
   CAPTURE(b.device_s, b.launches, b.plan_s);
   CHECK(covered >= 19);
 }
 
-TEST_CASE("a plan that the pipeline keeps is no part of a mixed run's time") {
+TEST_CASE("a plan that the pipeline keeps is no part of a run's time") {
   class Kept : public Pipeline {
    public:
     explicit Kept(const SimulatedModel& model) : model_(model) {}

@@ -45,7 +45,7 @@ enum class Better : std::uint8_t {
 enum class Pairing : std::uint8_t {
   automatic,  ///< Whole runs where they can resolve within the budget, and else calls.
   runs,       ///< Whole runs of one backend each.
-  calls,      ///< Neighbouring attention calls of runs that alternate two kernels.
+  calls,      ///< The attention calls of whole runs, with the work that both share as the clock.
 };
 
 /// The enumerator's name, as results.json has it.
@@ -83,33 +83,34 @@ struct StageTime {
   bool operator==(const StageTime&) const = default;
 };
 
-/// Observations of a backend's extra time over the baseline's, on attention calls that are alike.
-struct CallStratum {
-  /// "prefill", "decode", "attention" (calls that are not causal) or "planning".
+/// What a backend took longer than the baseline in one part of the run.
+struct PartRounds {
+  /// "prefill", "decode", "attention" (calls that are not causal), "planning" or "after attention".
   std::string part{};
-  /// How many such calls, or plans, one run makes.
-  std::int64_t count = 0;
-  /// Extra nanoseconds inside a call.
-  std::vector<std::int64_t> inside_ns{};
-  /// Extra nanoseconds from its end to the start of the next. Empty for planning.
-  std::vector<std::int64_t> after_ns{};
+  /// For each round, the extra time as a share of the baseline's run, at one speed of the machine.
+  std::vector<double> extra{};
 
   /// Exact equality of every field.
-  bool operator==(const CallStratum&) const = default;
+  bool operator==(const PartRounds&) const = default;
 };
 
-/// What the runs that alternated a backend's kernel with the baseline's showed.
+/// What the rounds in which attention calls were timed showed of a backend.
 struct PairedCalls {
-  /// The backend whose kernel it alternated with.
+  /// The backend that it was compared with.
   std::string baseline{};
-  /// Pairs of such runs.
-  std::int64_t crossovers = 0;
-  /// Seconds of an undisturbed run of the baseline, put together from the same calls.
+  /// The median seconds of the baseline's runs in those rounds.
   double baseline_s = 0;
-  /// The typical difference between the log times of two like runs.
-  double run_noise = 0;
-  /// The observations, grouped by kind of call.
-  std::vector<CallStratum> strata{};
+  /// How many attention calls and plans one run makes.
+  std::int64_t calls = 0;
+  /// The extra time in each part of the run. The parts add up to the whole difference.
+  std::vector<PartRounds> parts{};
+  /// For each round, the time of the backend's run over that of the baseline's.
+  std::vector<double> run_ratios{};
+  /// How far the difference moves, as a share of the run, when a slice is left out of the clock.
+  double clock_doubt = 0;
+  /// The observations, as JSON, of a release that mixed two kernels in one run. If this is set,
+  /// `baseline` is the only other field that is, and the stored comparison is kept.
+  std::string mixed_runs{};
 
   /// Exact equality of every field.
   bool operator==(const PairedCalls&) const = default;
@@ -211,7 +212,7 @@ struct Interval {
 
 /// What a backend gains or loses in one part of the run.
 struct PartCost {
-  /// A CallStratum's part, or "after attention".
+  /// As in `PartRounds::part`.
   std::string part{};
   /// Extra time as a share of the baseline's whole run. Below 0, the backend wins here.
   double extra = 0;
@@ -243,7 +244,7 @@ struct Comparison {
   Verdict verdict = Verdict::unresolved;
   /// The baseline's mean time over the backend's, in which a slow tail shows.
   double total_ratio = 1;
-  /// Rounds, launches where processes were restarted, or pairs of calls.
+  /// Rounds, or launches where processes were restarted.
   std::int64_t observations = 0;
   /// Reasons to doubt it, such as noise, drift, a slow tail or unequal work.
   std::vector<std::string> warnings{};
@@ -316,7 +317,8 @@ struct TORCHLAP_API Results {
 
 /// Works out each cell's time statistics and all comparisons from the samples. On each workload
 /// the first cell that is `ok` is the baseline. The environment gets the dtype that the cells had.
-/// Throws InputError if a compared cell has fewer `rounds` than samples.
+/// A comparison from `PairedCalls::mixed_runs` stays as it is. Throws InputError if a compared cell
+/// has fewer `rounds` than samples.
 TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.

@@ -12,6 +12,7 @@
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
+#include "timing/timed_run.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -150,8 +151,7 @@ Tensors run_on_choice(const Selection& choice, const PackageCall& call, OwnCall 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   Problem problem = problem_of_call(call);
   Tensors results(call.results.size());
-  if (call.log_sum_exp != LogSumExpUse::unread &&
-      (!is_native(choice->kernel) || choice->mixer != nullptr)) {
+  if (call.log_sum_exp != LogSumExpUse::unread && !is_native(choice->kernel)) {
     results[1] = compiled_log_sum_exp(call.op, problem);
     problem.log_sum_exp = call.op == FusedOperator::cudnn
                               ? results[1].squeeze(3)
@@ -199,14 +199,15 @@ void keep_hidden_error(Choice& choice, const std::exception& error) {
 std::int64_t package_calls_without_scope() { return calls_without_scope; }
 
 AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
+  const torchlap::detail::TimedCall timed(
+      part_of_run(tensor_of(call.query).size(2), call.is_causal));
   const Selection choice = current_selection();
   if (!choice) {
     calls_without_scope.fetch_add(is_accounted_for() ? 0 : 1, std::memory_order_relaxed);
     return own(call.query, call.key, call.value);
   }
   const bool native = is_native(choice->kernel);
-  const bool is_watched = choice->observer || choice->mixer != nullptr;
-  if (native && (!is_watched || call.dropout != 0 || call.wants_debug_mask)) {
+  if (native && (!choice->observer || call.dropout != 0 || call.wants_debug_mask)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     if (call.dropout != 0) {
       choice->had_dropout = true;

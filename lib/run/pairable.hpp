@@ -11,8 +11,8 @@ bool is_kernel_alone(const Backend& backend);
 /// A `tolerance` is no difference, unless the cell's pipeline has read it.
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other);
 
-/// Why `other`'s kernel cannot stand in for the baseline's within a run, or "". Both have run.
-std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
-                          const TimingSetup& timing);
+/// Why `other` cannot be paired with the baseline by calls, or "". Both have run.
+std::string why_unpairable(const BoundCell& baseline, const BoundCell& other,
+                           const TimingSetup& timing);
 
 }  // namespace torchlap::detail

@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,13 +11,14 @@
 #include "support/catch.hpp"
 #include "support/warnings.hpp"
 #include "timing/marks.hpp"
+#include "timing/timed_run.hpp"
 #include "torchlap/attention/sdpa.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap {
 namespace {
 
-TEST_CASE("a mixed run gives half of an unmodified model's calls to each kernel") {
+TEST_CASE("each run whose calls are timed is all on one kernel") {
   const auto shape =
       GENERATE(std::vector<std::int64_t>{2, 2, 5, 8}, std::vector<std::int64_t>{2, 5, 8});
   const std::string baseline = GENERATE("native", "default");
@@ -26,30 +28,82 @@ TEST_CASE("a mixed run gives half of an unmodified model's calls to each kernel"
                          .attention = attention::sdpa_kernel("negating", [](const auto&... given) {
                            return -at::scaled_dot_product_attention(given...);
                          })};
-  // Of each run that used both kernels: which calls were the baseline's, bit for bit.
-  std::vector<std::vector<bool>> mixed;
+  // Of each run: how many calls were the baseline's, bit for bit.
+  std::set<int> counts;
   const Results results =
       Study("hooked", {.check = false, .rounds = 2, .console = false, .pairing = Pairing::calls})
           .pipeline([&](const Workload&) {
-            std::vector<bool> by_baseline(8);
-            for (auto&& call : by_baseline) {
-              call = at::scaled_dot_product_attention(x, x, x).equal(usual);
+            int count = 0;
+            for (int call = 0; call < 8; ++call) {
+              count += at::scaled_dot_product_attention(x, x, x).equal(usual) ? 1 : 0;
             }
-            if (const auto count = std::ranges::count(by_baseline, true); count % 8 != 0) {
-              CHECK(count == 4);
-              mixed.push_back(by_baseline);
-            }
+            counts.insert(count);
           })
           .define(negating)
           .backends({baseline, "negating"})
           .run();
   CAPTURE(results.cells[1].warnings);
   REQUIRE(results.cells[1].paired_calls);
-  CHECK(results.cells[1].paired_calls->crossovers == 2);
+  CHECK(results.cells[1].paired_calls->run_ratios.size() == 2);
   CHECK(results.cells[1].samples_s.size() == 2);
-  REQUIRE(mixed.size() >= 4);
-  mixed.back().flip();
-  CHECK(mixed.back() == mixed[mixed.size() - 2]);
+  CHECK(counts == std::set{0, 8});
+}
+
+TEST_CASE("a timeline has the outermost operators, and none inside a call") {
+  const at::Tensor x = at::ones({4, 4});
+  const auto run = [&] {
+    RECORD_FUNCTION("a compiled region", c10::ArrayRef<const c10::IValue>());
+    at::linear(x, x);
+    const detail::TimedCall call("decode");
+    const detail::TimedCall inner("prefill");
+    at::linear(x, x);
+  };
+  const c10::Stream stream = detail::current_stream(at::kCPU);
+  const detail::Timeline all = detail::time_run(stream, {}, run);
+  REQUIRE(all.steps.size() == 6);
+  CHECK(all.steps[1] > 0);
+  CHECK(all.steps == std::vector{detail::kCallEnd, all.steps[1], detail::kOperatorEnd,
+                                 detail::kCallStart, detail::kCallEnd, detail::kCallEnd});
+  CHECK(all.parts == std::vector<std::string>{"decode"});
+  CHECK(all.seconds.size() == 6);
+
+  const detail::Timeline some = detail::time_run(stream, {0, 3, 99}, run);
+  CHECK(some.steps == all.steps);
+  CHECK(some.seconds.size() == 2);
+}
+
+TEST_CASE("a timed run that throws leaves no observer behind") {
+  const auto fail = [] {
+    const detail::TimedCall call("decode");
+    throw Error("no");
+  };
+  CHECK_THROWS_AS(detail::time_run(detail::current_stream(at::kCPU), {}, fail), Error);
+  CHECK_FALSE(at::hasThreadLocalCallbacks());
+  CHECK(at::isRecordFunctionEnabled());
+}
+
+TEST_CASE("a kernel whose output the model must copy is paired by calls") {
+  const at::Tensor x = at::randn({1, 4, 32, 32});
+  const at::Tensor weight = at::randn({512, 512});
+  const Backend strided{.name = "strided",
+                        .attention = attention::sdpa_kernel("strided", [](const auto&... given) {
+                          return at::scaled_dot_product_attention(given...).mT().contiguous().mT();
+                        })};
+  const Results results =
+      Study("copied", {.check = false, .rounds = 2, .console = false, .pairing = Pairing::calls})
+          .pipeline([&](const Workload&) {
+            for (int layer = 0; layer < 4; ++layer) {
+              at::scaled_dot_product_attention(x, x, x).contiguous();
+              for (int product = 0; product < 4; ++product) {
+                at::mm(weight.narrow(0, 0, 32), weight);
+              }
+            }
+          })
+          .define(strided)
+          .backends({"native", "strided"})
+          .run();
+  CAPTURE(results.cells[1].warnings);
+  CHECK(results.cells[1].paired_calls);
 }
 
 /// Plans once, and makes as many calls as the function says for its backend's name.
@@ -85,7 +139,7 @@ StudyOptions by_calls() {
   return {.check = false, .rounds = 3, .console = false, .pairing = Pairing::calls};
 }
 
-TEST_CASE("a plan that the pipeline keeps is made once for all mixed runs") {
+TEST_CASE("a plan that the pipeline keeps is not made again for a timed run") {
   int plans = 0;
   const attention::Kernel counted{"counted", [&](const attention::Problem& problem) {
                                     ++plans;
@@ -98,7 +152,7 @@ TEST_CASE("a plan that the pipeline keeps is made once for all mixed runs") {
                               .backends({"native", "counted"})
                               .run();
   REQUIRE(results.cells[1].paired_calls);
-  CHECK(plans == 2);  // its own cell's, and the baseline's
+  CHECK(plans == 1);
 }
 
 TEST_CASE("a pipeline that goes by its backend's name is not paired by calls") {
@@ -111,26 +165,6 @@ TEST_CASE("a pipeline that goes by its backend's name is not paired by calls") {
                               .run();
   CHECK(testing::mentions(results.cells[1].warnings, "in more than its attention kernel"));
   CHECK(testing::mentions(results.cells[2].warnings, "another number of attention calls"));
-}
-
-TEST_CASE("a kernel has the workload's parameters in a mixed run") {
-  const at::Tensor x = at::randn({1, 2, 5, 8});
-  std::set<std::int64_t> tiles;
-  const attention::Kernel tiled{"tiled", [&](const attention::Problem& problem) {
-                                  tiles.insert(problem.params.get("tile", 0));
-                                  return attention::plan(*attention::find_kernel("math"), problem);
-                                }};
-  const Results results = Study("tiles", by_calls())
-                              .pipeline([&](const Workload&) {
-                                return at::scaled_dot_product_attention(x, x, x) +
-                                       at::scaled_dot_product_attention(x, x, x);
-                              })
-                              .define({.name = "tiled", .attention = tiled})
-                              .backends({"default", "tiled"})
-                              .workload("w", {}, {{"tile", std::int64_t{16}}})
-                              .run();
-  REQUIRE(results.cells[1].paired_calls);
-  CHECK(tiles == std::set<std::int64_t>{16});
 }
 
 TEST_CASE("a cell names the kernel that ran") {
@@ -185,6 +219,7 @@ TEST_CASE("marks on the CPU count the pipeline's sleep, and not another process'
 
   const SharedCore shared;
   marks.restart();
+  const Seconds start = detail::monotonic_now();
   marks.add();
   double counted = 0;
   for (std::size_t mark = 0; mark < 50; ++mark) {
@@ -193,7 +228,7 @@ TEST_CASE("marks on the CPU count the pipeline's sleep, and not another process'
     counted += marks.seconds_after(mark);
   }
   CHECK(counted > 0);
-  CHECK(counted < marks.wall_seconds() - 0.001);
+  CHECK(counted < (detail::monotonic_now() - start).count() - 0.001);
 }
 
 }  // namespace

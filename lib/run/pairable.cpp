@@ -1,4 +1,4 @@
-#include "run/mixable.hpp"
+#include "run/pairable.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ bool reads_layouts(const BoundCell& cell) {
   return cell.selection() && cell.selection()->layouts_read;
 }
 
-/// In a mixed run both would get the first's projections, and not only its attention.
+/// The two then differ in the layer's projections too, and not only in its attention.
 bool replaces_fused_layer_of(const BoundCell& cell, const BoundCell& other) {
   return cell.selection() && cell.selection()->replaced_fused_layer &&
          attention::detail::is_native(other.kernel());
@@ -64,8 +64,8 @@ bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
          own.environment == other.environment;
 }
 
-std::string why_unmixable(const BoundCell& baseline, const BoundCell& other,
-                          const TimingSetup& timing) {
+std::string why_unpairable(const BoundCell& baseline, const BoundCell& other,
+                           const TimingSetup& timing) {
   if (!differs_in_kernel_alone(baseline.cell(), other.cell().backend) ||
       !differs_in_kernel_alone(other.cell(), baseline.cell().backend) || acts_by_name(baseline) ||
       acts_by_name(other)) {

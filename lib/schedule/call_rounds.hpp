@@ -1,0 +1,40 @@
+#pragma once
+
+#include "schedule/clocked_runs.hpp"
+#include "schedule/runner.hpp"
+
+namespace torchlap::detail {
+
+/// Takes the rounds of one workload in which calls are timed. Each backend has a whole run to
+/// itself.
+class CallRounds {
+ public:
+  CallRounds(CellRunner& runner, std::string workload, std::string baseline);
+
+  /// Runs the slots of one round, and times the calls of the kept ones. The round must have the
+  /// baseline, and no backend that has missed an earlier round. Returns the backends that cannot be
+  /// paired by calls, each with the reason. Throws Unsupported if the baseline cannot.
+  std::map<std::string, std::string> take(std::vector<Slot> slots);
+
+  /// Of a backend that has had a round.
+  PairedCalls paired_calls(const std::string& backend) const;
+  /// The baseline's share of its time in attention, in percent, once there has been a round.
+  double attention_share() const;
+
+ private:
+  struct Side {
+    StretchMarks marks;
+    std::vector<RunTimes> runs{};
+  };
+
+  Sample run_alone(const std::string& backend, MarkedSteps marked);
+  Side& side_of(const std::string& backend);
+  void add(const std::string& backend, Sample sample);
+
+  CellRunner& runner_;
+  std::string workload_;
+  std::string baseline_;
+  std::map<std::string, Side> sides_;
+};
+
+}  // namespace torchlap::detail

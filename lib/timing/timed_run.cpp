@@ -1,0 +1,151 @@
+#include "timing/timed_run.hpp"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cstring>
+#include <exception>
+#include <utility>
+
+#include "timing/marks.hpp"
+#include "torchlap/core/error.hpp"
+
+namespace torchlap::detail {
+
+class StepRecorder {
+ public:
+  StepRecorder(c10::Stream stream, const MarkedSteps& marked) : marks_(stream), marked_(marked) {
+    marks_.reserve(marked.size());
+    timeline_.steps.reserve(marked.empty() ? kMaxMarks : marked.back() + 1);
+    marks_.restart();
+  }
+
+  /// A destructor or a callback calls it, so `finish` throws in its place if the device has failed.
+  void add(RunStep step) noexcept {
+    try {
+      add_or_throw(step);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  void start_operator(std::string_view name) {
+    if (open_operators_++ == 0) {
+      add(static_cast<RunStep>(1 + std::hash<std::string_view>()(name) % 0xffff));
+    }
+  }
+
+  void end_operator() {
+    if (--open_operators_ == 0) {
+      add(kOperatorEnd);
+    }
+  }
+
+  void start_call(const char* part) {
+    called_on_other_stream_ = called_on_other_stream_ || !marks_.follow_current_stream();
+    std::vector<std::string>& parts = timeline_.parts;
+    const auto index = std::ranges::find(parts, part) - parts.begin();
+    if (index == std::ssize(parts)) {
+      parts.emplace_back(part);
+    }
+    add(static_cast<RunStep>(kCallStart - index));
+  }
+
+  Timeline finish() {
+    if (failure_) {
+      std::rethrow_exception(failure_);
+    }
+    marks_.wait();
+    if (called_on_other_stream_) {
+      throw Unsupported("the pipeline makes its calls on other threads or streams");
+    }
+    double seconds = 0;
+    for (std::size_t mark = 0; mark < marks_.size(); ++mark) {
+      seconds += mark == 0 ? 0 : marks_.seconds_after(mark - 1);
+      timeline_.seconds.push_back(seconds);
+    }
+    return std::move(timeline_);
+  }
+
+ private:
+  void add_or_throw(RunStep step) {
+    const std::size_t taken = marks_.size();
+    if (marked_.empty() ? taken < kMaxMarks
+                        : taken < marked_.size() && marked_[taken] == std::ssize(timeline_.steps)) {
+      marks_.add();
+    }
+    timeline_.steps.push_back(step);
+  }
+
+  /// Of a run that marks every step. On a GPU each mark is an event, which holds memory.
+  static constexpr std::size_t kMaxMarks = 100'000;
+
+  Marks marks_;
+  const MarkedSteps& marked_;
+  Timeline timeline_;
+  std::exception_ptr failure_;
+  int open_operators_ = 0;
+  bool called_on_other_stream_ = false;
+};
+
+namespace {
+
+/// Null inside a TimedCall, and on the threads that inherit the observer of operators.
+thread_local StepRecorder* step_recorder = nullptr;
+
+/// Not a region of torch.compile or a custom autograd function, which would hide the operators in
+/// it.
+bool is_operator(const at::RecordFunction& call) {
+  return std::strstr(call.name(), "::") != nullptr;
+}
+
+std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFunction& call) {
+  if (step_recorder != nullptr && is_operator(call)) {
+    step_recorder->start_operator(call.name());
+  }
+  return nullptr;
+}
+
+void on_operator_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+  if (step_recorder != nullptr && is_operator(call)) {
+    step_recorder->end_operator();
+  }
+}
+
+}  // namespace
+
+Timeline time_run(c10::Stream stream, const MarkedSteps& marked, const std::function<void()>& run) {
+  StepRecorder recorder(stream, marked);
+  {
+    const at::CallbackHandle handle =
+        at::addThreadLocalCallback(at::RecordFunctionCallback(on_operator_start, on_operator_end)
+                                       .scopes({at::RecordScope::FUNCTION}));
+    StepRecorder* const outer = std::exchange(step_recorder, &recorder);
+    const auto stop = c10::make_scope_exit([&] {
+      step_recorder = outer;
+      at::removeCallback(handle);
+    });
+    recorder.add(kCallEnd);
+    run();
+    recorder.add(kCallEnd);
+  }
+  return recorder.finish();
+}
+
+TimedCall::TimedCall(const char* part) : recorder_(step_recorder) {
+  if (recorder_ != nullptr) {
+    // An observer's cost for each operator would count against a kernel that is made of many.
+    unobserved_.emplace(false);
+    recorder_->start_call(part);
+    step_recorder = nullptr;
+  }
+}
+
+TimedCall::~TimedCall() {
+  if (recorder_ != nullptr) {
+    recorder_->add(kCallEnd);
+    step_recorder = recorder_;
+  }
+}
+
+}  // namespace torchlap::detail
