@@ -27,10 +27,8 @@ Job = Callable[..., Results]
 Case = tuple[str, str]
 
 
-def command(build: Path, *arguments: object, budget: float | None = None) -> Job:
+def command(build: Path, *arguments: object) -> Job:
     def run(**options: object) -> Results:
-        if budget is not None and "rounds" not in options:
-            options["budget"] = budget
         flags = [f"--{name}={value}" for name, value in options.items()]
         return measure(build, *arguments, "--backends", ",".join(BACKENDS), "--no-verify", *flags)
 
@@ -76,14 +74,16 @@ def transformers_vit(_build: Path) -> Job:
 
 
 JOBS: dict[str, Callable[[Path], Job]] = {
-    "gpt2_short": partial(built_in, GPT2, SHORT_PROMPT, 16),
-    "gpt2_long": partial(built_in, GPT2, LONG_PROMPT, 4),
-    "smollm2": partial(built_in, "HuggingFaceTB/SmolLM2-135M", SHORT_PROMPT, 12),
+    "gpt2_short": partial(built_in, GPT2, SHORT_PROMPT, 12),
+    "gpt2_long": partial(built_in, GPT2, LONG_PROMPT, 3),
+    "smollm2": partial(built_in, "HuggingFaceTB/SmolLM2-135M", SHORT_PROMPT, 9),
     "transformers_gpt2": transformers_gpt2,
-    "small_llm": lambda build: command(build, "llm", budget=4),
-    "small_diffusion": lambda build: command(build, "diffusion", budget=2),
+    "small_llm": lambda build: command(build, "llm"),
+    "small_diffusion": lambda build: command(build, "diffusion"),
     "transformers_vit": transformers_vit,
 }
+# Seconds that a trial may sample each workload.
+BUDGETS = dict.fromkeys(JOBS, 12) | {"small_llm": 4, "small_diffusion": 2}
 
 
 def round_ratios(results: Results, workload: str, backend: str) -> list[float]:
@@ -119,7 +119,7 @@ def cover(name: str, job: Job, arguments: argparse.Namespace) -> None:
             ratios[case] += round_ratios(whole, *case)
         for load in arguments.conditions:
             with condition(load, arguments.core):
-                for c in job(seed=seed, pairing="calls")["comparisons"]:
+                for c in job(seed=seed, pairing="calls", budget=BUDGETS[name])["comparisons"]:
                     found[c["workload"], c["backend"]][load].append(c)
     for case, by_load in found.items():
         for load, comparisons in by_load.items():

@@ -55,12 +55,14 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
       from_calls(estimate_from_calls(*cell.paired_calls, median(baseline.samples_s), comparisons));
   const Estimate& whole = runs.speedup;
   if (runs.has_slow_calls && whole.low < calls.speedup.low) {
+    runs.wants_rounds = true;
     return runs;  // the rounds of the calls may have met none of them
   }
   if (whole.low > calls.speedup.high || whole.high < calls.speedup.low) {
     runs.warning =
         fmt::format("overruled: paired calls gave {:.3f}x, which the whole runs rule out",
                     std::exp(calls.speedup.centre));
+    runs.wants_rounds = true;
     return runs;
   }
   if (calls.wants_rounds) {

@@ -84,14 +84,17 @@ PairedCalls CallRounds::paired_calls(const std::string& backend) const {
   return paired;
 }
 
-double CallRounds::attention_share() const {
+double CallRounds::attention_share(double sample_s) const {
   std::vector<double> shares;
   for (const RunTimes& run : sides_.at(baseline_).runs) {
     double in_calls = 0;
     for (const GroupTimes& group : run) {
       in_calls += group.calls;
     }
-    shares.push_back(100 * in_calls / seconds_of(run));
+    // Watching lengthens the work between the calls, and too low a share would understate the gain
+    // that a kernel can give.
+    const double whole = std::min(seconds_of(run), std::max({sample_s, in_calls, 1e-12}));
+    shares.push_back(100 * in_calls / whole);
   }
   return median(std::move(shares));
 }

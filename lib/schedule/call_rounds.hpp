@@ -19,7 +19,8 @@ class CallRounds {
   /// Of a backend that has had a round.
   PairedCalls paired_calls(const std::string& backend) const;
   /// The baseline's share of its time in attention, in percent, once there has been a round.
-  double attention_share() const;
+  /// `sample_s` is what a run takes when nothing watches.
+  double attention_share(double sample_s) const;
 
  private:
   struct Side {

@@ -46,14 +46,20 @@ class GroupClock {
   bool empty() const { return slices_.empty(); }
   double seconds_in(const RunTimes& run) const { return sum(run, slices_); }
 
+  /// The mean over the rounds of ln(the backend's time / the baseline's).
+  double change() const { return mean(changes_in(slices_)); }
+
   /// How far the clock moves, at most, when one more slice is left out. A cost that the rounds are
-  /// too few to prove shows here.
-  double doubt() const {
+  /// too few to prove shows here. A group of one slice would then go by `change_of_run`.
+  double doubt(double change_of_run) const {
+    if (backend_.front()[group_].clock.size() == 1) {
+      return std::abs(change_of_run - change());
+    }
     double most = 0;
     for (std::size_t i = 0; slices_.size() > 1 && i < slices_.size(); ++i) {
       std::vector<std::size_t> others = slices_;
       others.erase(others.begin() + static_cast<std::ptrdiff_t>(i));
-      most = std::max(most, std::abs(mean(changes_in(others)) - mean(changes_in(slices_))));
+      most = std::max(most, std::abs(mean(changes_in(others)) - change()));
     }
     return most;
   }
@@ -124,6 +130,23 @@ std::vector<double> scales_of(const std::vector<GroupClock>& clocks, const RunTi
   return scales;
 }
 
+/// The groups' doubts, as a share of the run. They add as independent errors do.
+double doubt_of(const std::vector<GroupClock>& clocks, const RunTimes& run) {
+  double weighted_change = 0;
+  double weight = 0;
+  for (std::size_t group = 0; group < clocks.size(); ++group) {
+    const double seconds = run[group].clock.size() > 1 ? clocks[group].seconds_in(run) : 0;
+    weighted_change += seconds * clocks[group].change();
+    weight += seconds;
+  }
+  double doubt = 0;
+  for (std::size_t group = 0; weight > 0 && group < clocks.size(); ++group) {
+    const double share = (run[group].calls + run[group].stretches) / seconds_of(run);
+    doubt = std::hypot(doubt, share * clocks[group].doubt(weighted_change / weight));
+  }
+  return doubt;
+}
+
 void add_extra(PairedCalls& paired, const std::string& name, std::size_t round, double extra) {
   auto part = std::ranges::find(paired.parts, name, &PartRounds::part);
   if (part == paired.parts.end()) {
@@ -145,11 +168,7 @@ double seconds_of(const RunTimes& run) {
 PairedCalls pair_runs(std::span<const RunTimes> baseline, std::span<const RunTimes> backend) {
   const std::vector<GroupClock> clocks = clocks_of(baseline, backend);
   PairedCalls paired{.run_ratios = std::vector<double>(backend.size())};
-  for (std::size_t group = 0; group < clocks.size(); ++group) {
-    const GroupTimes& times = baseline.front()[group];
-    const double share = (times.calls + times.stretches) / seconds_of(baseline.front());
-    paired.clock_doubt = std::hypot(paired.clock_doubt, share * clocks[group].doubt());
-  }
+  paired.clock_doubt = doubt_of(clocks, baseline.front());
   for (std::size_t round = 0; round < backend.size(); ++round) {
     const RunTimes& ours = backend[round];
     const RunTimes& theirs = baseline[round];

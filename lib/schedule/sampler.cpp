@@ -17,6 +17,8 @@ constexpr Seconds kMinSampling{0.5};
 /// The whole rounds that give the time of a cell that is paired by calls, where the budget has
 /// room.
 constexpr std::int64_t kMinWholeRounds = 3;
+/// A comparison by calls that has no verdict may take this many default budgets.
+constexpr double kBudgetsForVerdict = 3;
 /// The two rounds that an interval needs, and the run that shows where to read the time in them.
 constexpr double kRoundsForCallInterval = 2.5;
 
@@ -270,10 +272,10 @@ bool Sampler::wants_next_call_round(ScheduledCell& contender, Seconds deadline) 
   if (call_rounds_ < kMinCallRounds) {
     return true;
   }
-  // What has no verdict may take the default budget a second time.
   const Evidence evidence = evidence_on(contender);
+  const bool unresolved = evidence.verdict() == Verdict::unresolved;
   return !evidence.settled && !evidence.wants_rounds &&
-         spent() < deadline + (evidence.verdict() == Verdict::unresolved ? budget_ : Seconds(0));
+         spent() < (unresolved ? kBudgetsForVerdict * budget_ : deadline);
 }
 
 void Sampler::take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted) {
@@ -319,13 +321,15 @@ void Sampler::take_call_rounds() {
     context_.report_progress(
         {.phase = Phase::sample,
          .rounds = rounds_,
-         .time_left = std::max({deadline - spent(), Seconds(0),
+         .time_left = std::max({time_to_look - spent(), Seconds(0),
                                 static_cast<double>(owed - call_rounds_) * round_duration()})});
     take_call_round(calls, wanted);
     const bool time_is_up = !settings_.rounds && spent() >= time_to_look;
     if (time_is_up || call_rounds_ >= next_look) {
-      next_look = next_call_look(call_rounds_);
-      time_to_look += time_is_up ? budget_ : Seconds(0);
+      next_look = call_rounds_ < next_look ? next_look : next_call_look(next_look);
+      if (time_is_up && !settings_.budget) {
+        time_to_look = kBudgetsForVerdict * budget_;
+      }
       std::erase_if(wanted, [&](ScheduledCell* contender) {
         contender->cell.paired_calls = calls.paired_calls(contender->cell.backend);
         return !wants_next_call_round(*contender, deadline);
@@ -334,7 +338,8 @@ void Sampler::take_call_rounds() {
   }
   const auto is_paired = [](const ScheduledCell& one) { return one.cell.paired_calls.has_value(); };
   if (std::ranges::any_of(contenders(), is_paired)) {
-    baseline.metrics["attention_share"] = {calls.attention_share(), "%"};
+    log_of(cells_.front()).copy_times(baseline);
+    baseline.metrics["attention_share"] = {calls.attention_share(median(baseline.samples_s)), "%"};
   }
 }
 
@@ -356,8 +361,10 @@ void Sampler::summarise(ScheduledCell& scheduled) {
                           throttled_rounds_, rounds_, throttle_reason_));
   }
   const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.declined_calls;
-  if (wanted_calls && &scheduled != &cells_.front() && !scheduled.unpairable.empty()) {
-    cell.warnings.push_back("not paired by calls: " + scheduled.unpairable);
+  const std::string& why =
+      scheduled.unpairable.empty() ? cells_.front().unpairable : scheduled.unpairable;
+  if (wanted_calls && &scheduled != &cells_.front() && !why.empty()) {
+    cell.warnings.push_back("not paired by calls: " + why);
   }
 }
 

@@ -142,6 +142,19 @@ TEST_CASE("a clock of one slice, or of two that disagree, is not used") {
   CHECK(paired.parts.at(1).extra.at(0) == Approx(0.03));
 }
 
+TEST_CASE("a cost in the only slice of one group is within the clock's doubt") {
+  const std::vector baseline(
+      5, RunTimes{{"decode", 0.05, 0.65, {0.2, 0.2, 0.2}}, {"decode", 0.01, 0.29, {0.25}}});
+  std::vector backend = baseline;
+  for (RunTimes& run : backend) {
+    run[1].stretches += 0.03;
+    run[1].clock[0] += 0.03;
+  }
+  const PairedCalls paired = pair_runs(baseline, backend);
+  const double seen = paired.parts.at(0).extra.at(0) + paired.parts.at(1).extra.at(0);
+  CHECK(seen + paired.clock_doubt >= 0.03);
+}
+
 TEST_CASE("a cost that one call pays is never lost") {
   for (int seed = 0; seed < 20; ++seed) {
     const Comparison comparison = on_a_busy_machine({.last = 0.1}, seed);
@@ -294,7 +307,9 @@ TEST_CASE("a backend that cannot be paired by calls gets whole rounds, and says 
     } failing(decoder.costs);
     failing.plan.backends = {{"a"}, {"apart"}, {"b"}};
     failing.plan.settings.pairing = Pairing::calls;
-    CHECK_FALSE(failing.run().cell("w", "b").paired_calls);
+    const CellResult cell = failing.run().cell("w", "b");
+    CHECK_FALSE(cell.paired_calls);
+    CHECK(testing::mentions(cell.warnings, "not paired by calls: it is apart"));
   }
 }
 
