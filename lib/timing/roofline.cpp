@@ -70,8 +70,12 @@ double Ceilings::bandwidth() {
   const int threads = threads_at_work(stream_);
   if (!bandwidths_.contains(threads)) {
     const c10::Device device = stream_.device();
+    // A processor states the cache of all its chiplets together, and a thread reaches only one.
+    constexpr std::int64_t kBytesPerThread = 256 << 20;
+    const std::int64_t past_cache =
+        std::max(4 * ops_for(device).cache_bytes(device), kBytesPerThread);
     const std::int64_t bytes =
-        std::min(std::max<std::int64_t>(4 * ops_for(device).cache_bytes(device), 256 << 20),
+        std::min(device.is_cpu() ? std::min(past_cache, threads * kBytesPerThread) : past_cache,
                  available_memory(device) / 4);
     const at::Tensor from = at::ones({bytes / 4}, at::TensorOptions(device).dtype(at::kFloat));
     const at::Tensor to = at::empty_like(from);
