@@ -98,12 +98,13 @@ def truth_text(ratios: list[float]) -> str:
 
 
 def trials_text(comparisons: list[Results], truth: float) -> str:
+    """A trial whose budget left it with no interval counts only in the speedup and the verdicts."""
     intervals = [c["interval"] for c in comparisons if all(c["interval"])]
     held = sum(low <= truth <= high for low, high in intervals)
     widths = [math.log(high / low) / 2 for low, high in intervals] or [math.inf]
     return (
         f"{statistics.median(c['speedup'] for c in comparisons):.3f}"
-        f" | {statistics.median(widths):.1%} | {held} of {len(comparisons)}"
+        f" | {statistics.median(widths):.1%} | {held} of {len(intervals)}"
         f" | {dict(Counter(c['verdict'] for c in comparisons))}"
     )
 
