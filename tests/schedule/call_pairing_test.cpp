@@ -152,7 +152,8 @@ TEST_CASE("a cost in the only slice of one group is within the clock's doubt") {
   }
   const PairedCalls paired = pair_runs(baseline, backend);
   const double seen = paired.parts.at(0).extra.at(0) + paired.parts.at(1).extra.at(0);
-  CHECK(seen + paired.clock_doubt >= 0.03);
+  CHECK(seen < 0);
+  CHECK(seen + paired.clock_doubt == Approx(0.03).epsilon(0.1));
 }
 
 TEST_CASE("a cost that one call pays is never lost") {
