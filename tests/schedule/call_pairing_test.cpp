@@ -43,7 +43,8 @@ double extra_in(const Comparison& comparison, const std::string& part) {
   return cost->extra;
 }
 
-TEST_CASE("paired calls find 3% wherever it falls, under unlike layers, drift and bursts") {
+TEST_CASE("paired calls find 3% wherever it falls, under unlike layers, drift and bursts",
+          "[large]") {
   const auto [place, costs] =
       GENERATE(table<const char*, Costs>({{"decode", {.decode = 0.03}},
                                           {"prefill", {.prefill = 0.03}},
@@ -67,7 +68,7 @@ TEST_CASE("paired calls find 3% wherever it falls, under unlike layers, drift an
   CHECK(covered >= 38);
 }
 
-TEST_CASE("paired calls do not tell a twin apart") {
+TEST_CASE("paired calls do not tell a twin apart", "[large]") {
   int same = 0;
   int covered = 0;
   for (int seed = 0; seed < 100; ++seed) {
@@ -81,7 +82,7 @@ TEST_CASE("paired calls do not tell a twin apart") {
   CHECK(covered >= 95);
 }
 
-TEST_CASE("a cost in the work that serves as the clock is found too") {
+TEST_CASE("a cost in the work that serves as the clock is found too", "[large]") {
   const auto [place, costs] = GENERATE(table<const char*, Costs>(
       {{"one long operator", {.far = 0.03}}, {"all of them", {.everywhere = 0.03}}}));
   int covered = 0;
@@ -97,7 +98,7 @@ TEST_CASE("a cost in the work that serves as the clock is found too") {
   CHECK(covered >= 38);
 }
 
-TEST_CASE("a gain inside the calls is no win while a cost after them cancels it") {
+TEST_CASE("a gain inside the calls is no win while a cost after them cancels it", "[large]") {
   for (int seed = 0; seed < 40; ++seed) {
     CHECK(on_a_busy_machine({.decode = -0.02, .after_prefill = 0.02}, seed).verdict !=
           Verdict::faster);
@@ -120,7 +121,8 @@ TEST_CASE("the interval allows for what the clock cannot see") {
   CHECK(interval(0.04, 10, 0.5).second == Approx(2 * 0.05).epsilon(0.04));
 }
 
-TEST_CASE("a cost in one slice of the clock is covered though the rounds are too few to prove it") {
+TEST_CASE("a cost in one slice of the clock is covered though the rounds are too few to prove it",
+          "[large]") {
   int covered = 0;
   for (int seed = 0; seed < 40; ++seed) {
     covered += covers(on_a_busy_machine({.far = 0.03}, seed), 0.03) ? 1 : 0;
@@ -156,7 +158,7 @@ TEST_CASE("a cost in the only slice of one group is within the clock's doubt") {
   CHECK(seen + paired.clock_doubt == Approx(0.03).epsilon(0.1));
 }
 
-TEST_CASE("a cost that one call pays is never lost") {
+TEST_CASE("a cost that one call pays is never lost", "[large]") {
   for (int seed = 0; seed < 20; ++seed) {
     const Comparison comparison = on_a_busy_machine({.last = 0.1}, seed);
     CHECK(comparison.verdict != Verdict::same);

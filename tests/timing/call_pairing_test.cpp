@@ -106,7 +106,7 @@ TEST_CASE("on a device whose speed drifts and is halved in bursts, the interval 
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
     SimulatedModel model;
     std::mt19937_64 random(seed);
-    double queued = static_cast<double>(seed);
+    auto queued = static_cast<double>(seed);
     const auto launch = [&](double seconds) {
       seconds *= (std::fmod(queued, 0.37) < 0.17 ? 2 : 1) * (1 + 0.3 * std::sin(0.3 * queued)) *
                  std::lognormal_distribution(0.0, 0.03)(random);
