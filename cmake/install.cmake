@@ -20,7 +20,7 @@ install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 configure_package_config_file(cmake/torchlap-config.cmake.in torchlap-config.cmake
                               INSTALL_DESTINATION ${package_folder})
 write_basic_package_version_file(torchlap-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/torchlap-config.cmake
+install(FILES cmake/libtorch.cmake ${PROJECT_BINARY_DIR}/torchlap-config.cmake
               ${PROJECT_BINARY_DIR}/torchlap-config-version.cmake DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)

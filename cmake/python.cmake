@@ -14,4 +14,6 @@ if(SKBUILD)
   # conda's torch only links to its libtorch.
   file(REAL_PATH ${torch_package}/share/cmake/Torch torch_config)
   set(Torch_DIR ${torch_config} CACHE PATH "The folder of TorchConfig.cmake" FORCE)
+  # This kind of run path comes before LD_LIBRARY_PATH, which may lead to another CUDA than torch's.
+  add_link_options(LINKER:--disable-new-dtags)
 endif()

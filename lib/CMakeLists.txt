@@ -33,13 +33,10 @@ set_source_files_properties(
 target_link_libraries(torchlap_objects PUBLIC ${TORCH_LIBRARIES} PRIVATE ${CMAKE_DL_LIBS})
 if(TORCHLAP_CUDA)
   torchlap_sources(sources timing/cuda)
-  file(GLOB kernels CONFIGURE_DEPENDS timing/cuda/*.cu)
-  target_sources(torchlap_objects PRIVATE ${sources} ${kernels})
-  set_target_properties(torchlap_objects PROPERTIES CUDA_STANDARD 17)
 else()
   torchlap_sources(sources timing/no_cuda)
-  target_sources(torchlap_objects PRIVATE ${sources})
 endif()
+target_sources(torchlap_objects PRIVATE ${sources})
 
 # Shared, because the hook on attention and each thread's choice of kernel must exist once in a
 # process.

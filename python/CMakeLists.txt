@@ -11,8 +11,16 @@ set_target_properties(
   torchlap_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package}
                              INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 
-file(CONFIGURE OUTPUT ${package}/torch_version.txt
-     CONTENT "${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR}\n")
+# As _check_torch.py words it.
+set(built_for "${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR} without CUDA")
+if(TORCHLAP_CUDA)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import torch; print(torch.version.cuda.split('.')[0])"
+    OUTPUT_VARIABLE cuda_major
+    OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  set(built_for "${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR} with CUDA ${cuda_major}")
+endif()
+file(CONFIGURE OUTPUT ${package}/torch_version.txt CONTENT "${built_for}\n")
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/torchlap torchlap/*.py*
      torchlap/py.typed)
 foreach(file IN LISTS files)

@@ -45,9 +45,12 @@ foreach(folder models models/batching models/qwen_image fuzz gpu)
 endforeach()
 
 if(TORCHLAP_CUDA)
+  get_target_property(cuda_headers torch::cudart INTERFACE_INCLUDE_DIRECTORIES)
+  find_path(TORCHLAP_NVML_INCLUDE nvml.h HINTS ${cuda_headers} REQUIRED)
   add_library(nvml_stand_in MODULE timing/cuda/nvml_stand_in.cpp)
   torchlap_defaults(nvml_stand_in)
-  target_include_directories(nvml_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(nvml_stand_in SYSTEM PRIVATE ${TORCHLAP_NVML_INCLUDE})
+  target_include_directories(test_timing SYSTEM PRIVATE ${TORCHLAP_NVML_INCLUDE})
   target_sources(test_timing PRIVATE timing/cuda/nvml_test.cpp)
   set_source_files_properties(
     timing/cuda/nvml_test.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -59,11 +62,7 @@ if(TORCHLAP_CUDA)
   torchlap_sources(sources cuda/stand_in)
   add_library(cuda_stand_in MODULE ${sources})
   torchlap_defaults(cuda_stand_in)
-  find_path(TORCHLAP_CUDNN_INCLUDE cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
-                                                       ${CUDAToolkit_BIN_DIR}/../../cudnn/include REQUIRED)
   target_include_directories(cuda_stand_in PRIVATE ${torchlap_SOURCE_DIR}/lib)
-  target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}
-                                                          ${TORCHLAP_CUDNN_INCLUDE} ${TORCH_INCLUDE_DIRS})
   target_link_libraries(cuda_stand_in PRIVATE c10_cuda)
   target_compile_options(cuda_stand_in PRIVATE -O1)
   target_link_options(cuda_stand_in PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-z,nodelete)

@@ -126,7 +126,8 @@ TEST_CASE("a call that breaks a rule of capture invalidates it") {
     CHECK(cudaEventQuery(recorded_on(stream)) == cudaErrorCapturedEvent);
   }
   SECTION("the legacy stream") {
-    CHECK(detail::launch_spin(nullptr, 0) == cudaErrorStreamCaptureImplicit);
+    CHECK_THROWS_WITH(detail::launch_spin(nullptr, 0),
+                      ContainsSubstring("error " + std::to_string(cudaErrorStreamCaptureImplicit)));
   }
   SECTION("an event from outside") {
     CHECK(cudaStreamWaitEvent(stream, outside) == cudaErrorStreamCaptureIsolation);

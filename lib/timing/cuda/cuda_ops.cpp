@@ -34,8 +34,7 @@ class CudaHold : public StreamHold {
     flags_ = flags;
     ticket_ = flags->released + 1;
     const c10::cuda::CUDAGuard guard(stream.device());
-    C10_CUDA_CHECK(
-        launch_hold(c10::cuda::CUDAStream(stream), flags, ticket_, nanoseconds_in(limit)));
+    launch_hold(c10::cuda::CUDAStream(stream), flags, ticket_, nanoseconds_in(limit));
   }
   ~CudaHold() override { flags_->released = ticket_; }
 
@@ -104,7 +103,7 @@ class CudaOps : public DeviceOps {
 
   void spin(c10::Stream stream, Seconds duration) override {
     const c10::cuda::CUDAGuard guard(stream.device());
-    C10_CUDA_CHECK(launch_spin(c10::cuda::CUDAStream(stream), nanoseconds_in(duration)));
+    launch_spin(c10::cuda::CUDAStream(stream), nanoseconds_in(duration));
   }
 
   std::unique_ptr<StreamHold> hold(c10::Stream stream, Seconds limit) override {

@@ -103,7 +103,7 @@ void recover(std::unique_ptr<at::cuda::CUDAGraph> failed, c10::Device device, c1
   // Only a capture that ends well takes a generator out of that state.
   at::cuda::CUDAGraph trivial;
   begin_capture(trivial, {0, 0}, generators);
-  C10_CUDA_CHECK(launch_spin(c10::cuda::getCurrentCUDAStream(), 0));
+  launch_spin(c10::cuda::getCurrentCUDAStream(), 0);
   trivial.capture_end();
 }
 

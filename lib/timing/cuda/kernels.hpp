@@ -14,10 +14,12 @@ struct HoldFlags {
   volatile std::uint32_t timed_out;
 };
 
+// The stream must be of the current device. Both throw Error if the driver refuses.
+
 /// Occupies the stream until hold number `ticket` is released, or the limit passes.
-cudaError_t launch_hold(cudaStream_t stream, HoldFlags* flags, std::uint32_t ticket,
-                        std::uint64_t limit_ns);
+void launch_hold(cudaStream_t stream, HoldFlags* flags, std::uint32_t ticket,
+                 std::uint64_t limit_ns);
 /// Occupies the stream for this long, by the GPU's own nanosecond clock.
-cudaError_t launch_spin(cudaStream_t stream, std::uint64_t duration_ns);
+void launch_spin(cudaStream_t stream, std::uint64_t duration_ns);
 
 }  // namespace torchlap::detail

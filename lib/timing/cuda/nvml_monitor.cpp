@@ -1,7 +1,6 @@
 #include "timing/cuda/nvml_monitor.hpp"
 
 #include <dlfcn.h>
-#include <nvml.h>
 
 #include <array>
 #include <utility>
@@ -9,25 +8,35 @@
 
 #include "core/strings.hpp"
 
-// The header gives each function's type, and the library its address. A function that an old driver
-// lacks reads as failing.
-#define TORCHLAP_NVML(function, ...) \
-  call<decltype(&(function))>(#function __VA_OPT__(, ) __VA_ARGS__)
-
 namespace torchlap::detail {
 namespace {
+
+// The part of NVML's binary interface that is used here. Its header comes with no torch wheel.
+using NvmlDevice = void*;
+constexpr int kNvmlSmClock = 1;
+constexpr int kNvmlDieSensor = 0;
+struct NvmlUtilization {
+  unsigned gpu;
+  unsigned memory;
+};
+struct NvmlProcess {
+  unsigned id;
+  unsigned long long bytes;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
 
 class NvmlMonitor : public DeviceMonitor {
  public:
   explicit NvmlMonitor(const std::string& library)
       : library_(::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE)) {
-    started_ = library_ != nullptr && TORCHLAP_NVML(nvmlInit_v2);
+    started_ = library_ != nullptr && call("nvmlInit_v2");
   }
   NvmlMonitor(const NvmlMonitor&) = delete;
   NvmlMonitor& operator=(const NvmlMonitor&) = delete;
   ~NvmlMonitor() override {
     if (started_) {
-      TORCHLAP_NVML(nvmlShutdown);
+      call("nvmlShutdown");
     }
     if (library_ != nullptr) {
       ::dlclose(library_);
@@ -35,17 +44,16 @@ class NvmlMonitor : public DeviceMonitor {
   }
 
   bool find(const std::string& pci_bus_id) {
-    return started_ &&
-           TORCHLAP_NVML(nvmlDeviceGetHandleByPciBusId_v2, pci_bus_id.c_str(), &device_);
+    return started_ && call("nvmlDeviceGetHandleByPciBusId_v2", pci_bus_id.c_str(), &device_);
   }
 
   DeviceClock clock() override {
     DeviceClock clock{.limited_by = clock_limits()};
     unsigned value = 0;
-    if (TORCHLAP_NVML(nvmlDeviceGetClockInfo, device_, NVML_CLOCK_SM, &value)) {
+    if (call("nvmlDeviceGetClockInfo", device_, kNvmlSmClock, &value)) {
       clock.mhz = value;
     }
-    if (TORCHLAP_NVML(nvmlDeviceGetMaxClockInfo, device_, NVML_CLOCK_SM, &value)) {
+    if (call("nvmlDeviceGetMaxClockInfo", device_, kNvmlSmClock, &value)) {
       clock.default_mhz = value;
     }
     return clock;
@@ -53,7 +61,7 @@ class NvmlMonitor : public DeviceMonitor {
 
   std::optional<double> energy_joules() override {
     unsigned long long millijoules = 0;
-    if (!TORCHLAP_NVML(nvmlDeviceGetTotalEnergyConsumption, device_, &millijoules)) {
+    if (!call("nvmlDeviceGetTotalEnergyConsumption", device_, &millijoules)) {
       return std::nullopt;
     }
     return static_cast<double>(millijoules) / 1000;
@@ -62,19 +70,19 @@ class NvmlMonitor : public DeviceMonitor {
   DeviceState state() override {
     DeviceState state;
     unsigned value = 0;
-    if (TORCHLAP_NVML(nvmlDeviceGetEnforcedPowerLimit, device_, &value)) {
+    if (call("nvmlDeviceGetEnforcedPowerLimit", device_, &value)) {
       state.power_limit_w = value / 1000.0;
     }
-    if (TORCHLAP_NVML(nvmlDeviceGetTemperature, device_, NVML_TEMPERATURE_GPU, &value)) {
+    if (call("nvmlDeviceGetTemperature", device_, kNvmlDieSensor, &value)) {
       state.temperature_c = value;
     }
-    if (nvmlUtilization_t use{}; TORCHLAP_NVML(nvmlDeviceGetUtilizationRates, device_, &use)) {
+    if (NvmlUtilization use{}; call("nvmlDeviceGetUtilizationRates", device_, &use)) {
       state.utilization_percent = use.gpu;
     }
     // In a container NVML's process ids are the host's, so ours is counted, not matched.
-    std::vector<nvmlProcessInfo_t> processes(256);
+    std::vector<NvmlProcess> processes(256);
     value = processes.size();
-    if (TORCHLAP_NVML(nvmlDeviceGetComputeRunningProcesses_v3, device_, &value, processes.data())) {
+    if (call("nvmlDeviceGetComputeRunningProcesses_v3", device_, &value, processes.data())) {
       state.other_processes = value > 0 ? value - 1 : 0;
     }
     return state;
@@ -84,13 +92,13 @@ class NvmlMonitor : public DeviceMonitor {
   std::string clock_limits() const {
     // An idle GPU and clocks that the user has set are reasons too, but not throttling.
     constexpr std::array<std::pair<unsigned long long, const char*>, 5> kReasons{
-        {{nvmlClocksThrottleReasonSwPowerCap, "power cap"},
-         {nvmlClocksThrottleReasonHwSlowdown, "hardware slowdown"},
-         {nvmlClocksThrottleReasonSwThermalSlowdown, "temperature"},
-         {nvmlClocksThrottleReasonHwThermalSlowdown, "critical temperature"},
-         {nvmlClocksThrottleReasonHwPowerBrakeSlowdown, "power brake"}}};
+        {{0x04, "power cap"},
+         {0x08, "hardware slowdown"},
+         {0x20, "temperature"},
+         {0x40, "critical temperature"},
+         {0x80, "power brake"}}};
     unsigned long long active = 0;
-    if (!TORCHLAP_NVML(nvmlDeviceGetCurrentClocksThrottleReasons, device_, &active)) {
+    if (!call("nvmlDeviceGetCurrentClocksThrottleReasons", device_, &active)) {
       return "";
     }
     std::vector<std::string> reasons;
@@ -102,15 +110,16 @@ class NvmlMonitor : public DeviceMonitor {
     return join(reasons, ", ");
   }
 
-  template <class Function, class... Arguments>
+  /// Whether it succeeded. A function that an old driver lacks reads as failing.
+  template <class... Arguments>
   bool call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<Function>(::dlsym(library_, name));
-    return function != nullptr && function(arguments...) == NVML_SUCCESS;
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, name));
+    return function != nullptr && function(arguments...) == 0;
   }
 
   void* library_;
   bool started_ = false;
-  nvmlDevice_t device_{};
+  NvmlDevice device_{};
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
-// Kernels, as nvcc's generated code registers and launches them. Only torchlap's own two do
+// Kernels, as nvcc's generated code and the driver launch them. Only torchlap's own two do
 // anything.
 #include <climits>
 #include <cstdint>
-#include <string_view>
+#include <string>
 #include <unordered_map>
 
 #include "device.hpp"
@@ -14,14 +14,9 @@ namespace stand_in {
 namespace {
 
 struct Kernel {
-  const char* name = "";
+  /// Known only for one that the driver loaded.
+  std::string name;
   std::size_t max_shared = kSharedMemory;
-
-  bool is_ours(std::string_view function) const {
-    const std::string_view mangled = name;
-    return mangled.find("torchlap") != std::string_view::npos &&
-           mangled.find(function) != std::string_view::npos;
-  }
 };
 
 struct Kernels : std::unordered_map<const void*, Kernel> {};
@@ -51,10 +46,10 @@ T argument(void** arguments, int index) {
 double in_seconds(std::uint64_t nanoseconds) { return 1e-9 * static_cast<double>(nanoseconds); }
 
 Work work_of(const Kernel& kernel, const Configuration& configuration, void** arguments) {
-  if (kernel.is_ours("spin_kernel")) {
+  if (kernel.name == "torchlap_spin") {
     return {.seconds = kKernelGap + in_seconds(argument<std::uint64_t>(arguments, 0))};
   }
-  if (kernel.is_ours("hold_kernel")) {
+  if (kernel.name == "torchlap_hold") {
     auto* flags = argument<torchlap::detail::HoldFlags*>(arguments, 0);
     const auto ticket = argument<std::uint32_t>(arguments, 1);
     return {
@@ -89,12 +84,7 @@ extern "C" {
 
 void** __cudaRegisterFatBinary(void* /*binary*/) { return &lasting<void*>(); }
 
-void __cudaRegisterFunction(void** /*binary*/, const char* function, char* /*on_device*/,
-                            const char* name) {
-  const auto held = lock();
-  lasting<Kernels>()[function].name = name;
-}
-
+STAND_IN_SUCCEEDS(__cudaRegisterFunction)
 STAND_IN_SUCCEEDS(__cudaRegisterFatBinaryEnd)
 STAND_IN_SUCCEEDS(__cudaUnregisterFatBinary)
 STAND_IN_SUCCEEDS(__cudaRegisterVar)
@@ -157,15 +147,21 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
   return give(blocks, 2);
 }
 
-// The driver's part, for the operators that libtorch compiles as it runs, with the real NVRTC.
+// The driver's part: for torchlap's PTX, Triton, and the operators that libtorch compiles as it
+// runs.
 
 STAND_IN_ENTRY(cuModuleLoadData, void** module) { return give(module, &lasting<Kernels>()); }
-STAND_IN_ENTRY(cuModuleGetFunction, void** function) { return give(function, &lasting<Kernels>()); }
+STAND_IN_ENTRY(cuModuleGetFunction, void** function, void* /*module*/, const char* name) {
+  const auto held = lock();
+  void* const handle = new char;
+  lasting<Kernels>()[handle].name = name;
+  return give(function, handle);
+}
 STAND_IN_ENTRY(cuLaunchKernel, void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
-               cudaStream_t stream) {
-  return cudaLaunchKernel(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, nullptr,
-                          shared, stream);
+               cudaStream_t stream, void** arguments) {
+  return cudaLaunchKernel(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
+                          arguments, shared, stream);
 }
 }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)

@@ -58,6 +58,9 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t /*device*/, nvmlUtilizat
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t /*device*/, unsigned* count,
                                                      nvmlProcessInfo_t* /*processes*/) {
+  static_assert(sizeof(nvmlProcessInfo_t) == 24 && sizeof(nvmlUtilization_t) == 8 &&
+                    NVML_TEMPERATURE_GPU == 0,
+                "nvml_monitor.cpp declares these itself");
   if (*count < 3) {
     return NVML_ERROR_INSUFFICIENT_SIZE;
   }

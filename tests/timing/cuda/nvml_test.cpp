@@ -39,6 +39,9 @@ TEST_CASE("idling and set clocks are not throttling") {
   CHECK(monitor->clock().limited_by.empty());
   reasons |= nvmlClocksThrottleReasonSwPowerCap | nvmlClocksThrottleReasonSwThermalSlowdown;
   CHECK(monitor->clock().limited_by == "power cap, temperature");
+  reasons = nvmlClocksThrottleReasonHwSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown |
+            nvmlClocksThrottleReasonHwPowerBrakeSlowdown;
+  CHECK(monitor->clock().limited_by == "hardware slowdown, critical temperature, power brake");
 }
 
 }  // namespace
