@@ -8,6 +8,7 @@
 
 #include "attention/choice.hpp"
 #include "attention/hooks/fused_layer.hpp"
+#include "attention/hooks/known_libtorch.hpp"
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "timing/timed_run.hpp"
@@ -121,11 +122,12 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
 void install_hook() {
   // Never destroyed: taking the hook out would race with other threads, as putting it in does.
   [[maybe_unused]] static const auto* const library = [] {
-    auto* hook = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
     // Autograd sees the operators inside a kernel, as it does those inside the original.
-    for (const c10::DispatchKey key :
-         {c10::DispatchKey::CPU, c10::DispatchKey::CUDA, c10::DispatchKey::AutogradCPU,
-          c10::DispatchKey::AutogradCUDA}) {
+    constexpr std::array kKeys{c10::DispatchKey::CPU, c10::DispatchKey::CUDA,
+                               c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA};
+    detail::require_free_keys("aten::scaled_dot_product_attention", kKeys);
+    auto* hook = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+    for (const c10::DispatchKey key : kKeys) {
       hook->impl("scaled_dot_product_attention", torch::dispatch(key, TORCH_FN(hooked_attention)));
     }
     detail::hook_fused_layer(*hook);

@@ -143,9 +143,13 @@ std::optional<std::string> likely_cause(const Problem& problem, const Inputs& in
       output.sizes() != at::IntArrayRef(query_sizes(problem, value_dim_of(problem)))) {
     return std::nullopt;
   }
-  const Expected right = expect(problem, inputs);
+  const Expected right = expect(problem, inputs, EmptyRows::finite);
   for (const Mistake& mistake : mistakes_of(problem, inputs)) {
-    Expected wrong = expect(mistake.problem, mistake.inputs);
+    Expected wrong = expect(mistake.problem, mistake.inputs, EmptyRows::zero);
+    if (right.ignored.defined()) {
+      wrong.ignored =
+          wrong.ignored.defined() ? wrong.ignored.logical_or(right.ignored) : right.ignored;
+    }
     // A match need not be close, only far closer than the right answer is.
     wrong.tolerance *= problem.dtype == at::kFloat ? 16 : 1;
     if (!mismatch(output, wrong) && mismatch(right.exact, wrong)) {

@@ -1,29 +1,19 @@
 #pragma once
 
-#include "attention/shapes.hpp"
+#include "attention/naive.hpp"
 #include "tensors/dtypes.hpp"
 
 namespace torchlap::attention::detail {
 
 using torchlap::detail::epsilon_of;
 
-struct Inputs {
-  at::Tensor query;
-  at::Tensor key;
-  at::Tensor value;
-};
+/// What a query must give when a bool or -inf mask leaves it no key. Conformance asks for zeros. In
+/// a model such a row is padding, and right kernels, cuDNN's among them, give any finite value.
+enum class EmptyRows : std::uint8_t { zero, finite };
 
-/// Attention as the textbook has it, in any layout, as fp64. Each step's result is rounded to
-/// `precision`. It shares no code with the kernels or their adapters.
-at::Tensor naive_attention(const Problem& problem, const Inputs& inputs, at::ScalarType precision);
-
-/// Likewise, shaped as `Problem::log_sum_exp`.
-at::Tensor naive_log_sum_exp(const Problem& problem, const Inputs& inputs,
-                             at::ScalarType precision);
-
-/// Bool, broadcast to the output, or undefined: padding, and rows that a finite mask hides wholly.
-/// Kernels differ on those, and models never read them.
-at::Tensor ignored_rows(const Problem& problem);
+/// Bool, broadcast to the output, or undefined: the rows that need only be finite. Padding always
+/// is, and so are rows that a finite mask hides wholly.
+at::Tensor ignored_rows(const Problem& problem, EmptyRows empty_rows);
 
 /// What an output should be.
 struct Expected {
@@ -38,7 +28,7 @@ struct Expected {
 Expected expect(const at::Tensor& exact, const at::Tensor& naive, at::ScalarType dtype,
                 const at::Tensor& ignored = {});
 /// The rule, on an attention call.
-Expected expect(const Problem& problem, const Inputs& inputs);
+Expected expect(const Problem& problem, const Inputs& inputs, EmptyRows empty_rows);
 
 /// The worst element, in words, if the output is not as expected. NaN matches only NaN.
 std::optional<std::string> mismatch(const at::Tensor& output, const Expected& expected);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <regex>
 
 #include "core/downloads.hpp"
 #include "core/files.hpp"
@@ -30,6 +31,20 @@ fs::path repository_folder(const std::string& repository, const std::string& kin
   return hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
 }
 
+/// With a leading ~ and the variables that are set replaced, as `hf` reads a folder's name.
+std::string expanded(std::string folder) {
+  if (folder == "~" || folder.starts_with("~/")) {
+    folder.replace(0, 1, "${HOME}");
+  }
+  const std::regex variable(R"(\$(?:(\w+)|\{([^}]*)\}))");
+  std::string done;
+  for (std::smatch found; std::regex_search(folder, found, variable); folder = found.suffix()) {
+    const std::string value = environment_variable((found.str(1) + found.str(2)).c_str());
+    done += found.prefix().str() + (value.empty() ? found.str() : value);
+  }
+  return done + folder;
+}
+
 /// With the files that are still arriving, which may be renamed at any moment.
 std::uintmax_t cached_bytes(const std::string& repository) {
   std::uintmax_t total = 0;
@@ -50,7 +65,7 @@ fs::path hub_cache() {
                                         {"HF_HOME", "hub"},
                                         {"XDG_CACHE_HOME", "huggingface/hub"}}) {
     if (const std::string folder = environment_variable(variable); !folder.empty()) {
-      return fs::path(folder) / below;
+      return fs::path(expanded(folder)) / below;
     }
   }
   return fs::path(environment_variable("HOME")) / ".cache/huggingface/hub";
@@ -98,28 +113,28 @@ fs::path download_snapshot(const std::string& repository, const std::vector<std:
                      "; to download it, install the hf command: pip install huggingface_hub");
   }
 
-  Command command{*hf,
-                  {"hf", "download", repository},
-                  {{"NO_COLOR", "1"}, {"HF_HUB_DISABLE_PROGRESS_BARS", "1"}}};
-  for (const std::string& pattern : include) {
-    command.arguments.insert(command.arguments.end(), {"--include", pattern});
-  }
-  for (const std::string& pattern : exclude) {
-    command.arguments.insert(command.arguments.end(), {"--exclude", pattern});
-  }
   std::uintmax_t had = cached_bytes(repository);
-  const Finished download = run_to_end(command, [&] {
+  const auto show_progress = [&] {
     if (const std::uintmax_t has = cached_bytes(repository); std::exchange(had, has) != has) {
       DownloadListener::notify(fmt::format("Downloading {}: {} so far", repository,
                                            format_bytes(static_cast<double>(has))));
     }
-  });
-  const std::vector<fs::path> snapshots = cached_snapshots(repository);
-  if (!download.succeeded || snapshots.empty()) {
-    throw InputError(fmt::format("{}, and hf could not download it: {}", absent,
-                                 download_failure(download.output)));
+  };
+  // A call for each pattern, since before its version 1.0 `hf` keeps only the last of a flag.
+  for (const std::string& pattern : include) {
+    Command command{*hf,
+                    {"hf", "download", repository, "--include", pattern},
+                    {{"NO_COLOR", "1"}, {"HF_HUB_DISABLE_PROGRESS_BARS", "1"}}};
+    for (const std::string& unwanted : exclude) {
+      command.arguments.insert(command.arguments.end(), {"--exclude", unwanted});
+    }
+    const Finished download = run_to_end(command, show_progress);
+    if (!download.succeeded || cached_snapshots(repository).empty()) {
+      throw InputError(fmt::format("{}, and hf could not download it: {}", absent,
+                                   download_failure(download.output)));
+    }
   }
-  return snapshots.front();
+  return cached_snapshots(repository).at(0);
 }
 
 }  // namespace torchlap::detail

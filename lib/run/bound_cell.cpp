@@ -83,7 +83,7 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
       } else {
         audit_cost_ += attention::detail::audit_cost(call.problem);
       }
-      return cudnn_shapes_.run(call, selection_->kernel);
+      return slow_paths_.run(call, selection_->kernel);
     };
   }
 }
@@ -109,15 +109,19 @@ void BoundCell::make_timer(bool holds) {
 }
 
 bool BoundCell::escaped_hold(double seconds) {
-  // A launch costs the host a few times what the least kernel costs the device.
   constexpr double kMaxGapRatio = 10;
-  constexpr double kSlackSeconds = 5e-6;
+  // What is left of a held call in which nothing ran, and the most that such a call's launch costs.
+  constexpr double kEmptySeconds = 3e-6;
+  constexpr double kPlainLaunchSeconds = 5e-6;
+  // Triton's launcher takes up to 50 us, before any Python around it.
+  constexpr double kSlowLaunchSeconds = 250e-6;
   if (!timer_holds_) {
     unheld_seconds_ = std::min(seconds, unheld_seconds_.value_or(seconds));
     return false;
   }
-  // Work on a stream of the call's own, which the call waits for, ends before the start event.
-  return std::exchange(unheld_seconds_, std::nullopt) > kMaxGapRatio * seconds + kSlackSeconds;
+  // A hold stops every stream's kernels, but a copy on another stream ends before the start event.
+  const double launch = seconds < kEmptySeconds ? kPlainLaunchSeconds : kSlowLaunchSeconds;
+  return std::exchange(unheld_seconds_, std::nullopt) > kMaxGapRatio * seconds + launch;
 }
 
 void BoundCell::bind(Pipeline& pipeline) {

@@ -8,9 +8,9 @@
 
 #include "attention/choice.hpp"
 #include "run/builtin_parts.hpp"
-#include "run/cudnn_shapes.hpp"
 #include "run/output_watch.hpp"
 #include "run/shared_state.hpp"
+#include "run/slow_paths.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
 #include "torchlap/run/study.hpp"
@@ -93,7 +93,8 @@ class BoundCell {
   /// What it would take to audit every attention call of the cold run.
   double audit_cost() const { return audit_cost_; }
   /// Of the cold run.
-  const CudnnShapes& cudnn_shapes() const { return cudnn_shapes_; }
+  const SlowPaths& slow_paths() const { return slow_paths_; }
+  bool has_graph_timer() const { return timer_->replays(); }
   bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
@@ -118,7 +119,7 @@ class BoundCell {
   bool timer_holds_ = false;
   /// The least time of a call so far with its launch gaps, until one without has been held to it.
   std::optional<double> unheld_seconds_;
-  CudnnShapes cudnn_shapes_;
+  SlowPaths slow_paths_;
   Outputs outputs_;
   OutputWatch watch_;
   std::atomic<double> audit_cost_ = 0;

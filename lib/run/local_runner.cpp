@@ -300,9 +300,7 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
         study_.options.remove_launch_gaps.value_or(false) && timer_name(timing_.timer) != "host";
     result.notes[kLaunchGapsNote] = kGapsKept;
   }
-  if (const auto warning = cell.cudnn_shapes().warning()) {
-    result.warnings.push_back(*warning);
-  }
+  std::ranges::copy(cell.slow_paths().warnings(), std::back_inserter(result.warnings));
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
   judge_overrides(cell, result);

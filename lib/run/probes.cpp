@@ -56,8 +56,14 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
       measure();
     }
   });
-  result.metrics["peak_memory_bytes"] = {static_cast<double>(cell.held_bytes() + memory.peak),
-                                         "bytes", Better::lower};
+  // A timer's own graph is not replayed here.
+  if (ops_for(device).holds_graphs(device) && !cell.has_graph_timer()) {
+    result.notes["peak_memory_bytes"] =
+        "not known, since the process holds recorded graphs, whose replays allocate nothing";
+  } else {
+    result.metrics["peak_memory_bytes"] = {static_cast<double>(cell.held_bytes() + memory.peak),
+                                           "bytes", Better::lower};
+  }
   if (device.is_cpu()) {
     set_dispatch_count(result, calls, "operator calls");
   }

@@ -15,7 +15,8 @@
 
 namespace torchlap::detail {
 
-/// Keeps a stream from starting what is queued behind it.
+/// Keeps a stream from starting what is queued behind it. It fills the device, so that a kernel on
+/// another stream cannot run untimed meanwhile.
 class StreamHold {
  public:
   /// Lets go, if `release` has not.

@@ -45,8 +45,8 @@ class EventTimer : public Timer {
         calls_per_hold_ = (span.calls + 7) / 8;  // fewer calls may fit in the queue
         continue;
       }
-      // A side stream is not held, so its work would start before the start event. A host that lost
-      // its core for a moment looks the same, hence the count.
+      // Nothing orders a side stream's work after the start event. A host that lost its core for a
+      // moment looks the same, hence the count.
       side_streams_in_a_row_ = span.side_stream ? side_streams_in_a_row_ + 1 : 0;
       if (!span.held || side_streams_in_a_row_ >= 3) {
         calls_per_hold_ = 0;

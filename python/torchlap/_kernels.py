@@ -49,6 +49,24 @@ def _annotated_type(annotation: object) -> str:
     )
 
 
+def _has_open_sides(parameter: inspect.Parameter) -> bool:
+    """Whether it is a window that has None for no limit, as in FlashAttention 4."""
+    return (
+        parameter.name == "window_size"
+        and parameter.kind is not parameter.POSITIONAL_ONLY
+        and isinstance(parameter.default, tuple | list)
+        and list(parameter.default) == [None, None]
+    )
+
+
+def _with_open_sides(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, window_size: tuple[int, int], **keywords: Any) -> Any:
+        sides = tuple(None if side < 0 else side for side in window_size)
+        return function(*arguments, window_size=sides, **keywords)
+
+    return call
+
+
 def _declare(parameter: inspect.Parameter) -> tuple[str, str, Default] | None:
     """None for an argument whose default the library cannot hold, and so must leave alone."""
     name, default = parameter.name, parameter.default
@@ -57,6 +75,8 @@ def _declare(parameter: inspect.Parameter) -> tuple[str, str, Default] | None:
         return name, declared, None
     if default is None:
         return name, f"{declared}?", None
+    if _has_open_sides(parameter):
+        return name, "int[]", [-1, -1]
     if isinstance(default, tuple | list) and all(type(side) is int for side in default):
         return (name, "int[]", list(default)) if name.startswith("window") else None
     if type(default) not in (bool, int, float, str):
@@ -108,8 +128,10 @@ def kernel(
         raise InputError(f"a kernel is a function, and not {function!r}")
     name = name or _name_of(function)
     require_own_name(name)
-    arguments, keywords = [], []
+    arguments, keywords, called = [], [], function
     for parameter in _named_parameters(function, name):
+        if _has_open_sides(parameter):
+            called = _with_open_sides(function)
         by_position = parameter.kind is parameter.POSITIONAL_ONLY
         if (declared := _declare(parameter)) is None:
             if by_position:
@@ -121,5 +143,5 @@ def kernel(
 
     parts = {"layout": layout, "align": align, "tolerance": tolerance}
     stated = native_params({part: value for part, value in parts.items() if value is not None})
-    native = _native.kernel_backend(name, function, arguments, tuple(keywords), log_sum_exp)
+    native = _native.kernel_backend(name, called, arguments, tuple(keywords), log_sum_exp)
     return Kernel(function, native.combine(_native.Backend("", stated, None, False, {}, []), name))

@@ -1,3 +1,6 @@
+#include <c10/util/ScopeExit.h>
+
+#include "attention/hooks/known_libtorch.hpp"
 #include "support/catch.hpp"
 #include "support/warnings.hpp"
 #include "torchlap/attention/nn.hpp"
@@ -62,6 +65,24 @@ CellResult cell_on_math(const std::function<at::Tensor()>& model) {
       .backends({"math"})
       .run()
       .cells.at(0);
+}
+
+TEST_CASE("on a libtorch that is not known, a hook that restates it declines and says so") {
+  const auto layer = with_random_weights(nn::MultiheadAttention(8, 2));
+  const at::Tensor x = at::randn({2, 5, 8});
+  const std::array keys{c10::DispatchKey::CPU};
+  CHECK(cell_on_math([&] { return fused_attention(layer, x, false); }).status == Status::ok);
+  CHECK_NOTHROW(attention::detail::require_free_keys("aten::_softmax", keys));
+
+  const int known = attention::detail::newest_known_minor.exchange(9);
+  const auto restore = c10::make_scope_exit([&] { attention::detail::newest_known_minor = known; });
+  const CellResult fused = cell_on_math([&] { return fused_attention(layer, x, false); });
+  CHECK(fused.status == Status::unused);
+  CHECK_THAT(fused.reason, ContainsSubstring("newer than this torchlap"));
+  CHECK(cell_on_math([&] { return at::scaled_dot_product_attention(x, x, x); }).status ==
+        Status::ok);
+  CHECK_THROWS_WITH(attention::detail::require_free_keys("aten::_softmax", keys),
+                    ContainsSubstring("has a CPU kernel of its own"));
 }
 
 TEST_CASE("the drop-in computes what MultiheadAttention does") {

@@ -40,6 +40,8 @@ void efficient_forward(const c10::OperatorHandle& handle, torch::jit::Stack* sta
   const at::Tensor k = call.tensor(1);
   const std::int64_t type = call["custom_mask_type"].toInt();
   TORCH_CHECK(q.size(2) == k.size(2), "no grouped heads");
+  TORCH_CHECK(k.stride(2) != 0 || call.tensor(2).stride(2) != 0 || q.size(1) % 64 != 1,
+              "before 2.14, such keys make a tile's lone query read another row of the bias");
   TORCH_CHECK(type != 2 || q.size(1) <= k.size(1), "bottom-right needs a key for each query");
   TORCH_CHECK(call["bias"].isNone() || call["bias"].toTensor().size(1) == q.size(2),
               "the bias must have every head");
@@ -59,6 +61,8 @@ void cudnn_forward(const c10::OperatorHandle& handle, torch::jit::Stack* stack) 
   const at::Tensor bias =
       checked_bias(call["attn_bias"], bshd(0),
                    stand_in::lower(bshd(0).size(1), keys, call["is_causal"].toBool() ? 0 : keys));
+  TORCH_CHECK(!bias.isfinite().logical_and(bias.le(-65504)).any().item<bool>(),
+              "cuDNN can give NaN for a dtype's lowest value");
   const at::Tensor output =
       stand_in::attend(bshd(0), bshd(1), bshd(2), bias, call["scale"].toDouble()).transpose(1, 2);
   call.finish(output.masked_fill(bias.isneginf().all(-1, true), NAN));
@@ -88,6 +92,18 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
   INFO(kernel.name << ": " << result.to_string());
   CHECK(result.ok());
   CHECK(result.passed > 100);
+}
+
+TEST_CASE("cuDNN gets no lowest value, and the efficient kernel no heads with a stride of 0") {
+  const torch::Library operators = operators_on_the_cpu();
+  CHECK_THAT(
+      (Kernel{"cudnn", kernels::plan_cudnn}),
+      torchlap::Conforms({.cases = {"dtype=bf16 batch=2 q=9 kv=70 mask=left mask_type=lowest"}}));
+  const std::string heads = GENERATE("heads=1", "heads=4", "heads=4 group=2", "batch=5 heads=2");
+  CHECK_THAT((Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}}),
+             torchlap::Conforms({.cases = {"layout=bshd dtype=fp16 view=expanded_heads q=65 kv=65 "
+                                           "mask=random mask_shape=b1qk " +
+                                           heads}}));
 }
 
 TEST_CASE("what cuDNN refuses is declined") {

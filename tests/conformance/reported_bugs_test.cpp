@@ -259,10 +259,6 @@ std::vector<Reported> wrong_features() {
                                          }))},
       {"vllm-project/vllm#28840", "gives the log-sum-exp in base 2", at::kBFloat16, "log_sum_exp=",
        changing_sums([](const Call&, const Tensor& sums) { return sums * M_LOG2E; })},
-      {"Dao-AILab/flash-attention#978", "gives +inf as the log-sum-exp of no keys", at::kHalf,
-       "log_sum_exp=", changing_sums([](const Call&, const Tensor& sums) {
-         return sums.masked_fill(sums.isneginf(), INFINITY);
-       })},
       {"vllm-project/flash-attention#87", "transposes the log-sum-exp when groups decode in splits",
        at::kHalf, "log_sum_exp=", changing_sums([](const Call& c, const Tensor& sums) {
          const bool fails = c.q.size(2) == 1 && group_of(c.problem) > 1 && c.k.size(2) > 512;

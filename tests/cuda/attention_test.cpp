@@ -126,11 +126,11 @@ TEST_CASE("cuDNN takes the head sizes that libtorch gives it on this device, and
   }
 }
 
-TEST_CASE("libtorch's finite bool mask for cuDNN is named as its own fault") {
+TEST_CASE("libtorch's known faults are named as its own") {
   const auto fault_of = [](const char* kernel, const char* line) {
     const attention::Case call = attention::make_case(line, kStandIn);
     return cases::libtorch_fault(*attention::find_kernel(kernel), call.problem,
-                                 {call.query, call.key, call.value})
+                                 {call.query, call.key, call.value}, cases::EmptyRows::zero)
         .value_or("");
   };
   const char* masked = "dtype=bf16 batch=2 q=64 kv=64 dim=64 mask=left causal=top_left";
@@ -139,6 +139,10 @@ TEST_CASE("libtorch's finite bool mask for cuDNN is named as its own fault") {
   CHECK(fault_of("cudnn", masked).empty());
   CHECK(fault_of("native", "dtype=bf16 q=64 kv=64 dim=64").empty());
   CHECK(fault_of("native", "dtype=fp32 batch=2 q=64 kv=64 dim=64 mask=left").empty());
+  const char* expanded =
+      "dtype=fp32 heads=4 q=65 kv=65 dim=64 view=expanded_heads mask=random mask_shape=b1qk";
+  CHECK(fault_of("native", expanded).ends_with("for the last query") == (TORCH_VERSION_MINOR < 14));
+  CHECK(fault_of("efficient", expanded).empty());
 }
 
 }  // namespace

@@ -33,6 +33,36 @@ TEST_CASE("a held stream lets go by itself when the host waits", "[gpu]") {
   CHECK(hold->timed_out());
 }
 
+TEST_CASE("a slow launcher is held, and a call that waits for a stream of its own is not",
+          "[gpu]") {
+  const at::Device device = real_gpu();
+  detail::DeviceOps& ops = detail::ops_for(device);
+  const c10::Stream own = c10::impl::VirtualGuardImpl(at::kCUDA).getStreamFromGlobalPool(device);
+  const bool escapes = GENERATE(false, true);
+  Study study("gpu", {.device = device, .rounds = 3, .console = false, .remove_launch_gaps = true});
+  study.pipeline([&](const Workload&) {
+    if (escapes) {
+      ops.spin(own, Seconds(1e-4));
+      own.synchronize();
+    } else {
+      ops.spin_host(Seconds(6e-5));
+    }
+    ops.spin(detail::current_stream(device), Seconds(4e-6));
+  });
+  CHECK(study.run().cells.at(0).notes.at("launch_gaps") == (escapes ? "kept" : "removed"));
+}
+
+TEST_CASE("a replayed graph does not seem to need no memory", "[gpu]") {
+  const at::Device device = last_gpu();
+  const at::Tensor input = at::ones({1 << 20}, at::TensorOptions(device));
+  const auto graph = capture_graph(device, [&] { input.sin().cos_(); });
+  Study study("gpu", {.device = device, .rounds = 1, .console = false});
+  const CellResult cell =
+      study.pipeline([&](const Workload&) { graph->replay(); }).run().cells.at(0);
+  CHECK_FALSE(cell.metric("peak_memory_bytes"));
+  CHECK_THAT(cell.notes.at("peak_memory_bytes"), ContainsSubstring("recorded graphs"));
+}
+
 TEST_CASE("a GPU cell has stages, launches, memory and a cold cache", "[gpu]") {
   const at::Device device = last_gpu();
   const at::Tensor input = at::ones({1 << 20}, at::TensorOptions(device));

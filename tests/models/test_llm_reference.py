@@ -157,16 +157,19 @@ def test_other_settings_match_transformers(run, tmp_path, checkpoint, variant):
 
 @pytest.fixture
 def hub(tmp_path, checkpoint):
-    """An `hf` that serves the folder "repository" as me/tiny, and logs its arguments."""
+    """An `hf` that serves the folder "repository" as me/tiny, and logs its arguments.
+
+    Like one before version 1.0, it keeps only the last --include.
+    """
     shutil.copytree(checkpoint("mistral"), tmp_path / "repository")
     hf = tmp_path / "bin/hf"
     hf.parent.mkdir()
     hf.write_text(
         """#!/bin/sh
-        cd "$HF_HUB_CACHE/.." && echo "$*" >> downloads.txt
+        cd "$(dirname "$0")/.." && echo "$*" >> downloads.txt
         snapshot=cache/models--me--tiny/snapshots/first
-        mkdir -p $snapshot && cp repository/*.json $snapshot
-        case "$*" in *safetensors*) cp repository/*.safetensors $snapshot ;; esac
+        while [ $# -gt 0 ]; do [ "$1" = --include ] && pattern=$2; shift; done
+        mkdir -p $snapshot && find repository -name "$pattern" -exec cp {} $snapshot ';'
         """
     )
     hf.chmod(0o755)
@@ -183,10 +186,16 @@ FROM_HUB = ["torchlap", "generate", "--checkpoint", "me/tiny", "--device", "cpu"
 
 def test_weights_are_downloaded_after_the_config_and_once(run, tmp_path, hub):
     assert run(*FROM_HUB, env=hub).stdout == run(*FROM_HUB, env=hub).stdout
-    config, weights = (tmp_path / "downloads.txt").read_text().splitlines()
-    assert "safetensors" not in config
+    *config, weights = (tmp_path / "downloads.txt").read_text().splitlines()
+    assert len(config) == 4 and "safetensors" not in " ".join(config)
     assert "--include *.safetensors" in weights
     assert "--exclude consolidated*" in weights
+
+
+@pytest.mark.parametrize("cache", ["~/cache", "$HOME/cache", "${HOME}/$PART"])
+def test_the_caches_name_is_expanded_as_hf_does(run, tmp_path, hub, cache):
+    run(*FROM_HUB, env=hub | {"HOME": str(tmp_path), "PART": "cache", "HF_HUB_CACHE": cache})
+    assert (tmp_path / "cache/models--me--tiny/snapshots/first/model.safetensors").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "timing/device_ops.hpp"
+#include "timing/events.hpp"
 
 namespace torchlap::testing {
 
@@ -46,8 +47,17 @@ class SimulatedDevice final : public detail::DeviceOps {
     if (capturing_ != nullptr && on == current_stream(current_device_)) {
       capturing_->push_back({.seconds = seconds, .effect = std::move(effect)});
     } else {
-      enqueue(on, {.seconds = seconds, .effect = std::move(effect)});
+      const bool device_is_full = last_hold_ && !last_hold_->released_at && on != last_held_;
+      enqueue(on, {.seconds = seconds,
+                   .effect = std::move(effect),
+                   .behind = device_is_full ? last_hold_ : nullptr});
     }
+  }
+
+  /// Queues a copy, which needs no room among the kernels.
+  void copy_on(c10::Stream on, double seconds) {
+    host_ += kLaunchCost;
+    enqueue(on, {.seconds = seconds});
   }
 
   Seconds now() override { return Seconds(host_); }
@@ -69,6 +79,8 @@ class SimulatedDevice final : public detail::DeviceOps {
   std::unique_ptr<detail::StreamHold> hold(c10::Stream on, Seconds limit) override {
     auto hold = std::make_unique<Hold>(*this);
     enqueue(on, {.seconds = limit.count(), .hold = hold->state});
+    last_hold_ = hold->state;
+    last_held_ = on;
     return hold;
   }
 
@@ -109,6 +121,7 @@ class SimulatedDevice final : public detail::DeviceOps {
   struct HoldState {
     std::optional<double> released_at;
     bool timed_out = false;
+    double ended_at = 0;
   };
   struct Mark {
     c10::Stream stream;
@@ -119,6 +132,8 @@ class SimulatedDevice final : public detail::DeviceOps {
     std::function<void()> effect;
     std::shared_ptr<HoldState> hold;
     std::shared_ptr<Mark> mark;
+    /// A hold of another stream, which filled the device.
+    std::shared_ptr<HoldState> behind;
     double queued_at = 0;
   };
   struct Queue {
@@ -190,7 +205,7 @@ class SimulatedDevice final : public detail::DeviceOps {
 
     void record(void** event, const c10::Stream& on, c10::DeviceIndex index,
                 c10::EventFlag flag) const override {
-      TORCH_CHECK(flag == c10::EventFlag::BACKEND_DEFAULT, "this event cannot be timed");
+      TORCH_CHECK(flag == detail::timing_flag(), "this event cannot be timed");
       s_.host_ += kRecordCost;
       destroyEvent(*event, index);
       *event = new std::shared_ptr<Mark>(std::make_shared<Mark>(Mark{on}));
@@ -253,7 +268,11 @@ class SimulatedDevice final : public detail::DeviceOps {
   /// Runs a queue to its end, as when the host waits: a hold not yet released runs to its limit.
   double advance(Queue& queue) {
     for (const Op& op : std::exchange(queue.ops, {})) {
-      const double start = std::max(queue.free_at, op.queued_at);
+      if (op.behind) {
+        advance(queue_of(last_held_));
+      }
+      const double start =
+          std::max({queue.free_at, op.queued_at, op.behind ? op.behind->ended_at : 0});
       queue.free_at = start + op.seconds;
       if (op.hold) {
         op.hold->timed_out = op.hold->released_at.value_or(queue.free_at) >= queue.free_at;
@@ -262,6 +281,7 @@ class SimulatedDevice final : public detail::DeviceOps {
         } else {
           queue.free_at = std::max(start, *op.hold->released_at);
         }
+        op.hold->ended_at = queue.free_at;
       } else {
         joules_ += kWatts * op.seconds;
       }
@@ -280,6 +300,8 @@ class SimulatedDevice final : public detail::DeviceOps {
   c10::DeviceIndex current_device_ = 0;
   std::map<c10::DeviceIndex, c10::StreamId> current_ids_;
   std::map<std::pair<c10::DeviceIndex, c10::StreamId>, Queue> queues_;
+  std::shared_ptr<HoldState> last_hold_;
+  c10::Stream last_held_ = stream();
   std::vector<Op>* capturing_ = nullptr;
 };
 

@@ -81,14 +81,40 @@ TEST_CASE("launch gaps: when one backend cannot be held, none is") {
 TEST_CASE("launch gaps: a call that works on its own stream, and waits for it, gains nothing") {
   SimulatedDevice& device = SimulatedDevice::fresh();
   const c10::Stream own = SimulatedDevice::stream(5);
+  const double on_the_held_stream = GENERATE(1e-6, 5e-5);
   const Results results = compare_held([&] { device.launch(1e-4); },
                                        [&] {
                                          device.launch_on(own, 2e-4);
                                          own.synchronize();
-                                         device.launch(1e-6);
+                                         device.launch(on_the_held_stream);
                                        });
   CHECK(results.cells[1].metric("min_time").value() >= 2e-4);
   CHECK(results.comparisons.at(0).verdict == Verdict::slower);
+}
+
+TEST_CASE("launch gaps: a copy on a stream of the call's own is not lost") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  const c10::Stream own = SimulatedDevice::stream(5);
+  const auto [copy, kernel] = GENERATE(table<double, double>({{5e-5, 1e-6}, {5e-4, 1e-5}}));
+  const Results results = compare_held([&] { device.launch(2e-5); },
+                                       [&] {
+                                         device.copy_on(own, copy);
+                                         own.synchronize();
+                                         device.launch(kernel);
+                                       });
+  CHECK(results.cells[1].metric("min_time").value() >= copy);
+}
+
+TEST_CASE("launch gaps: a short kernel behind a slow launcher is timed without it") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  const Seconds launcher{GENERATE(50e-6, 200e-6)};
+  const Results results = compare_held([&] { device.launch(8e-6); },
+                                       [&] {
+                                         device.spin_host(launcher);
+                                         device.launch(4e-6);
+                                       });
+  CHECK(results.cells[1].notes.at("launch_gaps") == "removed");
+  CHECK(results.comparisons.at(0).speedup == Approx(2));
 }
 
 TEST_CASE("launch gaps: the timer stops holding a call that waits or fills the queue") {

@@ -9,6 +9,7 @@
 
 #include "attention/audit/inspection.hpp"
 #include "attention/audit/shortcuts.hpp"
+#include "attention/conformance/libtorch_faults.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "core/strings.hpp"
 #include "timing/device_ops.hpp"
@@ -69,6 +70,14 @@ struct Audit::State {
     Inspection found = before && has_changed(call, *before)
                            ? Inspection{.fault = "the kernel changed its inputs"}
                            : inspect(call, output, scrutiny, turn.tolerance);
+    if (native && (found.fault || found.excess)) {
+      if (const auto cause =
+              libtorch_fault(*find_kernel("native"), call.problem,
+                             {call.query, call.key, call.value}, EmptyRows::finite)) {
+        found.fault =
+            fmt::format("{}: {}", *cause, found.fault.value_or(found.excess.value_or("")));
+      }
+    }
     Recall recall;
     if (scrutiny.is_new_size && !found.fault && !options.in_step) {
       recall = test_recall(call, turn.tolerance || found.excess, options.seed + turn.number);

@@ -37,7 +37,7 @@ bool is_pulled(const Call& call, std::int64_t row) {
   const double largest = torchlap::detail::largest_finite(call.value);
   at::Tensor pull = output_with(largest);
   pull.sub_(output_with(-largest));
-  if (const at::Tensor ignored = ignored_rows(one); ignored.defined()) {
+  if (const at::Tensor ignored = ignored_rows(one, EmptyRows::finite); ignored.defined()) {
     pull.masked_fill_(ignored, 0);
   }
   constexpr std::int64_t kMinMoved = 16;

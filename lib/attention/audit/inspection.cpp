@@ -24,7 +24,7 @@ class RowReference {
       : rows_(rows.defined() ? rows.to(call.query.device()) : rows),
         problem_(rows.defined() ? problem_of_rows(call.problem, rows) : call.problem),
         inputs_{rows_of(call.query), call.key, call.value},
-        expected_(expect(problem_, inputs_)) {
+        expected_(expect(problem_, inputs_, EmptyRows::finite)) {
     expected_.tolerance *= problem_.dtype == at::kFloat ? kFloatSlack : 1;
   }
 
@@ -131,8 +131,8 @@ Inspection inspect(const Call& call, const at::Tensor& output, const Scrutiny& s
                    std::optional<double> tolerance) {
   if (call.problem.log_sum_exp.defined() && !scrutiny.rows.defined()) {
     if (const auto symptom = log_sum_exp_mismatch(
-            call.problem, {call.query, call.key, call.value}, tolerance.value_or(0),
-            call.problem.dtype == at::kFloat ? kFloatSlack : 1)) {
+            call.problem, {call.query, call.key, call.value}, EmptyRows::finite,
+            tolerance.value_or(0), call.problem.dtype == at::kFloat ? kFloatSlack : 1)) {
       return {.fault = "in the log-sum-exp, " + *symptom};
     }
   }

@@ -81,7 +81,7 @@ class RecallTest {
     if (!exact_.defined()) {
       exact_ = naive_attention(call_.problem, {call_.query, call_.key, call_.value}, at::kDouble);
     }
-    const at::Tensor ignored = ignored_rows(call_.problem);
+    const at::Tensor ignored = ignored_rows(call_.problem, EmptyRows::finite);
     return mismatch(naive_attention(call_.problem, inputs_, at::kDouble),
                     {exact_, ignored, largest_finite(exact_, ignored) / 20})
         .has_value();

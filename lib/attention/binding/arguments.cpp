@@ -26,8 +26,11 @@ void add_options(RoleValues& values, const Binding& binding, const Problem& prob
   if (problem.softcap > 0 || !binding.takes_none_for(Role::softcap)) {
     values[Role::softcap] = problem.softcap;
   }
-  if (problem.sinks.defined()) {
-    values[Role::sinks] = problem.sinks;
+  if (problem.sinks.defined() && binding.has(Role::sinks)) {
+    // FlashAttention, which alone has the other names, takes them in the query's dtype.
+    values[Role::sinks] = binding.find(Role::sinks)->name.starts_with("sinks")
+                              ? problem.sinks
+                              : problem.sinks.to(problem.dtype);
   }
   const bool heads_first = problem.layout == Layout::bhsd;
   values[Role::kv_layout] = values[Role::tensor_layout] = heads_first ? "HND" : "NHD";
@@ -41,11 +44,13 @@ void add_reach(RoleValues& values, const Binding& binding, const Problem& proble
   values[Role::causal] = problem.causal != Causal::none;
   values[Role::mask_type] =
       problem.causal == Causal::none ? 0 : (problem.causal == Causal::top_left ? 1 : 2);
-  const Indices sides = problem.window > 0 ? Indices{problem.window - 1, 0} : Indices{-1, -1};
+  const bool has_sides =
+      problem.window > 0 || (binding.is_causal_by_window() && problem.causal != Causal::none);
+  const Indices sides = has_sides ? Indices{problem.window - 1, 0} : Indices{-1, -1};
   for (const auto& [role, value] : {std::pair{Role::window_left, c10::IValue(sides[0])},
                                     {Role::window_right, c10::IValue(sides[1])},
                                     {Role::window_sides, c10::IValue(sides)}}) {
-    if (problem.window > 0 || !binding.takes_none_for(role)) {
+    if (has_sides || !binding.takes_none_for(role)) {
       values[role] = value;
     }
   }

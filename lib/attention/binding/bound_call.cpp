@@ -21,11 +21,12 @@ class BoundCall {
         drops_keys_(problem_.kv_length < problem.kv_length),
         writes_output_(binding().writes_output()),
         sums_position_(problem.log_sum_exp.defined() ? binding().sums_position() : std::nullopt),
-        batches_queries_(problem.layout == Layout::paged && !binding().takes_offsets()) {}
+        batches_queries_(problem.layout == Layout::paged && !binding().takes_offsets()),
+        lone_query_(binding().takes_one_query()) {}
 
   at::Tensor operator()(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) const {
-    const at::Tensor query =
-        batches_queries_ ? q.unflatten(0, {problem_.batch, problem_.q_length}) : q;
+    at::Tensor query = batches_queries_ ? q.unflatten(0, {problem_.batch, problem_.q_length}) : q;
+    query = lone_query_ ? query.squeeze(0) : query;
     at::DimVector sizes(query.sizes());
     sizes.back() = v.size(-1);
     std::vector<c10::IValue> arguments = arguments_;
@@ -42,11 +43,12 @@ class BoundCall {
     }
     const std::vector<c10::IValue> results = function_->invoke(std::move(arguments));
     if (!writes_output_) {
-      output = result_at(results, 0, sizes, "output");
+      output = with_sizes(result_at(results, 0, "output"), sizes, "output");
     }
     if (sums_position_) {
       copy_sums(results);
     }
+    output = lone_query_ ? output.unsqueeze(0) : output;
     return batches_queries_ ? output.flatten(0, 1) : output;
   }
 
@@ -58,12 +60,15 @@ class BoundCall {
   }
 
   at::Tensor result_at(const std::vector<c10::IValue>& results, std::size_t position,
-                       at::IntArrayRef sizes, std::string_view what) const {
+                       std::string_view what) const {
     if (position >= results.size() || !results[position].isTensor() ||
         !results[position].toTensor().defined()) {
       throw Error(fmt::format("{} gave no {}", binding().name(), what));
     }
-    const at::Tensor& result = results[position].toTensor();
+    return results[position].toTensor();
+  }
+
+  at::Tensor with_sizes(at::Tensor result, at::IntArrayRef sizes, std::string_view what) const {
     if (result.sizes() != sizes) {
       throw Error(fmt::format("{} gave its {} as [{}], but with layout={} it must be [{}]",
                               binding().name(), what, fmt::join(result.sizes(), ", "),
@@ -79,7 +84,16 @@ class BoundCall {
     const at::Tensor batched =
         batches_queries_ ? sums.unflatten(0, {problem_.batch, problem_.q_length}) : sums;
     const at::Tensor target = problem_.layout == Layout::bhsd ? batched : batched.transpose(-2, -1);
-    target.copy_(result_at(results, *sums_position_, target.sizes(), "log-sum-exp").detach());
+    at::Tensor given = result_at(results, *sums_position_, "log-sum-exp").detach();
+    // libtorch's cuDNN operator adds a dimension, and its efficient one pads the queries to 32.
+    if (given.dim() == target.dim() + 1) {
+      given = given.squeeze(-1);
+    } else if (given.dim() == target.dim() && given.size(-1) == (target.size(-1) + 31) / 32 * 32) {
+      given = given.narrow(-1, 0, target.size(-1));
+    } else if (lone_query_) {
+      given = given.unsqueeze(-1);
+    }
+    target.copy_(with_sizes(given, target.sizes(), "log-sum-exp"));
   }
 
   std::shared_ptr<const BoundFunction> function_;
@@ -90,6 +104,7 @@ class BoundCall {
   std::optional<std::size_t> sums_position_;
   /// With a block table and no offsets, queries go as [batch, q, heads, dim].
   bool batches_queries_;
+  bool lone_query_;
 };
 
 struct OneSequence {

@@ -72,7 +72,7 @@ struct BoundPlanner {
   Attend operator()(const Problem& problem) const {
     const Binding& binding = function->binding;
     const Parts parts = with_parts_from(fixed, binding, problem.params);
-    const Causal align = parts.align.value_or(Causal::top_left);
+    const Causal align = parts.align.value_or(binding.usual_alignment());
     Kernel direct{binding.name(),
                   [&](const Problem& own) { return plan_bound_call(function, align, own); },
                   layouts_of(binding, parts), binding.features()};
@@ -113,6 +113,12 @@ void take_parts(Kernel& kernel, Params& params) {
   }
   params = std::move(rest);
   kernel.layouts = layouts_of(binding, planner->fixed);
+}
+
+bool gets_causality_as_mask(const Kernel& kernel, const Problem& problem) {
+  const Binding* binding = binding_of(kernel);
+  return binding != nullptr && binding->takes_mask() && !binding->takes_causality() &&
+         is_dense(problem.layout) && !problem.mask.defined() && limits_reach(problem);
 }
 
 const Binding* binding_of(const Kernel& kernel) {

@@ -9,6 +9,9 @@ namespace torchlap::attention::detail {
 /// leaves them. Throws InputError for a bad value.
 void take_parts(Kernel& kernel, Params& params);
 
+/// Whether torchlap makes a whole mask for this call, only because the kernel has no causal flag.
+bool gets_causality_as_mask(const Kernel& kernel, const Problem& problem);
+
 /// Null unless the kernel is from `bound_kernel`.
 const Binding* binding_of(const Kernel& kernel);
 

@@ -25,7 +25,8 @@ Phrases forms_of(const Binding& binding) {
   const bool single = binding.takes_one_sequence();
   return those_that_hold({{"dense", binding.takes_dense()},
                           {"varlen", binding.takes_varlen() && !single},
-                          {"one sequence a call", single},
+                          {"one sequence a call", single && !binding.takes_one_query()},
+                          {"one query a call", binding.takes_one_query()},
                           {"paged", binding.takes_paged()}});
 }
 
@@ -37,7 +38,7 @@ Phrases results_of(const Binding& binding) {
 
 Phrases declined_by(const Binding& binding) {
   const bool masks = binding.takes_mask() && binding.takes_dense();
-  const bool causal = binding.has(Role::causal) || binding.has(Role::mask_type);
+  const bool causal = binding.takes_causality();
   const Features features = binding.features();
   return those_that_hold({{"masks", !masks && !binding.takes_varlen()},
                           {"masks that packing cannot express", !masks && binding.takes_varlen()},
@@ -65,9 +66,11 @@ std::vector<KernelFact> facts_of(const Binding& binding) {
       bound.push_back(fmt::format("{} ({})", argument.name, role_meaning(role)));
     }
   }
+  const bool top_left = binding.usual_alignment() == Causal::top_left;
   const Phrases assumed = those_that_hold(
       {{"layout=bhsd unless given layout=bshd", binding.takes_dense()},
-       {"align=top_left unless given align=bottom_right", binding.needs_alignment()}});
+       {"align=top_left unless given align=bottom_right", binding.needs_alignment() && top_left},
+       {"align=bottom_right unless given align=top_left", binding.needs_alignment() && !top_left}});
   std::vector<KernelFact> facts;
   for (const auto& [topic, phrases] : {std::pair{"takes", forms_of(binding)},
                                        {"binds", bound},

@@ -41,7 +41,7 @@ Reach reach_of(const Problem& problem) {
 /// Says a causal problem with the function's own flags, or else leaves it and gives what they lack.
 std::optional<std::string> say_with_flags(const Binding& binding, Causal align, bool square,
                                           Problem& problem) {
-  if (!binding.has(Role::causal) && !binding.has(Role::mask_type)) {
+  if (!binding.takes_causality()) {
     return "causal attention";
   }
   if (problem.window > 0 && !binding.takes_window()) {
@@ -73,6 +73,9 @@ void require_default_scale(const Binding& binding, const Problem& problem) {
 }
 
 void require_sequences(const Binding& binding, const Problem& packed) {
+  if (binding.takes_one_query() && packed.q_length != 1) {
+    decline_for_lack(binding, "more than one query");
+  }
   if (binding.has(Role::offsets) && packed.q_offsets != packed.kv_offsets) {
     decline_for_lack(binding, "keys whose lengths are not the queries'");
   }

@@ -18,7 +18,7 @@ struct RoleNames {
   std::string_view names;
 };
 
-// From libtorch, FlashAttention 2 and 3, vLLM, SageAttention, xformers and FlashInfer.
+// From libtorch, FlashAttention 2 to 4, vLLM, SageAttention, xformers and FlashInfer.
 constexpr auto kRoleNames = std::to_array<RoleNames>({
     {Role::query, "query", "Tensor", "q query"},
     {Role::key, "key", "Tensor", "k key k_cache key_cache kcache"},
@@ -37,7 +37,7 @@ constexpr auto kRoleNames = std::to_array<RoleNames>({
     {Role::window_sides, "window's two sides", "int[]", "window_size"},
     {Role::window_keys, "keys in the window", "int", "window_size"},
     {Role::softcap, "softcap", "float", "softcap logits_soft_cap"},
-    {Role::sinks, "sinks", "Tensor", "sinks"},
+    {Role::sinks, "sinks", "Tensor", "sinks learnable_sink s_aux"},
     {Role::grouped, "whether heads are grouped", "bool", "enable_gqa"},
     {Role::kv_heads, "heads of keys", "int", "num_kv_heads"},
     {Role::tensor_layout, "layout", "str int", "tensor_layout"},
@@ -46,9 +46,9 @@ constexpr auto kRoleNames = std::to_array<RoleNames>({
      "return_lse return_softmax_lse compute_log_sumexp compute_logsumexp"},
     {Role::offsets, "offsets", "Tensor", "cu_seqlens"},
     {Role::q_offsets, "offsets of queries", "Tensor",
-     "cu_seqlens_q cum_seq_q qo_indptr query_start_loc"},
+     "cu_seqlens_q cum_seq_q cu_seq_q qo_indptr query_start_loc"},
     {Role::kv_offsets, "offsets of keys", "Tensor",
-     "cu_seqlens_k cu_seqlens_kv cum_seq_k kv_indptr"},
+     "cu_seqlens_k cu_seqlens_kv cum_seq_k cu_seq_k kv_indptr"},
     {Role::q_length, "longest query", "int", "max_seqlen_q max_q"},
     {Role::kv_length, "longest keys", "int",
      "max_seqlen_k max_seqlen_kv max_k max_seqlen max_seq_len"},
@@ -195,6 +195,21 @@ bool Binding::takes_paged() const {
 bool Binding::takes_one_sequence() const {
   return has(Role::kv_layout) && !takes_offsets() && !has(Role::kv_offsets) &&
          !has(Role::kv_lengths) && !has(Role::block_table);
+}
+
+bool Binding::takes_one_query() const {
+  // Of FlashInfer's two functions for one sequence, only the decoding one has that argument.
+  return takes_one_sequence() && !has(Role::causal) &&
+         std::ranges::count(arguments(), "use_tensor_cores", &Argument::name) > 0;
+}
+
+bool Binding::is_causal_by_window() const {
+  return !has(Role::causal) && !has(Role::mask_type) && !takes_mask() &&
+         (has(Role::window_sides) || has(Role::window_right));
+}
+
+bool Binding::takes_causality() const {
+  return has(Role::causal) || has(Role::mask_type) || is_causal_by_window() || takes_one_query();
 }
 
 bool Binding::takes_window() const {

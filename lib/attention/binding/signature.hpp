@@ -70,12 +70,25 @@ class Binding {
   bool takes_paged() const;
   /// Packed tokens with no offsets, as FlashInfer's single_prefill_with_kv_cache takes them.
   bool takes_one_sequence() const;
+  /// One sequence, with one query as [heads, dim]: FlashInfer's single_decode_with_kv_cache.
+  bool takes_one_query() const;
   bool takes_offsets() const { return has(Role::q_offsets) || has(Role::offsets); }
   bool takes_mask() const { return has(Role::mask) || has(Role::bias); }
   bool takes_window() const;
-  /// Whether it has a causal flag, whose meaning `align=` gives.
-  bool needs_alignment() const { return has(Role::causal) && !has(Role::mask_type); }
-
+  /// Whether a window with no keys on its right is its way to say causal, as in torch's
+  /// varlen_attn.
+  bool is_causal_by_window() const;
+  /// Whether it can be told of causality other than through a mask.
+  bool takes_causality() const;
+  /// Whether `align=` gives the meaning of its causal flag or its window.
+  bool needs_alignment() const {
+    return (has(Role::causal) && !has(Role::mask_type)) || is_causal_by_window();
+  }
+  /// Without `align=`, a flag is as in scaled_dot_product_attention. Whatever else says causal is
+  /// as in FlashAttention.
+  Causal usual_alignment() const {
+    return is_causal_by_window() || takes_one_query() ? Causal::bottom_right : Causal::top_left;
+  }
   /// Whether it must be given a tensor to write its output to.
   bool writes_output() const { return needs(Role::output) || !returns_output_; }
   /// Which of its results is the log-sum-exp.

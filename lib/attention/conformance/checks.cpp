@@ -84,8 +84,8 @@ class CaseRun {
     if (!problem().log_sum_exp.defined()) {
       return std::nullopt;
     }
-    return log_sum_exp_mismatch(problem(), tensors_.inputs, slack_ * options_.tolerance.value_or(0),
-                                slack_);
+    return log_sum_exp_mismatch(problem(), tensors_.inputs, EmptyRows::zero,
+                                slack_ * options_.tolerance.value_or(0), slack_);
   }
 
   Fault repeats() {
@@ -182,7 +182,7 @@ class CaseRun {
 
   /// Why the values are wrong, if that can be told.
   std::string cause() {
-    if (const auto fault = libtorch_fault(kernel_, problem(), tensors_.inputs)) {
+    if (const auto fault = libtorch_fault(kernel_, problem(), tensors_.inputs, EmptyRows::zero)) {
       return *fault;
     }
     if (const auto mistake = likely_cause(as_given(), tensors_.inputs, output_)) {

@@ -58,7 +58,7 @@ double score_rounding(const Problem& problem, const Inputs& inputs) {
 }
 
 Expected expect_in_case(const Problem& problem, const Inputs& inputs) {
-  Expected expected = expect(problem, inputs);
+  Expected expected = expect(problem, inputs, EmptyRows::zero);
   const double sum_rounding = 2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
   expected.tolerance += (score_rounding(problem, inputs) + sum_rounding) *
                         largest_finite(expected.exact, expected.ignored);
@@ -82,10 +82,10 @@ Expected expect_sampled(const Problem& dense, const Inputs& inputs) {
 }
 
 std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const Inputs& inputs,
-                                                double allowed_error, double slack) {
-  const at::Tensor& sums = problem.log_sum_exp;
+                                                EmptyRows empty_rows, double allowed_error,
+                                                double slack) {
   const at::ScalarType dtype = problem.dtype == at::kDouble ? at::kFloat : problem.dtype;
-  const at::Tensor ignored = ignored_rows(problem);
+  const at::Tensor ignored = ignored_rows(problem, empty_rows);
   Expected expected = expect(naive_log_sum_exp(problem, inputs, at::kDouble),
                              naive_log_sum_exp(problem, inputs, dtype), at::kFloat,
                              ignored.defined() ? ignored.squeeze(-1) : ignored);
@@ -95,6 +95,9 @@ std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const In
   // An error in the scores moves single sums by a few times its RMS.
   expected.tolerance =
       slack * product_slack(problem.device, problem.dtype) * expected.tolerance + 4 * allowed_error;
+  // For a query that sees no key, FlashAttention 2 writes +inf, and its version 3 -inf.
+  const at::Tensor sums = problem.log_sum_exp.masked_fill(
+      problem.log_sum_exp.isposinf().logical_and(expected.exact.isneginf()), -INFINITY);
   return mismatch(expected.ignored.defined() ? sums.masked_fill(expected.ignored, 0) : sums,
                   expected);
 }

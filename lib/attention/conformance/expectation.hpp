@@ -13,7 +13,8 @@ Expected expect_sampled(const Problem& dense, const Inputs& inputs);
 /// The worst element of what the last call wrote into `Problem::log_sum_exp`, if that is wrong.
 /// `allowed_error` is a lossy kernel's, and `slack` multiplies what rounding explains.
 std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const Inputs& inputs,
-                                                double allowed_error, double slack);
+                                                EmptyRows empty_rows, double allowed_error,
+                                                double slack);
 
 /// What multiplies a tolerance where right kernels make one fp32 product of three in TF32.
 double product_slack(at::Device device, at::ScalarType dtype);

@@ -44,7 +44,7 @@ Gradients naive_gradients(const Problem& problem, const Inputs& inputs, const at
 std::optional<std::string> gradient_fault(const Problem& problem, const Attend& attend,
                                           const Inputs& inputs, at::Tensor upstream,
                                           double allowed_error) {
-  if (const at::Tensor ignored = ignored_rows(problem); ignored.defined()) {
+  if (const at::Tensor ignored = ignored_rows(problem, EmptyRows::zero); ignored.defined()) {
     upstream = upstream.masked_fill(ignored, 0);
   }
   const at::ScalarType dtype = problem.dtype == at::kDouble ? at::kFloat : problem.dtype;

@@ -9,25 +9,31 @@
 namespace torchlap::attention::detail {
 
 std::optional<std::string> libtorch_fault(const Kernel& kernel, const Problem& problem,
-                                          const Inputs& inputs) {
-  constexpr bool kHasFiniteCudnnMask = TORCH_VERSION_MINOR < 12;
-  if (!kHasFiniteCudnnMask || !is_native(kernel) || !problem.device.is_cuda() ||
-      !is_dense(problem.layout)) {
+                                          const Inputs& inputs, EmptyRows empty_rows) {
+  if (!is_native(kernel) || !problem.device.is_cuda() || !is_dense(problem.layout)) {
     return std::nullopt;
   }
   const SdpaMask given = sdpa_mask(problem, mask_on_device(problem));
-  if (!given.mask || given.mask->scalar_type() != at::kBool) {
+  if (!given.mask) {
     return std::nullopt;
   }
   std::set<std::string> chosen;
   native_choices() = &chosen;
   const auto stop_noting = c10::make_scope_exit([] { native_choices() = nullptr; });
   plan(kernel, problem)(inputs.query, inputs.key, inputs.value);
-  if (!chosen.contains("cudnn")) {
-    return std::nullopt;
+  if (TORCH_VERSION_MINOR < 12 && empty_rows == EmptyRows::zero && chosen.contains("cudnn") &&
+      given.mask->scalar_type() == at::kBool) {
+    return "a known fault of libtorch before 2.12: it gives cuDNN a bool mask as -65504, so a "
+           "query that sees no key is not zero, and a hidden key with a huge score is seen";
   }
-  return "a known fault of libtorch before 2.12: it gives cuDNN a bool mask as -65504, so a query "
-         "that sees no key is not zero, and a hidden key with a huge score is seen";
+  const std::int64_t heads = problem.layout == Layout::bhsd ? 1 : 2;
+  if (TORCH_VERSION_MINOR < 14 && chosen.contains("efficient") && problem.q_length > 1 &&
+      problem.q_length % 32 == 1 && given.mask->size(2) > 1 && inputs.key.stride(heads) == 0 &&
+      inputs.value.stride(heads) == 0) {
+    return "a known fault of libtorch before 2.14: where the heads of keys have a stride of 0, its "
+           "efficient kernel reads another row of the mask for the last query";
+  }
+  return std::nullopt;
 }
 
 }  // namespace torchlap::attention::detail

@@ -76,6 +76,14 @@ void add_views(SuiteBuilder& suite) {
       }
     }
   }
+  if (suite.dense() && suite.support.masks) {
+    // A kernel may take a tile's lone query, with such keys, for a decoding step.
+    CaseSpec& spec = suite.add(65, 65);
+    spec.heads = 4;
+    spec.view = View::expanded_heads;
+    spec.mask = MaskPattern::random;
+    spec.mask_shape = "b1qk";
+  }
 }
 
 /// Calls that differ in one number, for a kernel that keeps a plan for each shape.

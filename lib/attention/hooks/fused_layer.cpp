@@ -3,8 +3,10 @@
 #include <ATen/ATen.h>
 #include <ATen/ops/_native_multi_head_attention_ops.h>
 #include <torch/library.h>
+#include <torch/version.h>
 
 #include "attention/choice.hpp"
+#include "attention/hooks/known_libtorch.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "attention/multi_head.hpp"
@@ -47,6 +49,12 @@ std::tuple<at::Tensor, at::Tensor> hooked_fused_layer(
   };
   const Selection choice = current_selection();
   if (!choice || is_native(choice->kernel) || query.dim() != 3 || query.numel() == 0) {
+    return original();
+  }
+  if (!is_known_libtorch()) {
+    choice->passed_over =
+        "libtorch's fused MultiheadAttention is not hooked on libtorch " TORCH_VERSION
+        ", which is newer than this torchlap";
     return original();
   }
   if (need_weights) {

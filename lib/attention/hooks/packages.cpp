@@ -3,12 +3,14 @@
 #include <ATen/DynamicLibrary.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <atomic>
 #include <mutex>
 
 #include "attention/hooks/imports.hpp"
+#include "attention/hooks/known_libtorch.hpp"
 #include "attention/hooks/package_entries.hpp"
 #include "core/files.hpp"
 #include "torchlap/core/error.hpp"
@@ -87,6 +89,10 @@ std::string why_unhooked(const LoadedLibrary& package) {
     return "a loaded package imports no attention operator: it has no attention, or AOTInductor "
            "compiled that into its own kernels, as it does where libtorch has no fused one";
   }
+  if (!is_known_libtorch()) {
+    return "packages are not hooked on libtorch " TORCH_VERSION
+           ", which is newer than this torchlap";
+  }
   for (const Import& imported : imports) {
     const PackageEntry* entry = find_package_entry(imported.name);
     if (entry == nullptr || !is_rebound(imported, *entry)) {
@@ -100,6 +106,9 @@ std::string why_unhooked(const LoadedLibrary& package) {
 }  // namespace
 
 void hook_packages() {
+  if (!is_known_libtorch()) {
+    return;
+  }
   static std::once_flag once;
   std::call_once(once, hook_package_loader);
   static std::atomic<std::uint64_t> hooked_at{0};

@@ -20,6 +20,20 @@ at::Tensor fit_heads(const at::Tensor& tensor, std::int64_t dim, std::int64_t mu
   return ready ? fitted : fitted.clone(at::MemoryFormat::Contiguous);
 }
 
+/// cuDNN and FlashAttention say what they do not support only in the words of an error.
+void decline_if_refusal(std::string_view line) {
+  const auto says = [&](std::string_view words) {
+    return line.find(words) != std::string_view::npos;
+  };
+  const bool cudnn_refuses = says("NOT_SUPPORTED") || (says("cuDNN Frontend error") &&
+                                                       (says("support") || says("should be")));
+  if (cudnn_refuses || says("only supports Ampere") || says("was not enabled for build") ||
+      says("No execution plans") || says("No valid execution plans") ||
+      says("no kernel found to launch") || says("block size must be divisible by")) {
+    throw Unsupported(std::string(line));
+  }
+}
+
 }  // namespace
 
 std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda) {
@@ -46,20 +60,14 @@ Attend declining(Attend attend) {
       return attend(q, k, v);
     } catch (const c10::Error& error) {
       const std::string_view line = torchlap::detail::first_line(error.what_without_backtrace());
-      const auto says = [&](std::string_view words) {
-        return line.find(words) != std::string_view::npos;
-      };
       if (dynamic_cast<const c10::NotImplementedError*>(&error) != nullptr) {
         // The dispatcher goes on for a page after its first sentence.
         throw Unsupported(std::string(line.substr(0, line.find(". This could be"))));
       }
-      const bool cudnn_refuses = says("NOT_SUPPORTED") || (says("cuDNN Frontend error") &&
-                                                           (says("support") || says("should be")));
-      if (cudnn_refuses || says("only supports Ampere") || says("was not enabled for build") ||
-          says("No execution plans") || says("No valid execution plans") ||
-          says("no kernel found to launch") || says("block size must be divisible by")) {
-        throw Unsupported(std::string(line));
-      }
+      decline_if_refusal(line);
+      throw;
+    } catch (const Error& error) {  // from a Python kernel
+      decline_if_refusal(torchlap::detail::first_line(error.what()));
       throw;
     }
   };

@@ -49,8 +49,11 @@ CudnnMask cudnn_mask(const Problem& bhsd) {
   if (!given.mask) {
     return {.is_causal = given.is_causal};
   }
-  const at::Tensor blind = keys_left_in(*given.mask).any(3, true).logical_not();
-  const at::Tensor bias = additive(*given.mask, bhsd.dtype).masked_fill(blind, 0);
+  const at::Tensor hidden = keys_left_in(*given.mask).logical_not();
+  const at::Tensor blind = hidden.all(3, true);
+  // cuDNN can give NaN where it subtracts two of a dtype's lowest values, and not with -inf.
+  const at::Tensor bias =
+      additive(*given.mask, bhsd.dtype).masked_fill(hidden, -INFINITY).masked_fill(blind, 0);
   return {.bias = aligned_bias(bhsd, bias, bias.size(1)), .blind = blind};
 }
 

@@ -48,7 +48,10 @@ void add_offsets(const Problem& varlen, FlashCall& call) {
     call.q_length = std::max<std::int64_t>(call.q_length, 2);
   }
   call.q_offsets = upload(varlen.q_offsets, varlen.device, at::kInt);
-  call.kv_offsets = upload(varlen.kv_offsets, varlen.device, at::kInt);
+  // torch's varlen_attn chooses cuDNN for a causal call only if the two are one tensor.
+  call.kv_offsets = varlen.kv_offsets == varlen.q_offsets
+                        ? call.q_offsets
+                        : upload(varlen.kv_offsets, varlen.device, at::kInt);
 }
 
 Attend plan_packed_flash(const Problem& varlen, const FlashOperator& flash) {

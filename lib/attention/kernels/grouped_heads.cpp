@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "attention/kernels/builtin.hpp"
+
 namespace torchlap::attention::detail {
 namespace {
 
@@ -62,25 +64,32 @@ at::Tensor head_by_head(const GroupedCall& call, const UngroupedAttend& attend) 
   return at::stack(parts, 3);
 }
 
+/// Keys or values whose heads have a stride of 0, as from transformers' `repeat_kv`, as the one
+/// head that they are. For gradients, each head needs a copy of its own.
+at::Tensor unexpanded(const at::Tensor& cache, bool trains) {
+  return trains ? cache.clone(at::MemoryFormat::Contiguous) : cache.select(2, 0).unsqueeze(2);
+}
+
 }  // namespace
 
 Attend with_grouped_heads(const Problem& bshd, const std::optional<at::Tensor>& bias, bool causal,
                           const UngroupedAttend& attend) {
-  const std::int64_t group = bshd.heads / bshd.kv_heads;
-  if (group == 1) {
-    return [bias, attend](const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
+  return [bias, attend, decodes = bshd.q_length == 1 && !causal](
+             const at::Tensor& q, const at::Tensor& given_k, const at::Tensor& given_v) {
+    // Only a lone query in a tile, of 32 or 64, meets the efficient kernel's fault with such heads.
+    const bool expanded = q.size(1) % 32 == 1 && given_k.stride(2) == 0 && given_v.stride(2) == 0;
+    const bool trains = needs_gradient(q, given_k, given_v);
+    const at::Tensor k = expanded ? unexpanded(given_k, trains) : given_k;
+    const at::Tensor v = expanded ? unexpanded(given_v, trains) : given_v;
+    const std::int64_t group = q.size(2) / k.size(2);
+    if (group == 1) {
       return attend(q, k, v, bias);
-    };
-  }
-  // The one with the fewest launches.
-  auto* way = bshd.batch <= group ? sequence_by_sequence : head_by_head;
-  if (bshd.q_length == 1 && !causal) {
-    way = group_as_queries;
-  }
-  return [way, group, attend,
-          split = bias ? std::optional(bias->unflatten(1, {-1, group})) : std::nullopt](
-             const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-    return way({q.unflatten(2, {-1, group}), k, v, split}, attend).flatten(2, 3);
+    }
+    // The one with the fewest launches.
+    auto* way = q.size(0) <= group ? sequence_by_sequence : head_by_head;
+    const GroupedCall call{q.unflatten(2, {-1, group}), k, v,
+                           bias ? std::optional(bias->unflatten(1, {-1, group})) : std::nullopt};
+    return (decodes ? group_as_queries : way)(call, attend).flatten(2, 3);
   };
 }
 

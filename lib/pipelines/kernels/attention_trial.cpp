@@ -216,7 +216,8 @@ class ConformanceCaseTrial : public KernelTrial {
 
   /// Right kernels differ on the rows that are padding.
   Outputs without_padding(Outputs outputs) const {
-    const at::Tensor rows = attention::detail::ignored_rows(tensors_->problem);
+    const at::Tensor rows =
+        attention::detail::ignored_rows(tensors_->problem, attention::detail::EmptyRows::finite);
     for (auto& [name, output] : outputs) {
       if (rows.defined() && at::is_expandable_to(rows.sizes(), output.sizes())) {
         output = output.masked_fill(rows.to(output.device()), 0);

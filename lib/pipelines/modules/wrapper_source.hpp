@@ -42,7 +42,7 @@ struct WrapperFacts {
   std::int64_t kernel_calls = 0;
 };
 
-/// Nothing if the source is not in the form that libtorch 2.10 to 2.14 write.
+/// Nothing if the source is not in the form that libtorch 2.10 to 2.16 write.
 std::optional<WrapperFacts> read_wrapper_source(std::string_view source);
 
 /// The sizes that the generated kernels in this source hold their indices to.

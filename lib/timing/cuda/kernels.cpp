@@ -29,8 +29,12 @@ constexpr const char* kPtx = R"ptx(
 
 .visible .entry torchlap_hold(.param .u64 p_flags, .param .u32 p_ticket, .param .u64 p_limit_ns) {
   .reg .pred done;
-  .reg .b32 ticket, ahead;
+  .reg .b32 thread, ticket, ahead;
   .reg .b64 flags, limit, start, waited;
+  // A block's first warp polls, which is one read of the host's memory. The others only take room.
+  mov.u32 thread, %tid.x;
+  setp.ge.u32 done, thread, 32;
+  @done bra END;
   ld.param.u64 flags, [p_flags];
   ld.param.u32 ticket, [p_ticket];
   ld.param.u64 limit, [p_limit_ns];
@@ -41,13 +45,15 @@ POLL:
   ld.volatile.global.u32 ahead, [flags];
   sub.s32 ahead, ahead, ticket;
   setp.ge.s32 done, ahead, 0;
-  @done ret;
+  @done bra END;
   mov.u64 waited, %globaltimer;
   sub.u64 waited, waited, start;
   setp.gt.u64 done, waited, limit;
   @!done bra POLL;
   st.volatile.global.u32 [flags+4], ticket;
   membar.sys;
+END:
+  bar.sync 0;
   ret;
 }
 
@@ -89,10 +95,15 @@ void call_driver(const char* name, Arguments... arguments) {
 struct TimingKernels {
   CUfunction hold = nullptr;
   CUfunction spin = nullptr;
+  /// How many threads the device can run at once.
+  unsigned threads = 0;
 };
 
+/// Every multiprocessor's limit of threads is a multiple of it.
+constexpr unsigned kHoldBlockThreads = 512;
+
 /// Both are loaded at once, since loading may wait for the device, and a hold would then time out.
-TimingKernels load_timing_kernels() {
+TimingKernels load_timing_kernels(c10::DeviceIndex device) {
   // Loading allocates, which only this mode allows while a graph is being recorded.
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   CUmodule module = nullptr;
@@ -100,6 +111,9 @@ TimingKernels load_timing_kernels() {
   TORCHLAP_DRIVER(cuModuleLoadData, &module, kPtx);
   TORCHLAP_DRIVER(cuModuleGetFunction, &kernels.hold, module, "torchlap_hold");
   TORCHLAP_DRIVER(cuModuleGetFunction, &kernels.spin, module, "torchlap_spin");
+  cudaDeviceProp properties{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
+  kernels.threads = properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor;
   return kernels;
 }
 
@@ -111,27 +125,30 @@ const TimingKernels& kernels_of_current_device() {
   static std::map<c10::DeviceIndex, TimingKernels> loaded;
   const std::scoped_lock lock(mutex);
   if (!loaded.contains(device)) {
-    loaded[device] = load_timing_kernels();
+    loaded[device] = load_timing_kernels(device);
   }
   return loaded[device];
 }
 
 template <class... Arguments>
-void launch_one_thread(CUfunction kernel, cudaStream_t stream, Arguments... arguments) {
+void launch_kernel(CUfunction kernel, unsigned blocks, unsigned threads, cudaStream_t stream,
+                   Arguments... arguments) {
   std::array addresses{static_cast<void*>(&arguments)...};
-  TORCHLAP_DRIVER(cuLaunchKernel, kernel, 1U, 1U, 1U, 1U, 1U, 1U, /*shared bytes*/ 0U, stream,
-                  addresses.data(), nullptr);
+  TORCHLAP_DRIVER(cuLaunchKernel, kernel, blocks, 1U, 1U, threads, 1U, 1U, /*shared bytes*/ 0U,
+                  stream, addresses.data(), nullptr);
 }
 
 }  // namespace
 
 void launch_hold(cudaStream_t stream, HoldFlags* flags, std::uint32_t ticket,
                  std::uint64_t limit_ns) {
-  launch_one_thread(kernels_of_current_device().hold, stream, flags, ticket, limit_ns);
+  const TimingKernels& kernels = kernels_of_current_device();
+  launch_kernel(kernels.hold, kernels.threads / kHoldBlockThreads, kHoldBlockThreads, stream, flags,
+                ticket, limit_ns);
 }
 
 void launch_spin(cudaStream_t stream, std::uint64_t duration_ns) {
-  launch_one_thread(kernels_of_current_device().spin, stream, duration_ns);
+  launch_kernel(kernels_of_current_device().spin, 1, 1, stream, duration_ns);
 }
 
 }  // namespace torchlap::detail

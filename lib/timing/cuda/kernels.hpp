@@ -16,7 +16,7 @@ struct HoldFlags {
 
 // The stream must be of the current device. Both throw Error if the driver refuses.
 
-/// Occupies the stream until hold number `ticket` is released, or the limit passes.
+/// Occupies every thread of the device until hold number `ticket` is released, or the limit passes.
 void launch_hold(cudaStream_t stream, HoldFlags* flags, std::uint32_t ticket,
                  std::uint64_t limit_ns);
 /// Occupies the stream for this long, by the GPU's own nanosecond clock.
