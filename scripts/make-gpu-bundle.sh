@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# make-gpu-bundle.sh BUILD ARCHIVE: packs the cuda lane's programs with every library that they
-# need but for the torch wheel's, the driver's and the C library's.
+# make-gpu-bundle.sh BUILD ARCHIVE: packs the cuda lane's programs and Python package, with every
+# library that they need but for the torch wheel's, the driver's and the C library's.
 set -euo pipefail
 build=$1
 archive=$2
@@ -10,18 +10,22 @@ limit=50000000
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 bundle=$stage/torchlap-gpu-bundle
-mkdir -p "$bundle"/{bin,lib,peers}
+mkdir -p "$bundle"/{bin,lib,peers,python}
 
 cp -r "$root/bench/gpu_bundle/." "$root/LICENSE" "$bundle"
 cp "$root"/bench/peers/{do_bench,same_shapes,llm_common,diffusion}.py "$bundle/peers"
 cp "$build"/bin/{torchlap,test_gpu,example_warp_cuda_test} "$bundle/bin"
-ldd "$bundle"/bin/* |
-  awk '$2 == "=>" && $3 ~ /^\// && $3 !~ /site-packages|^\/(usr\/)?lib/ && $1 !~ /^libgomp/ { print $1, $3 }' |
+cp -rL "$build/python/torchlap" "$bundle/python"
+find "$bundle" -name __pycache__ -prune -exec rm -r {} +
+binaries=("$bundle"/bin/* "$bundle"/python/torchlap/*.so)
+ldd "${binaries[@]}" |
+  awk '$2 == "=>" && $3 ~ /^\// && $3 !~ /site-packages/ &&
+    $1 !~ /^lib(c|m|dl|rt|util|pthread|resolv|cuda|gomp)\.so/ { print $1, $3 }' |
   sort -u |
   while read -r name path; do
     cp -L "$path" "$bundle/lib/$name"
   done
-for file in "$bundle"/{bin,lib}/*; do
+for file in "${binaries[@]}" "$bundle"/lib/*; do
   strip --strip-unneeded "$file"
   patchelf --remove-rpath "$file"
 done
@@ -32,5 +36,5 @@ if ((unpacked > limit)); then
   exit 1
 fi
 tar -C "$stage" -czf "$archive" torchlap-gpu-bundle
-DEVICE=cpu "$bundle/run.sh" --part backends >/dev/null
+DEVICE=cpu "$bundle/run.sh" --part backends "$stage" >/dev/null
 echo "$archive: $(($(stat -c %s "$archive") / 1000000)) MB, $((unpacked / 1000000)) MB unpacked"

@@ -1,7 +1,8 @@
 import os
 import re
 import subprocess
-from importlib.util import find_spec
+import sys
+import tarfile
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -9,7 +10,7 @@ import pytest
 from support.commands import call
 
 ROOT = Path(__file__).resolve().parents[2]
-PEERS = ("transformers", "diffusers")
+PARTS = ROOT / "bench/gpu_bundle/parts"
 
 
 def section(summary, part):
@@ -17,19 +18,26 @@ def section(summary, part):
 
 
 @pytest.fixture(scope="module")
-def bundle(build, stand_in, tmp_path_factory):
+def unpacked(build, stand_in, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     call(ROOT / "scripts/make-gpu-bundle.sh", build, folder / "bundle.tar.gz")
     call("tar", "xzf", "bundle.tar.gz", cwd=folder)
+    return folder / "torchlap-gpu-bundle"
 
+
+@pytest.fixture(scope="module")
+def bundle(unpacked):
     def run_parts(out, *parts, **variables):
         done = subprocess.run(
-            [folder / "torchlap-gpu-bundle/run.sh", *parts],
-            env={**os.environ, "OUT": str(out), **variables},
+            [unpacked / "run.sh", *parts],
+            env={**os.environ, "PYTHONPATH": "", "OUT": str(out), **variables},
             capture_output=True,
             text=True,
         )
-        return done.returncode, (out / "summary.md").read_text()
+        summary = (out / "summary.md").read_text()
+        assert sorted(os.listdir(out)) == ["results.tar.gz", "summary.md"]
+        assert done.returncode == 2 or summary in done.stdout[-len(summary) - 1000 :]
+        return done.returncode, summary
 
     return run_parts
 
@@ -37,12 +45,19 @@ def bundle(build, stand_in, tmp_path_factory):
 @pytest.fixture(scope="module")
 def quick(stand_in, tmp_path_factory):
     """One short round of each model, at its real size and with seeded weights."""
+    driver = tmp_path_factory.mktemp("driver")
+    for name in ("libcuda.so", "libcuda.so.1"):  # what Triton and Inductor link against
+        (driver / name).symlink_to(stand_in["LD_PRELOAD"])
     return {
         **stand_in,
+        "TRITON_LIBCUDA_PATH": str(driver),
+        "LIBRARY_PATH": str(driver),
         "HF_HOME": str(tmp_path_factory.mktemp("hub")),
         "FLAGS": "--no-verify --budget 0 --isolate none",
         "FLAGS_selftest": "--trials 1",
         "FLAGS_diffusion": "--steps 2",
+        "FLAGS_pairing": "--seconds 0.5 --tokens 2",
+        **{f"FLAGS_{part}": "--tokens 2" for part in ("generate", "triton")},
         **{f"FLAGS_{part}": "--max-new-tokens 3" for part in ("llm", "llm_compiled", "batching")},
     }
 
@@ -59,14 +74,56 @@ def test_the_default_run_passes_but_for_what_needs_hardware(default_run):
         ("selftest", "failed"),
         ("tests", "passed"),
         ("conform", "failed"),
-        ("do_bench", "failed"),
+        ("generate", "passed"),
+        ("pairing", ANY),
+        ("triton_conform", "failed"),
+        ("triton", "passed"),
+        ("compiled", "passed"),
+        ("package", "passed"),
         ("llm", "passed"),
+        ("do_bench", "failed"),
         ("diffusion", "passed"),
-        *((peer, ANY if find_spec(peer) else "not installed") for peer in PEERS),
+        ("transformers", ANY),
     ], summary
     assert status == 1
     assert "stand-in" in summary.splitlines()[0]
     assert "images/s" in section(summary, "diffusion")
+    assert len(re.findall(r"^\| (?:decode|prefill) \|", section(summary, "pairing"), re.M)) == 4
+    assert len(re.findall(r"^\| \w+ \| failed \|", section(summary, "conform"), re.M)) == 7
+    for part in ("generate", "triton", "package"):
+        assert not re.search("skipped|unused", section(summary, part)), part
+
+
+def test_it_needs_only_the_c_library_and_the_torch_wheel(unpacked):
+    packed = set(os.listdir(unpacked / "lib"))
+    site = Path(pytest.__file__).parents[1]
+    packed |= {file.name for file in (*site.glob("torch/lib/*"), *site.glob("nvidia/*/lib/*"))}
+    for binary in (*unpacked.glob("[bl]i[nb]/*"), *unpacked.glob("python/torchlap/*.so")):
+        needed = set(re.findall(r"NEEDED.*\[(.*)\]", call("readelf", "--dynamic", binary)))
+        for name in needed - packed:
+            assert re.match(r"lib(c|m|dl|rt|pthread|resolv)\.so|ld-linux", name), (binary, name)
+
+
+def test_the_triton_kernel_is_right_in_the_interpreter(stand_in, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    cases = [
+        f"dtype=fp32 dim=16 {case}"
+        for case in (
+            "batch=2 heads=4 group=2 q=33 kv=70 causal=top_left",
+            "batch=2 heads=2 q=40 kv=40 mask=left causal=top_left",
+            "heads=2 q=3 kv=65 mask=random mask_shape=bhqk mask_type=bias view=transposed",
+            "batch=2 heads=1 q=1 kv=37 mask=left mask_type=lowest",
+        )
+    ]
+    assert "4 passed" in call(sys.executable, PARTS / "triton_attention.py", "cpu", *cases)
+
+
+def test_the_timing_kernels_assemble_for_old_and_new_cards(stand_in, tmp_path):
+    source = (ROOT / "lib/timing/cuda/kernels.cpp").read_text()
+    (tmp_path / "kernels.ptx").write_text(re.search(r'R"ptx\((.*)\)ptx"', source, re.S)[1])
+    for card in ("sm_75", "sm_90", "sm_120"):
+        call("ptxas", "--gpu-name", card, "--warning-as-error", "kernels.ptx", cwd=tmp_path)
+        assert b"torchlap_hold" in (tmp_path / "elf.o").read_bytes()
 
 
 def test_the_self_test_fails_only_what_needs_hardware(default_run):
@@ -80,9 +137,14 @@ def test_the_self_test_fails_only_what_needs_hardware(default_run):
     assert len(rows) > 20
 
 
-def test_the_other_parts_pass(bundle, quick, tmp_path):
-    status, summary = bundle(tmp_path, "llm_compiled", "batching", **quick)
-    assert status == 0, summary
+def test_the_other_parts_pass_and_share_an_archive(bundle, quick, tmp_path):
+    for part in ("llm_compiled", "batching"):
+        status, summary = bundle(tmp_path, part, **quick)
+        assert status == 0, summary
+    with tarfile.open(tmp_path / "results.tar.gz") as archive:
+        assert {"results/llm_compiled.log", "results/batching/report.html"} <= set(
+            archive.getnames()
+        )
 
 
 def test_with_no_gpu_it_fails_unless_the_cpu_was_asked_for(bundle, tmp_path):

@@ -6,10 +6,9 @@
 
 namespace attention = torchlap::attention;
 
-TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
-  const at::Device device = torchlap::testing::real_gpu();
-  const std::string name =
-      GENERATE("native", "math", "flash", "flash_varlen", "efficient", "cudnn");
+namespace {
+
+attention::Support support_of(const std::string& name) {
   // cuDNN builds a plan for each new shape, and libtorch may choose it.
   const bool slow = name == "cudnn" || name == "native";
   attention::Support support =
@@ -20,7 +19,22 @@ TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
   support.unaligned = name != "native";
   // A known fault of libtorch's bool mask for cuDNN.
   support.empty_rows = support.huge_logits = name != "native" || TORCH_VERSION_MINOR >= 12;
-  CHECK_THAT(name, torchlap::Conforms({.device = device, .support = support}));
+  return support;
+}
+
+}  // namespace
+
+TEST_CASE("every CUDA backend is attention", "[gpu][conformance]") {
+  const at::Device device = torchlap::testing::real_gpu();
+  // The GPU bundle runs the sections side by side, and shows what each prints.
+  for (const char* name : {"native", "math", "flash", "flash_varlen", "efficient", "cudnn"}) {
+    DYNAMIC_SECTION(name) {
+      const attention::Conformance found = attention::check_conformance(
+          attention::find_kernel(name).value(), {.device = device, .support = support_of(name)});
+      fmt::print("{}\n", found.to_string());
+      CHECK(found.ok());
+    }
+  }
 }
 
 TEST_CASE("packing, padding and paging work on CUDA", "[gpu]") {

@@ -86,6 +86,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
       {cudaDevAttrMaxSharedMemoryPerBlock, p.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, p.sharedMemPerBlockOptin},
       {cudaDevAttrMaxSharedMemoryPerMultiprocessor, p.sharedMemPerMultiprocessor},
+      {cudaDevAttrMaxRegistersPerBlock, p.regsPerBlock},
       {cudaDevAttrL2CacheSize, p.l2CacheSize},
       {cudaDevAttrClockRate, 1'980'000},
       {cudaDevAttrMemoryClockRate, 2'619'000},
@@ -103,6 +104,22 @@ STAND_IN_ENTRY(cuDevicePrimaryCtxGetState, int /*device*/, unsigned* flags, int*
   give(flags, 0);
   return give(active, 1);
 }
+STAND_IN_ENTRY(cuDeviceGet, int* device, int index) { return give(device, index); }
+// The driver numbers the attributes of devices as the runtime does.
+STAND_IN_ENTRY(cuDeviceGetAttribute, int* value, cudaDeviceAttr attribute, int device) {
+  return cudaDeviceGetAttribute(value, attribute, device);
+}
+// Triton asks only for the address on the device.
+STAND_IN_ENTRY(cuPointerGetAttribute, void** value, int /*attribute*/, void* address) {
+  cudaPointerAttributes attributes{};
+  cudaPointerGetAttributes(&attributes, address);
+  return attributes.devicePointer == nullptr ? cudaErrorInvalidValue : give(value, address);
+}
+// Triton imports these, and does not call them where there is a context.
+STAND_IN_SUCCEEDS(cuCtxSetCurrent)
+STAND_IN_SUCCEEDS(cuCtxGetLimit)
+STAND_IN_SUCCEEDS(cuCtxSetLimit)
+STAND_IN_SUCCEEDS(cuDevicePrimaryCtxRetain)
 STAND_IN_ENTRY(cuGetErrorString, int /*error*/, const char** text) {
   return give(text, "refused by the CUDA stand-in");
 }

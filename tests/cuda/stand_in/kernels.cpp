@@ -1,5 +1,7 @@
 // Kernels, as nvcc's generated code and the driver launch them. Only torchlap's own two do
 // anything.
+#include <cuda.h>
+
 #include <climits>
 #include <cstdint>
 #include <string>
@@ -151,6 +153,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
 // runs.
 
 STAND_IN_ENTRY(cuModuleLoadData, void** module) { return give(module, &lasting<Kernels>()); }
+STAND_IN_ENTRY(cuModuleLoad, void** module) { return give(module, &lasting<Kernels>()); }
 STAND_IN_ENTRY(cuModuleGetFunction, void** function, void* /*module*/, const char* name) {
   const auto held = lock();
   void* const handle = new char;
@@ -163,5 +166,19 @@ STAND_IN_ENTRY(cuLaunchKernel, void* function, unsigned grid_x, unsigned grid_y,
   return cudaLaunchKernel(function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
                           arguments, shared, stream);
 }
+STAND_IN_ENTRY(cuLaunchKernelEx, const CUlaunchConfig* config, void* function, void** arguments) {
+  return stand_in_cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                                 config->blockDimX, config->blockDimY, config->blockDimZ,
+                                 config->sharedMemBytes, config->hStream, arguments);
+}
+STAND_IN_ENTRY(cuFuncGetAttribute, int* value, CUfunction_attribute attribute) {
+  return give(value, attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? kMaxBlockThreads : 0);
+}
+// The driver numbers the attributes of functions as the runtime does.
+STAND_IN_ENTRY(cuFuncSetAttribute, void* function, cudaFuncAttribute attribute, int value) {
+  return cudaFuncSetAttribute(function, attribute, value);
+}
+STAND_IN_SUCCEEDS(cuFuncSetCacheConfig)
+STAND_IN_SUCCEEDS(cuModuleUnload)
 }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
