@@ -2,12 +2,16 @@ include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/torchlap)
 
+if(SKBUILD)
+  set(library_options LIBRARY NAMELINK_SKIP)
+endif()
+
 # One export a component, so that a user of the core needs no other package.
 foreach(component torchlap models gbench catch2)
   if(TARGET torchlap::${component})
     get_target_property(target torchlap::${component} ALIASED_TARGET)
     set_target_properties(${target} PROPERTIES EXPORT_NAME ${component})
-    install(TARGETS ${target} EXPORT torchlap-${component})
+    install(TARGETS ${target} EXPORT torchlap-${component} ${library_options})
     install(EXPORT torchlap-${component} NAMESPACE torchlap:: DESTINATION ${package_folder})
   endif()
 endforeach()

@@ -65,8 +65,10 @@ function(torchlap_shared_library target component)
   target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:${ARGN}>")
   target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
   # Releases keep the source interface, and not the binary one.
-  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION}
-                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_target_properties(${target} PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(NOT SKBUILD)  # a wheel holds no links, so each further name would be a copy
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION})
+  endif()
 endfunction()
 
 # A precompiled header of other projects' headers, so that no change here rebuilds it.

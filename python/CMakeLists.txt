@@ -15,7 +15,7 @@ set_target_properties(
 set(built_for "${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR} without CUDA")
 if(TORCHLAP_CUDA)
   execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import torch; print(torch.version.cuda.split('.')[0])"
+    COMMAND ${Python_EXECUTABLE} -W ignore -c "import torch; print(torch.version.cuda.split('.')[0])"
     OUTPUT_VARIABLE cuda_major
     OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
   set(built_for "${Torch_VERSION_MAJOR}.${Torch_VERSION_MINOR} with CUDA ${cuda_major}")

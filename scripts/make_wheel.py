@@ -30,6 +30,13 @@ def needed_by(binary: Path) -> list[str]:
     return run("patchelf", "--print-needed", binary).split()
 
 
+def require_platform(binary: Path) -> None:
+    """A newer build of one of conda's libraries may need more of libstdc++ than PLATFORM has."""
+    for name, last in re.findall(r"(GLIBCXX_3.4|CXXABI_1.3).(\d+)", run("readelf", "-V", binary)):
+        if int(last) > {"GLIBCXX_3.4": 30, "CXXABI_1.3": 13}[name]:
+            sys.exit(f"{binary.name} needs {name}.{last}, which {PLATFORM} lacks")
+
+
 def without_prefix(library: bytes) -> bytes:
     """Makes the paths in a library those of the system, so that Fontconfig finds /etc/fonts."""
     prefix = bytes(PREFIX)
@@ -40,11 +47,20 @@ def without_prefix(library: bytes) -> bytes:
     )
 
 
-def licences_of(library: Path) -> Path:
+def credit(library: Path, folder: Path) -> None:
+    """Names a library's version, home and licence, with the licence's text if its package has it."""
+    folder.mkdir(parents=True)
+    name = library.name.split(".")[0]
+    texts = PREFIX / "share/doc" / name  # of libcsv, which is not conda's
     for record in map(json.loads, map(Path.read_text, PREFIX.glob("conda-meta/*.json"))):
         if f"lib/{library.name}" in record["files"]:
-            return Path(record["extracted_package_dir"]) / "info/licenses"
-    return PREFIX / "share/doc" / library.name.split(".")[0]
+            info = Path(record["extracted_package_dir"]) / "info"
+            home = json.loads((info / "about.json").read_text()).get("home", "")
+            notice = f"{name} {record['version']}, {home}, is under {record['license']}.\n"
+            (folder / "NOTICE").write_text(notice)
+            texts = info / "licenses"
+    if texts.exists():
+        shutil.copytree(texts, folder, dirs_exist_ok=True)
 
 
 def pack_libraries(package: Path, licences: Path) -> None:
@@ -58,6 +74,7 @@ def pack_libraries(package: Path, licences: Path) -> None:
     pending = list(ours)
     while pending:
         binary = pending.pop()
+        require_platform(binary)
         for name in needed_by(binary):
             if name.startswith(SHARED_WITH_TORCH) or not (PREFIX / "lib" / name).exists():
                 continue
@@ -67,7 +84,7 @@ def pack_libraries(package: Path, licences: Path) -> None:
                 copy.write_bytes(without_prefix(source.read_bytes()))
                 run("strip", "--strip-unneeded", copy)
                 run("patchelf", "--set-soname", copy.name, copy)
-                shutil.copytree(licences_of(source), licences / name.split(".")[0])
+                credit(source, licences / name.split(".")[0])
                 pending.append(copy)
             run("patchelf", "--replace-needed", name, copy.name, binary)
         site = "$ORIGIN" + "/.." * len(binary.parent.relative_to(package.parent).parts)

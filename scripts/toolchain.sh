@@ -136,6 +136,7 @@ enter_lane() {
 enter_wheel_lane() {
   require_conda "a wheel's compiler and libraries"
   enter_conda_prefix "wheel-$1-$2" 12 "$2" patchelf
+  export LDFLAGS=-Wl,-rpath-link,$lane_prefix/lib # conda's later compilers add this themselves
   once "$lane_prefix/.wheel" pip_install "torch==$1.*" scikit-build-core wheel
 }
 

@@ -15,7 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Make room for the CUDA wheels
-        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
       - uses: actions/cache@v4
         with:
           path: ~/.cache/torchlap/ccache
