@@ -56,7 +56,7 @@ def quick(stand_in, tmp_path_factory):
         "FLAGS": "--no-verify --budget 0 --isolate none",
         "FLAGS_selftest": "--trials 1",
         "FLAGS_diffusion": "--steps 2",
-        "FLAGS_pairing": "--seconds 0.5 --tokens 2",
+        "FLAGS_pairing": "--seconds 0.05 --tokens 2",
         **{f"FLAGS_{part}": "--tokens 2" for part in ("generate", "triton")},
         **{f"FLAGS_{part}": "--max-new-tokens 3" for part in ("llm", "llm_compiled", "batching")},
     }
@@ -107,7 +107,7 @@ def test_it_needs_only_the_c_library_and_the_torch_wheel(unpacked):
 def test_the_triton_kernel_is_right_in_the_interpreter(stand_in, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     cases = [
-        f"dtype=fp32 dim=16 {case}"
+        f"dtype=fp32 dim=64 {case}"
         for case in (
             "batch=2 heads=4 group=2 q=33 kv=70 causal=top_left",
             "batch=2 heads=2 q=40 kv=40 mask=left causal=top_left",

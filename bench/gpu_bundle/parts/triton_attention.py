@@ -1,7 +1,6 @@
 """Attention in Triton, with an online softmax. Run as a script, it is put through conformance."""
 
 import sys
-from typing import Any
 
 import torch
 import triton
@@ -16,20 +15,20 @@ SIZES = ["heads", "group", "queries", "keys", "causal", "bias_batch", "bias_head
 
 @triton.jit(do_not_specialize=SIZES)
 def attend_tile(
-    q: Any,
-    k: Any,
-    v: Any,
-    bias: Any,
-    out: Any,
-    scale: Any,
-    heads: Any,
-    group: Any,
-    queries: Any,
-    keys: Any,
-    causal: Any,
-    bias_batch: Any,
-    bias_head: Any,
-    bias_row: Any,
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    scale: tl.tensor,
+    heads: tl.tensor,
+    group: tl.tensor,
+    queries: tl.tensor,
+    keys: tl.tensor,
+    causal: tl.tensor,
+    bias_batch: tl.tensor,
+    bias_head: tl.tensor,
+    bias_row: tl.tensor,
     dim: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
@@ -44,7 +43,8 @@ def attend_tile(
     best = tl.full([tile], float("-inf"), tl.float32)
     total = tl.zeros([tile], tl.float32)
     weighted = tl.zeros([tile, dim], tl.float32)
-    for first in range(0, tl.where(causal != 0, tl.minimum(keys, first_row + tile), keys), tile):
+    first, last = 0, tl.where(causal != 0, tl.minimum(keys, first_row + tile), keys)
+    while first < last:  # Triton 3.6's interpreter cannot take a range under today's NumPy
         columns = first + tl.arange(0, tile)
         is_key = columns < keys
         key_elements = (head // group * keys + columns)[:, None] * dim + tl.arange(0, dim)[None, :]
@@ -66,6 +66,7 @@ def attend_tile(
         weighted = weighted * fade[:, None] + added
         total = total * fade + tl.sum(weights, 1)
         best = new_best
+        first += tile
     result = weighted / tl.where(total == 0, 1.0, total)[:, None]
     tl.store(out + row_elements, result.to(out.dtype.element_ty), is_row)
 
@@ -93,8 +94,10 @@ def triton_attention(
 
 if __name__ == "__main__":
     device, *cases = sys.argv[1:]
+    # Triton's interpreter, which runs it on the CPU, has no bf16.
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
     found = torchlap.conform(
-        triton_attention, device=device, dtypes=[torch.bfloat16], head_dims=[64], cases=cases
+        triton_attention, device=device, dtypes=[dtype], head_dims=[64], cases=cases
     )
     print(found)
     sys.exit(0 if found else 1)
