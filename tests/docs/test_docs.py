@@ -1,33 +1,19 @@
 """Keeps the manual true: its C++ is taken from compiled files, and its marked commands run."""
 
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
+from support.manual import blocks_of, commands_of, run_commands
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
-
-
-def blocks_of(page, language):
-    return re.findall(rf"^```{language}\b *(.*?)\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
 def blocks(language):
     for page in PAGES:
         for number, (tag, text) in enumerate(blocks_of(page, language)):
             yield pytest.param(tag, text, id=f"{page.stem}-{number}")
-
-
-def commands_of(page):
-    """The text and exit status of each block opened with `sh run` or `sh run status=N`."""
-    return [
-        (text, int(tag.partition("status=")[2] or 0))
-        for tag, text in blocks_of(page, "sh")
-        if tag.startswith("run")
-    ]
 
 
 def prose_of(page):
@@ -52,16 +38,8 @@ def test_cpp_is_taken_from_a_compiled_file(source, text):
 @pytest.mark.reference
 @pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.stem)
 def test_commands_run(build, tmp_path, page):
-    """A page's blocks run in order in one folder, as a reader would run them."""
-    (tmp_path / "my_bench").symlink_to(build / "bin/example_tutorial")
-    for library in (build / "lib").glob("libexample_*.so"):
-        (tmp_path / library.name).symlink_to(library)
-    env = {**os.environ, "PATH": f"{build / 'bin'}:{os.environ['PATH']}"}
-    for text, status in commands_of(page):
-        done = subprocess.run(
-            ["bash", "-euc", text], cwd=tmp_path, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == status, text + done.stdout[-2000:] + done.stderr[-2000:]
+    libraries = (build / "lib").glob("libexample_*.so")
+    run_commands(page, tmp_path, build / "bin", build / "bin/example_tutorial", libraries)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
