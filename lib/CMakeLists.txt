@@ -24,11 +24,11 @@ set_source_files_properties(
 set_source_files_properties(core/hub.cpp PROPERTIES COMPILE_DEFINITIONS
                                                     "TORCHLAP_HF_PROGRAM=\"${TORCHLAP_HF_PROGRAM}\"")
 
-torchlap_sources(sources tensors attention attention/* timing run pipelines/* cli)
+torchlap_sources(sources tensors timing calls attention attention/* checks run pipelines/* cli)
 add_library(torchlap_objects OBJECT ${sources})
 torchlap_internal(torchlap_objects PCH aten)
 set_source_files_properties(
-  run/operands.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON
+  calls/observer.cpp PROPERTIES COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON
                               SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(torchlap_objects PUBLIC ${TORCH_LIBRARIES} PRIVATE ${CMAKE_DL_LIBS})
 if(TORCHLAP_CUDA)

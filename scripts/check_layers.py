@@ -13,8 +13,10 @@ LAYERS = [
     ["report"],
     ["schedule"],
     ["workers"],
-    ["tensors"],
-    ["attention", "timing"],
+    ["tensors", "timing"],
+    ["calls"],
+    ["attention"],
+    ["checks"],
     ["run"],
     ["pipelines"],
     ["cli", "gbench", "catch2", "models"],
@@ -26,6 +28,8 @@ PLACED = {
     "export.hpp": "core",
     "version.hpp": "core",
     "cli/compare.hpp": "workers",
+    "run/pipeline.hpp": "checks",
+    "run/backend.hpp": "checks",
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 CLIENTS = ["bench/command", "examples", "python"]

@@ -26,7 +26,6 @@ compile core lib/core/{code_record,csv_records,csv_table,decode_text,digest,file
 compile quantities lib/core/quantities.cpp
 compile results lib/results/*.cpp
 compile schedule lib/schedule/*.cpp
-compile workers lib/workers/{protocol,timeline_json}.cpp
 compile models lib/models/tokenizer/*.cpp lib/models/llm/prompt*.cpp
 compile tensors lib/tensors/{dtypes,input_spec,npy,safetensors}.cpp
 compile cases lib/attention/cases/{case,parse}.cpp lib/pipelines/cases/*.cpp

@@ -11,7 +11,7 @@
 #include "attention/hooks/known_libtorch.hpp"
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
-#include "timing/timed_run.hpp"
+#include "calls/timed_run.hpp"
 
 namespace torchlap::attention {
 namespace {

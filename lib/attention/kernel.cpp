@@ -10,8 +10,8 @@
 namespace torchlap::attention {
 namespace {
 
-const std::vector<Kernel>& builtin_kernels() {
-  static const std::vector<Kernel> kernels{
+std::vector<Kernel> make_builtin_kernels() {
+  std::vector<Kernel> kernels{
       {"native", detail::plan_native, {Layout::bhsd}, {.large_heads = true}},
       {"math",
        detail::plan_math,
@@ -32,6 +32,14 @@ const std::vector<Kernel>& builtin_kernels() {
       {"flash_hub", detail::plan_hub_flash},
       {"flash_varlen_hub", detail::plan_hub_flash, {Layout::varlen, Layout::paged}},
   };
+  for (Kernel& kernel : kernels) {
+    kernel.plan = detail::with_facts(kernel.plan, {.builtin = kernel.name});
+  }
+  return kernels;
+}
+
+const std::vector<Kernel>& builtin_kernels() {
+  static const std::vector<Kernel> kernels = make_builtin_kernels();
   return kernels;
 }
 
@@ -91,10 +99,18 @@ Attend plan(const Kernel& kernel, const Problem& problem) {
   };
 }
 
-bool detail::is_builtin(const Kernel& kernel) {
-  const auto found = std::ranges::find(builtin_kernels(), kernel.name, &Kernel::name);
-  return found != builtin_kernels().end() && found->plan.target_type() == kernel.plan.target_type();
+PlanFunction detail::with_facts(PlanFunction plan, PlanFacts facts) {
+  plan.facts = std::make_shared<const PlanFacts>(std::move(facts));
+  return plan;
 }
+
+const detail::PlanFacts& detail::facts_of(const Kernel& kernel) {
+  static const PlanFacts none;
+  return kernel.plan.facts ? *kernel.plan.facts : none;
+}
+
+bool detail::is_native(const Kernel& kernel) { return facts_of(kernel).builtin == "native"; }
+bool detail::is_builtin(const Kernel& kernel) { return !facts_of(kernel).builtin.empty(); }
 
 std::vector<std::string> kernel_names() {
   std::vector<std::string> names(builtin_kernels().size());

@@ -4,8 +4,8 @@
 
 #include "attention/choice.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "calls/timed_run.hpp"
 #include "tensors/autocast.hpp"
-#include "timing/timed_run.hpp"
 
 namespace torchlap::attention {
 namespace {

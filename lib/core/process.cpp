@@ -132,10 +132,9 @@ std::string describe_wait_status(int status) {
                      ::strsignal(number));
 }
 
-bool describes_outside_kill(std::string_view text) {
-  return std::ranges::any_of(std::array{SIGKILL, SIGTERM, SIGINT, SIGHUP}, [&](int number) {
-    return text.find(describe_wait_status(W_EXITCODE(0, number))) != std::string_view::npos;
-  });
+bool is_outside_kill(int status) {
+  return WIFSIGNALED(status) &&
+         std::ranges::count(std::array{SIGKILL, SIGTERM, SIGINT, SIGHUP}, WTERMSIG(status)) > 0;
 }
 
 std::optional<std::filesystem::path> find_program(const std::string& name) {

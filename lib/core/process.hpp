@@ -53,8 +53,8 @@ struct Pipe {
 
 /// "signal 11 (Segmentation fault)" or "exit status 3".
 std::string describe_wait_status(int status);
-/// Whether `text` holds that description of a signal which a process does not bring on itself.
-bool describes_outside_kill(std::string_view text);
+/// Whether the process ended by a signal that it does not bring on itself.
+bool is_outside_kill(int status);
 
 /// The path of a program, found as a shell finds it.
 std::optional<std::filesystem::path> find_program(const std::string& name);

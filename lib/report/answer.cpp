@@ -45,8 +45,7 @@ class Sentence {
       : scope_(scope),
         finding_(assess(scope, wrong)),
         where_(std::move(where)),
-        baseline_(finding_.baseline ? name_text(*finding_.baseline) : "the baseline"),
-        can_keep_(finding_.baseline && !wrong.contains(*finding_.baseline)) {}
+        baseline_(finding_.baseline ? name_text(*finding_.baseline) : "the baseline") {}
 
   std::string text() const {
     switch (finding_.outcome) {
@@ -181,12 +180,12 @@ class Sentence {
                                    ? ""
                                    : fmt::format(" on the {} of {} workloads that were timed",
                                                  finding_.timed, scope_.size());
-    if (can_keep_ && finding_.most_unresolved > 1) {
+    if (finding_.choice && finding_.most_unresolved > 1) {
       return fmt::format(
           "Keep {}{}: no backend here{} is more than {} as fast{}, which is no gain worth having.",
           baseline_, where_, which, speedup_limit(finding_.most_unresolved), extent);
     }
-    return can_keep_
+    return finding_.choice
                ? fmt::format("Keep {}{}: nothing{} is faster{}.", baseline_, where_, which, extent)
                : fmt::format("No winner{}: nothing{} is faster than {}{}.", where_, which,
                              baseline_, extent);
@@ -219,7 +218,7 @@ class Sentence {
     if (!finding_.contenders.empty()) {
       const Comparison& top = *finding_.contenders.front();
       if ((top.interval.high && *top.interval.high <= 100 / (100 - share)) ||
-          !differs_in_kernel_alone(scope_, top)) {
+          !is_bounded_by_attention(scope_, top)) {
         return "";
       }
     }
@@ -231,7 +230,6 @@ class Sentence {
   Finding finding_;
   std::string where_;
   std::string baseline_;
-  bool can_keep_;
 };
 
 /// The workloads that call for the same choice, in the order of first appearance.

@@ -85,15 +85,11 @@ void add_change_lines(std::vector<std::string>& lines, const Results& results,
 }  // namespace
 
 bool compares_old_with_new(const Results& results) {
-  // A study's own backends may have these names too.
-  const bool between_builds =
-      results.environment.get("isolation", "") == "build" || (results.sweep && !results.paired);
-  return between_builds && !results.comparisons.empty() &&
-         backends_of(results) == Row{"old", "new"};
+  return results.compares_builds && !results.comparisons.empty();
 }
 
 Answer change_answer(const Results& results, std::int64_t workloads) {
-  Standing standing{.backend = "new"};
+  Standing standing{.backend = results.comparisons.front().backend};
   for (const Comparison& comparison : results.comparisons) {
     standing.comparisons.push_back(&comparison);
   }

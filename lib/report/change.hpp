@@ -8,7 +8,7 @@
 // Between two builds the question is what changed, not which to use.
 namespace torchlap::detail {
 
-/// Whether the backends are "old" and "new", and were compared somewhere.
+/// Whether the backends are two builds, and were compared somewhere.
 bool compares_old_with_new(const Results& results);
 /// Slowdowns come first.
 Answer change_answer(const Results& results, std::int64_t workloads);

@@ -70,7 +70,7 @@ Row csv_row(const CellResult& cell, const Comparison* comparison, const CsvColum
           std::string(to_string(cell.status)),
           csv_text(cell.reason),
           std::to_string(cell.samples_s.size())};
-  std::vector<std::string> warnings = cell.warnings;
+  std::vector<std::string> warnings(cell.warnings.begin(), cell.warnings.end());
   Row compared(7);
   if (comparison != nullptr) {
     compared = {csv_text(comparison->baseline),

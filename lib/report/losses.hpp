@@ -4,7 +4,7 @@
 #include <string>
 
 #include "report/document.hpp"
-#include "report/finding.hpp"
+#include "results/finding.hpp"
 
 // What reports say of lossy backends.
 namespace torchlap::detail {

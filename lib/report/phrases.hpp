@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "report/finding.hpp"
+#include "results/finding.hpp"
 
 // The pieces of an answer's sentences. Each is of bounded length, whatever the names hold.
 namespace torchlap::detail {

@@ -83,17 +83,16 @@ std::vector<std::string> notes_of(const CellResult& cell,
   return notes;
 }
 
-std::vector<std::string> warnings_of(const WorkloadView& workload, const CellResult& cell) {
-  std::vector<std::string> warnings = cell.warnings;
+std::vector<Warning> warnings_of(const WorkloadView& workload, const CellResult& cell) {
+  std::vector<Warning> warnings = cell.warnings;
   if (const Comparison* comparison = workload.comparison_of(cell)) {
     warnings.insert(warnings.end(), comparison->warnings.begin(), comparison->warnings.end());
   }
   return warnings;
 }
 
-/// Its words up to the first figure or colon.
-std::string warning_kind(const std::string& warning) {
-  return warning.substr(0, warning.find_first_of(":0123456789"));
+const std::string& warning_kind(const Warning& warning) {
+  return warning.kind.empty() ? static_cast<const std::string&>(warning) : warning.kind;
 }
 
 std::string attention_remark(const CellResult& cell, double percent) {
@@ -137,7 +136,7 @@ std::set<std::string> repeated_warnings(const std::vector<WorkloadView>& workloa
   std::set<std::string> repeated;
   for (const WorkloadView& workload : workloads) {
     for (const CellResult* cell : workload.cells) {
-      for (const std::string& warning : warnings_of(workload, *cell)) {
+      for (const Warning& warning : warnings_of(workload, *cell)) {
         if (const auto [kind, is_new] = seen.insert(warning_kind(warning)); !is_new) {
           repeated.insert(*kind);
         }
@@ -162,7 +161,7 @@ std::vector<Remark> workload_remarks(const WorkloadView& workload,
          notes_of(*cell, {what_is_dispatched(workload) ? "dispatch" : ""})) {
       notes.add(note, cell->backend);
     }
-    for (const std::string& warning : warnings_of(workload, *cell)) {
+    for (const Warning& warning : warnings_of(workload, *cell)) {
       Sayings& warnings =
           repeated.contains(warning_kind(warning)) ? common_warnings : rare_warnings;
       warnings.add(warning, cell->backend);
@@ -200,7 +199,7 @@ std::vector<Remark> sweep_remarks(const std::vector<WorkloadView>& workloads,
            notes_of(*cell, {"configuration", shows_dispatches ? "" : "dispatch"})) {
         notes[backend].add(note, workload.name);
       }
-      for (const std::string& warning : warnings_of(workload, *cell)) {
+      for (const Warning& warning : warnings_of(workload, *cell)) {
         warnings[backend].add(warning_kind(warning), warning, workload.name);
       }
     }

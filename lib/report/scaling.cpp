@@ -8,8 +8,8 @@
 #include <tuple>
 
 #include "core/strings.hpp"
-#include "report/finding.hpp"
 #include "report/phrases.hpp"
+#include "results/finding.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -43,11 +43,6 @@ std::vector<std::string> backends_of(const Results& results) {
   return backends;
 }
 
-const CellResult* cell_of(const WorkloadView& workload, const std::string& backend) {
-  const auto found = std::ranges::find(workload.cells, backend, &CellResult::backend);
-  return found == workload.cells.end() ? nullptr : *found;
-}
-
 std::vector<Column> columns_of(const Results& results) {
   if (!results.columns.empty()) {
     return results.columns;

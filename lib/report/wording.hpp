@@ -16,8 +16,6 @@ bool pairs_calls(const WorkloadView& workload);
 bool pairs_calls(const Results& results);
 /// In the order of first appearance.
 std::vector<std::string> backends_of(const Results& results);
-/// Null if the workload has no such cell.
-const CellResult* cell_of(const WorkloadView& workload, const std::string& backend);
 /// The study's own columns, or else its rates.
 std::vector<Column> columns_of(const Results& results);
 

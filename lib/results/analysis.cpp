@@ -57,29 +57,33 @@ ByLaunch launch_ratios(const CellResult& baseline, const CellResult& cell) {
   return ratios;
 }
 
-std::vector<std::string> comparison_warnings(const Comparison& comparison,
-                                             const std::vector<double>& ratios,
-                                             std::int64_t planned, bool allows_for_tail) {
-  std::vector<std::string> warnings;
+std::vector<Warning> comparison_warnings(const Comparison& comparison,
+                                         const std::vector<double>& ratios, std::int64_t planned,
+                                         bool allows_for_tail) {
+  std::vector<Warning> warnings;
   if (!allows_for_tail &&
       std::abs(std::log(comparison.total_ratio / comparison.speedup)) > std::log(1.1)) {
-    warnings.push_back(
+    warnings.emplace_back(
         fmt::format("tail: total times give {:.3f}x and the median {:.3f}x, so some calls are slow "
                     "or were disturbed",
-                    comparison.total_ratio, comparison.speedup));
+                    comparison.total_ratio, comparison.speedup),
+        "tail");
   }
   if (const double spread = median_absolute_deviation(ratios); spread > 0.05) {
-    warnings.push_back(fmt::format(
-        "noisy: the ratio varies by {:.0f}% from one observation to the next", 100 * spread));
+    warnings.emplace_back(
+        fmt::format("noisy: the ratio varies by {:.0f}% from one observation to the next",
+                    100 * spread),
+        "noisy");
   }
   if (ratios.size() >= 2) {
     const auto middle = ratios.begin() + std::ssize(ratios) / 2;
     const Estimate early = estimate({ratios.begin(), middle}, planned);
     const Estimate late = estimate({middle, ratios.end()}, planned);
     if (early.high < late.low || late.high < early.low) {
-      warnings.push_back(
+      warnings.emplace_back(
           fmt::format("drift: the first half of the run gives {:.3f}x and the second {:.3f}x",
-                      std::exp(early.centre), std::exp(late.centre)));
+                      std::exp(early.centre), std::exp(late.centre)),
+          "drift");
     }
   }
   return warnings;
@@ -132,10 +136,12 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
     if (!unequal->asked_for) {
       comparison.verdict = Verdict::unresolved;
       comparison.interval = {};
-      comparison.warnings.push_back("no verdict on unequal work: " + unequal->text);
+      comparison.warnings.emplace_back("no verdict on unequal work: " + unequal->text,
+                                       "unequal_work");
       return comparison;
     }
-    comparison.warnings.push_back("the backends ask for unequal work: " + unequal->text);
+    comparison.warnings.emplace_back("the backends ask for unequal work: " + unequal->text,
+                                     "other_work");
   }
   comparison.budget_needed_s = budget_to_advise(found, cell);
   return comparison;
@@ -154,6 +160,11 @@ bool has_mixed_runs(const WorkloadView& workload, const std::string& backend) {
 const Comparison* WorkloadView::comparison_of(const CellResult& cell) const {
   const auto found = std::ranges::find(comparisons, cell.backend, &Comparison::backend);
   return found == comparisons.end() ? nullptr : *found;
+}
+
+const CellResult* cell_of(const WorkloadView& workload, const std::string& backend) {
+  const auto found = std::ranges::find(workload.cells, backend, &CellResult::backend);
+  return found == workload.cells.end() ? nullptr : *found;
 }
 
 std::vector<WorkloadView> by_workload(const Results& results) {

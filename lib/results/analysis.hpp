@@ -22,6 +22,9 @@ struct WorkloadView {
   const Comparison* comparison_of(const CellResult& cell) const;
 };
 
+/// Null if the workload has no such cell.
+const CellResult* cell_of(const WorkloadView& workload, const std::string& backend);
+
 /// In the order of first appearance. The views point into `results`.
 std::vector<WorkloadView> by_workload(const Results& results);
 

@@ -14,7 +14,7 @@ namespace {
 Evidence from_runs(const CellResult& baseline, const CellResult& cell,
                    const std::vector<double>& log_ratios, std::int64_t comparisons) {
   Evidence evidence{.speedup = estimate(log_ratios, comparisons)};
-  evidence.warning = allow_for_slow_calls(evidence.speedup, baseline, cell, comparisons);
+  evidence.warning = {allow_for_slow_calls(evidence.speedup, baseline, cell, comparisons), "tail"};
   evidence.has_slow_calls = !evidence.warning.empty();
   evidence.settled = is_settled(evidence.speedup);
   if (!evidence.has_slow_calls) {
@@ -33,10 +33,12 @@ Evidence from_calls(CallEstimate calls) {
                          std::max(kCloseEnough, std::abs(centre) / 10);
   evidence.sampling_needed = sampling_to_resolve(centre, calls.noise, calls.allowance);
   if (calls.disputed) {
-    evidence.warning = fmt::format(
-        "disputed: the calls give {:.3f}x and the runs that they were timed in {:.3f}x, so the "
-        "interval covers both",
-        std::exp(*calls.disputed), std::exp(centre));
+    evidence.warning = {
+        fmt::format(
+            "disputed: the calls give {:.3f}x and the runs that they were timed in {:.3f}x, so the "
+            "interval covers both",
+            std::exp(*calls.disputed), std::exp(centre)),
+        "disputed"};
     evidence.wants_rounds = evidence.verdict() == Verdict::unresolved;
   }
   return evidence;
@@ -59,9 +61,10 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
     return runs;  // the rounds of the calls may have met none of them
   }
   if (whole.low > calls.speedup.high || whole.high < calls.speedup.low) {
-    runs.warning =
+    runs.warning = {
         fmt::format("overruled: paired calls gave {:.3f}x, which the whole runs rule out",
-                    std::exp(calls.speedup.centre));
+                    std::exp(calls.speedup.centre)),
+        "overruled"};
     runs.wants_rounds = true;
     return runs;
   }

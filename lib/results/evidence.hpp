@@ -17,7 +17,7 @@ struct Evidence {
   std::optional<double> sampling_needed;
   std::vector<PartCost> parts;
   /// Says how the two methods disagree, or what slow calls did to the interval.
-  std::string warning;
+  Warning warning = "";
   /// Whether `speedup` allows for slow calls of one side.
   bool has_slow_calls = false;
 

@@ -121,7 +121,8 @@ Results merge(const std::vector<Results>& parts) {
                  .paired = first.paired,
                  .columns = first.columns,
                  .sweep = first.sweep,
-                 .identity = merged_identity(parts)};
+                 .identity = merged_identity(parts),
+                 .compares_builds = first.compares_builds};
   std::vector<detail::WorkloadView> chosen;
   std::unordered_map<std::string, std::size_t> index;
   for (const Results& part : parts) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "results/finding.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/text.hpp"
 
@@ -58,6 +59,15 @@ const CellResult& Results::cell(std::string_view workload, std::string_view back
 
 const Comparison& Results::comparison(std::string_view workload, std::string_view backend) const {
   return row_for(comparisons, "comparison", workload, backend);
+}
+
+std::optional<std::string> Results::choice(std::string_view workload) const {
+  for (const auto& [name, backend] : detail::choices_of(*this)) {
+    if (name == workload) {
+      return backend;
+    }
+  }
+  throw Error(fmt::format("there is no workload '{}'", workload));
 }
 
 int Results::exit_status() const {

@@ -8,6 +8,7 @@
 
 #include "core/files.hpp"
 #include "core/json_count.hpp"
+#include "results/finding.hpp"
 #include "results/fingerprints.hpp"
 #include "results/secrets.hpp"
 #include "results/shards.hpp"
@@ -20,6 +21,13 @@ using Strings = std::vector<std::string>;
 
 /// Thirty years. Below it, no sum or ratio of times overflows.
 constexpr double kMaxSampleSeconds = 1e9;
+
+/// Each is stored only if it is true.
+constexpr std::array<std::pair<const char*, bool CellResult::*>, 4> kCellFlags{
+    {{"kernel_alone", &CellResult::kernel_alone},
+     {"constant_inputs", &CellResult::constant_inputs},
+     {"without_launch_gaps", &CellResult::without_launch_gaps},
+     {"second_copy", &CellResult::second_copy}}};
 
 std::vector<std::int64_t> counts_at(const Json& object, const char* key) {
   const Json list = object.value(key, Json::array());
@@ -65,12 +73,89 @@ auto read_each(const Json& array, const std::string& place, const Read& read) {
   return items;
 }
 
+void add_warnings(Json& object, const std::vector<Warning>& warnings) {
+  object["warnings"] = Strings(warnings.begin(), warnings.end());
+  for (const Warning& warning : warnings) {
+    object["warning_kinds"].push_back(warning.kind);
+  }
+}
+
+std::vector<Warning> warnings_in(const Json& object) {
+  const Strings kinds = object.value("warning_kinds", Strings());
+  std::vector<Warning> warnings;
+  for (const std::string& text : object.value("warnings", Strings())) {
+    // Releases up to 0.2 told a kind by the words before the first figure or colon. Those may hold
+    // the start of a secret, hence the hash.
+    const std::string words = text.substr(0, text.find_first_of(":0123456789"));
+    warnings.emplace_back(text, warnings.size() < kinds.size()
+                                    ? kinds[warnings.size()]
+                                    : std::to_string(stable_hash(words)));
+  }
+  return warnings;
+}
+
 Json interval_to_json(const Interval& interval) {
   return Json::array({or_null(interval.low), or_null(interval.high)});
 }
 
 Interval interval_from_json(const Json& ends) {
   return {unless_null(ends.at(0)), unless_null(ends.at(1))};
+}
+
+Json stages_to_json(const std::vector<StageTime>& stages) {
+  Json array = Json::array();
+  for (const StageTime& stage : stages) {
+    array.push_back({{"name", stage.name}, {"seconds", stage.seconds}, {"count", stage.count}});
+  }
+  return array;
+}
+
+Json point_to_json(const AxisPoint& point) {
+  return {{"workload", point.workload}, {"values", to_json(point.values)}};
+}
+
+std::optional<AxisPoint> point_in(const Json& object) {
+  if (!object.contains("point")) {
+    return std::nullopt;
+  }
+  const Json& point = object["point"];
+  return AxisPoint{point.at("workload").get<std::string>(), params_from_json(point.at("values"))};
+}
+
+std::vector<StageTime> stages_from_json(const Json& array) {
+  return read_each(array, "stages", [](const Json& stage) {
+    return StageTime{stage.at("name"), stage.at("seconds"), stage.value("count", 1.0)};
+  });
+}
+
+Json choices_to_json(const Results& results) {
+  Json::object_t choices;
+  for (auto& [workload, backend] : choices_of(results)) {
+    // Not by key, which would search those before it.
+    choices.emplace_back(std::move(workload), backend ? Json(*backend) : Json());
+  }
+  return choices;
+}
+
+// Files up to release 0.2 do not say these two things themselves.
+
+bool looks_like_builds(const Results& results) {
+  const bool apart = results.sweep && !results.paired;
+  return (apart || results.environment.get("isolation", "") == "build") &&
+         results.cells.size() >= 2 && results.cells.front().backend == "old" &&
+         results.cells.back().backend == "new" &&
+         std::ranges::all_of(results.cells, [](const CellResult& cell) {
+           return cell.backend == "old" || cell.backend == "new";
+         });
+}
+
+/// What follows a semicolon in the reason is the worker's own output.
+bool looks_killed(const CellResult& cell) {
+  const std::string reason = cell.reason.substr(0, cell.reason.find(';'));
+  return cell.status == Status::crashed &&
+         std::ranges::any_of(std::array{1, 2, 9, 15}, [&](int number) {
+           return reason.find(fmt::format("signal {} (", number)) != std::string::npos;
+         });
 }
 
 Json comparison_to_json(const Comparison& c) {
@@ -83,8 +168,8 @@ Json comparison_to_json(const Comparison& c) {
                  {"interval", interval_to_json(c.interval)},
                  {"verdict", to_string(c.verdict)},
                  {"total_ratio", c.total_ratio},
-                 {"observations", c.observations},
-                 {"warnings", c.warnings}};
+                 {"observations", c.observations}};
+  add_warnings(object, c.warnings);
   for (const PartCost& cost : c.parts) {
     object["parts"].push_back({{"part", cost.part},
                                {"extra", cost.extra},
@@ -110,7 +195,7 @@ Comparison comparison_from_json(const Json& object) {
           .verdict = enum_named(object.at("verdict"), Verdict::unresolved),
           .total_ratio = object.value("total_ratio", speedup),
           .observations = json_count(object.value("observations", Json(0)), "observations"),
-          .warnings = object.value("warnings", Strings()),
+          .warnings = warnings_in(object),
           .pairing = pairing_named(object.value("pairing", "runs")),
           .parts = read_each(object.value("parts", Json::array()), "parts",
                              [](const Json& cost) {
@@ -133,44 +218,31 @@ Json to_json(const std::map<std::string, Metric>& metrics) {
   return object;
 }
 
-Json to_json(const std::vector<StageTime>& stages) {
-  Json array = Json::array();
-  for (const StageTime& stage : stages) {
-    array.push_back({{"name", stage.name}, {"seconds", stage.seconds}, {"count", stage.count}});
-  }
-  return array;
-}
-
-Json to_json(const AxisPoint& point) {
-  return {{"workload", point.workload}, {"values", to_json(point.values)}};
-}
-
-std::optional<AxisPoint> point_in(const Json& object) {
-  if (!object.contains("point")) {
-    return std::nullopt;
-  }
-  const Json& point = object["point"];
-  return AxisPoint{point.at("workload").get<std::string>(), params_from_json(point.at("values"))};
-}
-
 Json to_json(const CellResult& cell) {
-  Json object = {{"workload", cell.workload},      {"backend", cell.backend},
-                 {"params", to_json(cell.params)}, {"status", to_string(cell.status)},
-                 {"reason", cell.reason},          {"metrics", to_json(cell.metrics)},
-                 {"stages", to_json(cell.stages)}, {"notes", cell.notes},
-                 {"warnings", cell.warnings},      {"samples_s", cell.samples_s},
+  Json object = {{"workload", cell.workload},
+                 {"backend", cell.backend},
+                 {"params", to_json(cell.params)},
+                 {"status", to_string(cell.status)},
+                 {"reason", cell.reason},
+                 {"metrics", to_json(cell.metrics)},
+                 {"stages", stages_to_json(cell.stages)},
+                 {"notes", cell.notes},
+                 {"samples_s", cell.samples_s},
                  {"rounds", cell.rounds}};
+  add_warnings(object, cell.warnings);
   if (!cell.launches.empty()) {
     object["launches"] = cell.launches;
   }
   if (!cell.kernel.empty()) {
     object["kernel"] = cell.kernel;
   }
-  if (cell.kernel_alone) {
-    object["kernel_alone"] = true;
+  for (const auto& [key, flag] : kCellFlags) {
+    if (cell.*flag) {
+      object[key] = true;
+    }
   }
-  if (cell.constant_inputs) {
-    object["constant_inputs"] = true;
+  if (cell.status == Status::crashed) {
+    object["killed"] = cell.killed;
   }
   if (cell.paired_calls) {
     object["paired_calls"] = to_json(*cell.paired_calls);
@@ -179,7 +251,7 @@ Json to_json(const CellResult& cell) {
     object["identity"] = to_json(cell.identity);
   }
   if (cell.point) {
-    object["point"] = to_json(*cell.point);
+    object["point"] = point_to_json(*cell.point);
   }
   if (!cell.outputs.empty()) {
     object["outputs"] = to_json(cell.outputs);
@@ -198,6 +270,8 @@ Json to_json(const Results& results) {
       {"load_s", or_null(results.load_s)},
       {"paired", results.paired},
       {"sweep", results.sweep},
+      {"compares_builds", results.compares_builds},
+      {"choices", choices_to_json(results)},
       {"planned_comparisons", results.planned_comparisons},
       {"warnings", results.warnings},
       {"errors", results.errors},
@@ -216,12 +290,6 @@ Json to_json(const Results& results) {
   return document;
 }
 
-bool stored_as_sweep(const Json& object) {
-  const std::string study = object.at("study");
-  return object.value("sweep", study == "kernels" || study == "compare");
-}
-
-Status status_named(const std::string& name) { return enum_named(name, Status::pending); }
 Pairing pairing_named(const std::string& name) { return enum_named(name, Pairing::calls); }
 
 std::map<std::string, Metric> metrics_from_json(const Json& object) {
@@ -233,17 +301,11 @@ std::map<std::string, Metric> metrics_from_json(const Json& object) {
   return metrics;
 }
 
-std::vector<StageTime> stages_from_json(const Json& array) {
-  return read_each(array, "stages", [](const Json& stage) {
-    return StageTime{stage.at("name"), stage.at("seconds"), stage.value("count", 1.0)};
-  });
-}
-
 CellResult cell_from_json(const Json& object) {
   CellResult cell{.workload = object.at("workload"),
                   .backend = object.at("backend"),
                   .params = params_from_json(object.value("params", Json::object())),
-                  .status = status_named(object.at("status")),
+                  .status = enum_named(object.at("status"), Status::pending),
                   .reason = object.value("reason", ""),
                   .samples_s = object.value("samples_s", std::vector<double>()),
                   .rounds = counts_at(object, "rounds"),
@@ -251,13 +313,15 @@ CellResult cell_from_json(const Json& object) {
                   .metrics = metrics_from_json(object.value("metrics", Json::object())),
                   .stages = stages_from_json(object.value("stages", Json::array())),
                   .notes = object.value("notes", std::map<std::string, std::string>()),
-                  .warnings = object.value("warnings", Strings()),
+                  .warnings = warnings_in(object),
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
   cell.point = point_in(object);
   cell.outputs = fingerprints_from_json(object.value("outputs", Json::object()));
-  cell.kernel_alone = object.value("kernel_alone", false);
-  cell.constant_inputs = object.value("constant_inputs", false);
+  for (const auto& [key, flag] : kCellFlags) {
+    cell.*flag = object.value(key, false);
+  }
+  cell.killed = object.value("killed", looks_killed(cell));
   if (object.contains("paired_calls")) {
     cell.paired_calls = paired_calls_from_json(object["paired_calls"]);
   }
@@ -301,10 +365,13 @@ Results results_from_json(const Json& document, const std::string& source) {
                                  source + ": comparisons", comparison_from_json),
         .warnings = document.value("warnings", Strings()),
         .errors = document.value("errors", Strings()),
-        .sweep = stored_as_sweep(document),
+        // Release 0.1 laid results out by their study's name.
+        .sweep = document.value("sweep",
+                                document["study"] == "kernels" || document["study"] == "compare"),
         .identity = params_from_json(document.value("identity", Json::object()))};
     read.paired =
         document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
+    read.compares_builds = document.value("compares_builds", looks_like_builds(read));
     read.planned_comparisons = std::max<std::int64_t>(
         json_count(document.value("planned_comparisons", Json(read.comparisons.size())),
                    "planned_comparisons"),

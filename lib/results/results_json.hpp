@@ -9,22 +9,14 @@ namespace torchlap::detail {
 inline constexpr int kResultsFormat = 1;
 
 Json to_json(const std::map<std::string, Metric>& metrics);
-Json to_json(const std::vector<StageTime>& stages);
-Json to_json(const AxisPoint& point);
-/// That under the key "point" of a cell or a workload.
-std::optional<AxisPoint> point_in(const Json& object);
 Json to_json(const CellResult& cell);
 Json to_json(const Results& results);
 
 Json to_json(const PairedCalls& paired);
 PairedCalls paired_calls_from_json(const Json& object);
 
-/// Of results or a plan. Those without the key "sweep" were laid out by their study's name.
-bool stored_as_sweep(const Json& object);
-Status status_named(const std::string& name);
 Pairing pairing_named(const std::string& name);
 std::map<std::string, Metric> metrics_from_json(const Json& object);
-std::vector<StageTime> stages_from_json(const Json& array);
 CellResult cell_from_json(const Json& object);
 
 /// While a file of this name lies beside results.json, a later run has claimed their folder and

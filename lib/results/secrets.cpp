@@ -11,6 +11,12 @@ void hide_in_each(std::vector<std::string>& texts, const Secrets& secrets) {
   }
 }
 
+void hide_in_each(std::vector<Warning>& warnings, const Secrets& secrets) {
+  for (Warning& warning : warnings) {
+    warning = {secrets.hide(warning), secrets.hide(warning.kind)};
+  }
+}
+
 }  // namespace
 
 const std::string& HiddenNames::of(const std::string& stored) {

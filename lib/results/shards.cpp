@@ -44,6 +44,10 @@ std::optional<std::string> first_missing_shard(const HeldShards& held) {
   return std::nullopt;
 }
 
+std::string missing_shard_warning(const std::string& shard) {
+  return fmt::format("the shard {} is missing", shard);
+}
+
 /// Release 0.1 merged some of a study's shards without recording which.
 bool lacks_unknown_shards(const Results& part) {
   return !is_sharded(part) && !part.complete &&
@@ -64,10 +68,14 @@ bool has_whole_study(const std::vector<Results>& parts) {
 bool is_sharded(const Results& results) { return results.environment.contains("shard"); }
 
 void account_for_shards(const std::vector<Results>& parts, Results& merged) {
-  // An earlier merge's word on what was missing is out of date.
-  std::erase_if(merged.warnings, [](const std::string& warning) {
-    return warning.starts_with("the shard ") && warning.ends_with(" is missing");
-  });
+  // What a part was said to lack, when it was merged itself, is out of date.
+  for (const Results& part : parts) {
+    HeldShards own;
+    if (is_sharded(part)) {
+      add_held_shards(own, part);
+      std::erase(merged.warnings, missing_shard_warning(first_missing_shard(own).value_or("")));
+    }
+  }
   if (std::ranges::any_of(parts, lacks_unknown_shards)) {
     merged.complete = false;
     merged.warnings.emplace_back(
@@ -86,7 +94,7 @@ void account_for_shards(const std::vector<Results>& parts, Results& merged) {
     return;
   }
   merged.complete = false;
-  merged.warnings.push_back(fmt::format("the shard {} is missing", *missing));
+  merged.warnings.push_back(missing_shard_warning(*missing));
   std::vector<std::string> names;
   for (const auto& [count, indices] : held) {
     for (const std::int64_t index : indices) {

@@ -105,7 +105,8 @@ void compare_fingerprints(const CellResult& before, CellResult& after, bool same
     after.status = Status::wrong;
     after.reason = *change + "; --ignore outputs accepts that";
   } else {
-    after.warnings.push_back("its outputs differ from the old run's: " + *change);
+    after.warnings.emplace_back("its outputs differ from the old run's: " + *change,
+                                "changed_outputs");
   }
 }
 
@@ -190,7 +191,8 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
       .paired = false,
       .columns = after.columns,
       .warnings = detail::environment_differences(before.environment, after.environment),
-      .sweep = true};
+      .sweep = true,
+      .compares_builds = true};
   if (options.require_same_work) {
     results.environment.set(detail::kGateKey, true);
   }

@@ -59,7 +59,8 @@ void capture_cases(BoundCell& cell, const fs::path& file, CellResult& result) {
   });
   append_file(file, added);
   for (const std::string& lost : losses) {
-    result.warnings.push_back("a captured case is not quite its call. Lost: " + lost);
+    result.warnings.emplace_back("a captured case is not quite its call. Lost: " + lost,
+                                 "lossy_capture");
   }
   if (!called) {
     result.warnings.emplace_back("there was no attention call to capture");
@@ -113,8 +114,9 @@ void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesy
     return call.run();
   });
   if (calls < number) {
-    result.warnings.push_back(
-        fmt::format("attention call {} was not saved: a run makes {}", number, calls));
+    result.warnings.emplace_back(
+        fmt::format("attention call {} was not saved: a run makes {}", number, calls),
+        "unsaved_call");
   }
 }
 
@@ -148,8 +150,9 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
           report_escaped_attention(cell, find_escaped_attention(cell, run), result);
         });
   }
-  // A kernel case, which counts its FLOPs, is all attention. Timed calls may have shown the share.
-  if (!cell.selection() || cell.selection()->calls == 0 || result.metrics.contains("flops") ||
+  // A kernel case is all attention. Timed calls may have shown the share.
+  if (!cell.selection() || cell.selection()->calls == 0 ||
+      dynamic_cast<const OneCallTrial*>(&cell.trial()) != nullptr ||
       result.metrics.contains("attention_share")) {
     return;
   }

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "attention/audit/coverage.hpp"
-#include "run/backward_pass.hpp"
+#include "calls/observer.hpp"
+#include "calls/timed_run.hpp"
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
-#include "timing/timed_run.hpp"
 #include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::detail {

@@ -7,8 +7,8 @@
 #include <typeindex>
 
 #include "attention/choice.hpp"
+#include "checks/output_watch.hpp"
 #include "run/builtin_parts.hpp"
-#include "run/output_watch.hpp"
 #include "run/shared_state.hpp"
 #include "run/slow_paths.hpp"
 #include "schedule/runner.hpp"
@@ -16,6 +16,9 @@
 #include "torchlap/run/study.hpp"
 
 namespace torchlap::detail {
+
+/// A trial that is nothing but one call of a kernel, which so has all of its time.
+class OneCallTrial : public Trial {};
 
 /// How and where a study's cells run, with every default filled in.
 struct TimingSetup {
@@ -94,7 +97,7 @@ class BoundCell {
   double audit_cost() const { return audit_cost_; }
   /// Of the cold run.
   const SlowPaths& slow_paths() const { return slow_paths_; }
-  bool has_graph_timer() const { return timer_->replays(); }
+  const Timer& timer() const { return *timer_; }
   bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }

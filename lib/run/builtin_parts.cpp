@@ -60,11 +60,6 @@ BuiltInParts parts_of(const Workload& workload, const Params& backend_params) {
   return parts;
 }
 
-std::optional<at::ScalarType> coarser(std::optional<at::ScalarType> a,
-                                      std::optional<at::ScalarType> b) {
-  return !a || (b && epsilon_of(*b) > epsilon_of(*a)) ? b : a;
-}
-
 void use_threads(int threads) {
   if (at::get_num_threads() != threads) {
     at::set_num_threads(threads);

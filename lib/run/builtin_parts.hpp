@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "tensors/dtypes.hpp"
 #include "torchlap/run/pipeline.hpp"
 
 // The backend parts that every study has: `threads`, `dtype`, `autocast` and `inference_mode`.
@@ -29,10 +30,6 @@ struct BuiltInParts {
 /// From a backend's parameters and the workload's axes, without reading them. A workload's other
 /// parameters are the pipeline's alone.
 BuiltInParts parts_of(const Workload& workload, const Params& backend_params);
-
-/// The one with the larger rounding unit, of those that are given.
-std::optional<at::ScalarType> coarser(std::optional<at::ScalarType> a,
-                                      std::optional<at::ScalarType> b);
 
 /// Sets libtorch's CPU threads, unless it has so many.
 void use_threads(int threads);

@@ -9,11 +9,11 @@
 
 #include "attention/audit/audit.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "calls/observer.hpp"
+#include "checks/fingerprints.hpp"
+#include "checks/loss.hpp"
 #include "core/files.hpp"
-#include "run/backward_pass.hpp"
-#include "run/compiled_regions.hpp"
-#include "run/fingerprints.hpp"
-#include "run/loss.hpp"
+#include "run/escaped_attention.hpp"
 #include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
 #include "tensors/compare.hpp"
@@ -81,8 +81,11 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
   Outputs outputs;
   const bool backward =
       runs_backward_pass([&] { outputs = cell.run_untimed(runs_compiled_code, !again); });
-  for (const auto& [name, text] : audit.notes()) {
-    result.notes.try_emplace(name, text);
+  if (const std::string chosen = audit.chosen_kernels(); !chosen.empty() && !again) {
+    result.kernel = result.notes["kernel"] = chosen;
+  }
+  if (audit.fault() && options.save_failing_calls) {
+    result.notes.try_emplace("failing_call", failing_call.string());
   }
   return {std::move(outputs), cell.attention_calls(), audit.fault(),
           audit.accuracy(),   audit.saw_noise(),      backward};
@@ -202,9 +205,6 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
   const std::map<std::string, Metric> of_cold_run = cell.log().figures();
   AuditedRun run = run_audited(cell, setup.options, false, result);
   run.outputs = copy_of(std::move(run.outputs));
-  if (const auto chosen = result.notes.find("kernel"); chosen != result.notes.end()) {
-    result.kernel = chosen->second;
-  }
   // The default generators are seeded for this run alone, so the cold run drew other values.
   if (!cell.log().outputs_vary() &&
       (seeded.were_drawn_from() || cell.watch().cold_run_gave(run.outputs, cell.precision()))) {

@@ -1,14 +1,12 @@
 #include "run/escaped_attention.hpp"
 
-#include <ATen/record_function.h>
-#include <c10/util/ScopeExit.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
 
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "calls/observer.hpp"
 #include "core/strings.hpp"
 
 namespace torchlap::detail {
@@ -17,17 +15,21 @@ namespace {
 /// How much of attention that is written out, as product, softmax and product, a thread has run.
 enum class WrittenOut : std::uint8_t { nothing, scores, weights };
 
-// The callback is a plain function pointer, which any thread may call.
-std::mutex escaped_mutex;
-EscapedAttention escaped_so_far;
 thread_local WrittenOut written_out = WrittenOut::nothing;
 
-void note_escape(const std::string& where, bool on_other_threads = false) {
-  const std::scoped_lock lock(escaped_mutex);
-  if (escaped_so_far.where.empty()) {
-    escaped_so_far.where = where;
+/// The first place stands for all.
+void note_escape(EscapedAttention& escaped, const std::string& where,
+                 bool on_other_threads = false) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  if (escaped.where.empty()) {
+    escaped.where = where;
   }
-  escaped_so_far.on_other_threads = escaped_so_far.on_other_threads || on_other_threads;
+  escaped.on_other_threads = escaped.on_other_threads || on_other_threads;
+}
+
+bool is_compiled_region(const OperatorCall& call) {
+  return call.name.starts_with("Torch-Compiled Region");
 }
 
 bool has_word(const std::string& name, std::string_view word) {
@@ -53,64 +55,74 @@ bool is_hooked_operator(const std::string& name, const attention::Kernel& kernel
          (name == "aten::_native_multi_head_attention" && !attention::detail::is_native(kernel));
 }
 
-std::unique_ptr<at::ObserverContext> watch_for_attention(const at::RecordFunction& call) {
+void watch_for_attention(EscapedAttention& escaped, const OperatorCall& call) {
   if (attention::detail::is_accounted_for()) {
-    return nullptr;
+    return;
   }
-  const std::string name = lowercase(call.name());
+  const std::string name = lowercase(call.name);
   const attention::Selection choice = attention::current_selection();
   constexpr std::array kAttentionWords{"attention", "attn", "sdpa", "fmha"};
-  if (name.starts_with("torch-compiled region")) {
-    note_escape("in code from torch.compile, such as FlexAttention");
+  if (is_compiled_region(call)) {
+    note_escape(escaped, "in code from torch.compile, such as FlexAttention");
   } else if (ends_written_out_attention(name)) {
-    note_escape("as matrix products and a softmax");
+    note_escape(escaped, "as matrix products and a softmax");
   } else if (std::ranges::any_of(kAttentionWords,
                                  [&](const char* word) { return has_word(name, word); })) {
     if (!choice && !has_word(name, "backward")) {  // autograd has threads of its own
-      note_escape("on other threads", true);
+      note_escape(escaped, "on other threads", true);
     } else if (!choice || !is_hooked_operator(name, choice->kernel)) {
-      note_escape(std::string("in ") + call.name());
+      note_escape(escaped, "in " + std::string(call.name));
     }
   }
-  return nullptr;
 }
 
 /// Attention that calls no operator which could show it.
-void note_unseen_attention(const BoundCell& cell) {
+void note_unseen_attention(EscapedAttention& escaped, const BoundCell& cell) {
   const attention::Selection choice = attention::current_selection();
   if (choice->passed_over != nullptr || choice->had_dropout) {
-    note_escape("in calls that were left to libtorch");
+    note_escape(escaped, "in calls that were left to libtorch");
   }
   const at::Device device = cell.cell().device;
   if (cell.recorded_attention() || ops_for(device).holds_graphs(device)) {
-    note_escape("in a recorded graph");
+    note_escape(escaped, "in a recorded graph");
   }
   if (attention::detail::package_may_hide_attention()) {
-    note_escape("in a package's own code");
+    note_escape(escaped, "in a package's own code");
   }
 }
 
 }  // namespace
 
 EscapedAttention find_escaped_attention(const BoundCell& cell, const std::function<void()>& run) {
-  const auto take = [] {
-    const std::scoped_lock lock(escaped_mutex);
-    return std::exchange(escaped_so_far, {});
-  };
-  take();
+  EscapedAttention escaped;
   written_out = WrittenOut::nothing;
   const std::int64_t package_calls = attention::detail::package_calls_without_scope();
-  {
-    const at::CallbackHandle handle = at::addGlobalCallback(
-        at::RecordFunctionCallback(watch_for_attention).scopes({at::RecordScope::FUNCTION}));
-    const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-    run();
-  }
+  observe_every_thread([&](const OperatorCall& call) { watch_for_attention(escaped, call); }, run);
   if (attention::detail::package_calls_without_scope() > package_calls) {
-    note_escape("on other threads", true);
+    note_escape(escaped, "on other threads", true);
   }
-  note_unseen_attention(cell);
-  return take();
+  note_unseen_attention(escaped, cell);
+  return escaped;
+}
+
+bool runs_compiled_code(const std::function<void()>& run) {
+  bool entered = false;
+  int open_regions = 0;
+  const auto start = [&](const OperatorCall& call) {
+    open_regions += is_compiled_region(call) ? 1 : 0;
+    const attention::Selection choice = attention::current_selection();
+    if (open_regions > 0 && choice && !attention::detail::is_native(choice->kernel)) {
+      entered = true;
+      if (call.name.starts_with("aten::_scaled_dot_product_")) {
+        choice->passed_over =
+            "code from torch.compile calls the attention kernel that it was compiled with";
+      }
+    }
+  };
+  observe_operators(
+      {start, [&](const OperatorCall& call) { open_regions -= is_compiled_region(call) ? 1 : 0; }},
+      run);
+  return entered;
 }
 
 void report_escaped_attention(const BoundCell& cell, const EscapedAttention& escaped,

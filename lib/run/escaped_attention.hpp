@@ -22,4 +22,8 @@ EscapedAttention find_escaped_attention(const BoundCell& cell, const std::functi
 void report_escaped_attention(const BoundCell& cell, const EscapedAttention& escaped,
                               CellResult& result);
 
+/// Calls `run`, and gives whether it entered code from torch.compile while a kernel other than
+/// `native` was chosen. If that code has attention, the choice's `passed_over` says so.
+bool runs_compiled_code(const std::function<void()>& run);
+
 }  // namespace torchlap::detail

@@ -1,13 +1,12 @@
 #include "run/identity.hpp"
 
 #include <ATen/Parallel.h>
-#include <ATen/record_function.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "attention/kernels/builtin.hpp"
+#include "calls/observer.hpp"
 #include "core/digest.hpp"
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
@@ -19,19 +18,14 @@ namespace {
 
 using FloatCounts = std::map<at::ScalarType, std::int64_t>;
 
-// The callbacks are plain function pointers.
-thread_local int nested_operators = 0;
-thread_local FloatCounts returned_floats;
-
-/// Not of `inputs()`, which without NDEBUG asserts a flag that a release libtorch never sets.
-void count_returned_floats(const at::RecordFunction& call) {
-  for (const c10::IValue& output : call.outputs()) {
+void count_floats(c10::ArrayRef<c10::IValue> outputs, FloatCounts& counts) {
+  for (const c10::IValue& output : outputs) {
     if (!output.isTensor()) {
       continue;
     }
     const at::Tensor& tensor = output.toTensor();
     if (tensor.defined() && tensor.is_floating_point() && tensor.numel() > 1) {
-      returned_floats[tensor.scalar_type()] += tensor.numel();
+      counts[tensor.scalar_type()] += tensor.numel();
     }
   }
 }
@@ -129,23 +123,13 @@ Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
 at::ScalarType dtype_at_work(at::ScalarType expected, std::optional<at::ScalarType> autocast,
                              const std::function<void()>& work) {
   // An operator may convert its operands for its own purposes, so only the outermost count.
-  const auto enter = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
-    ++nested_operators;
-    return nullptr;
-  };
-  const auto leave = [](const at::RecordFunction& call, at::ObserverContext*) {
-    if (--nested_operators == 0) {
-      count_returned_floats(call);
+  FloatCounts returned_floats;
+  const auto count = [&](const OperatorCall& call) {
+    if (call.depth == 0) {
+      count_floats(call.outputs, returned_floats);
     }
   };
-  nested_operators = 0;
-  returned_floats.clear();
-  const at::CallbackHandle handle =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
-                                     .needsOutputs(true)
-                                     .scopes({at::RecordScope::FUNCTION}));
-  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-  work();
+  observe_operators({.end = count, .wants_outputs = true}, work);
   if (autocast && *autocast != expected) {
     returned_floats.erase(*autocast);
   }

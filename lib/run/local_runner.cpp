@@ -6,12 +6,12 @@
 #include <fmt/format.h>
 #include <torch/version.h>
 
+#include "checks/fingerprints.hpp"
+#include "checks/loss.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "run/axes.hpp"
-#include "run/fingerprints.hpp"
 #include "run/identity.hpp"
-#include "run/loss.hpp"
 #include "run/memory_limit.hpp"
 #include "run/override_effects.hpp"
 #include "run/pairable.hpp"
@@ -22,9 +22,6 @@
 
 namespace torchlap::detail {
 namespace {
-
-/// Of a cell that runs on a copy of the pipeline. It holds the dtype.
-constexpr const char* kSecondCopyNote = "second_copy";
 
 std::string message_of(const std::exception& error) {
   const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
@@ -39,17 +36,6 @@ void require_environment(const Backend& backend) {
           fmt::format("it sets {} before libtorch starts, which needs --isolate backend", name));
     }
   }
-}
-
-std::string timer_name(const TimerFactory& factory) {
-  const auto* function = factory.target<decltype(&host_timer)>();
-  if (function == nullptr) {
-    return "custom";
-  }
-  return *function == host_timer    ? "host"
-         : *function == event_timer ? "event"
-         : *function == graph_timer ? "graph"
-                                    : "custom";
 }
 
 at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
@@ -106,8 +92,9 @@ Loaded LocalRunner::load() {
   const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
                                                          : std::optional(timing_.stream));
   DeviceOps& ops = ops_for(device());
+  std::string timer_name;
   try {
-    timing_.timer({timing_.stream});
+    timer_name = timing_.timer({timing_.stream})->name();
   } catch (const Unsupported& error) {
     throw InputError(error.what());
   }
@@ -130,11 +117,14 @@ Loaded LocalRunner::load() {
     timing_.flush = ops.cache_flusher(device());
   }
   monitor_ = ops.monitor(device());
-  loaded.environment = {
-      {"libtorch", TORCH_VERSION},          {"device", device().str()},
-      {"device_name", ops.name(device())},  {"dtype", dtype_name(timing_.dtype)},
-      {"threads", at::get_num_threads()},   {"seed", static_cast<std::int64_t>(timing_.seed)},
-      {"timer", timer_name(timing_.timer)}, {"cache", timing_.flush ? "cold" : "warm"}};
+  loaded.environment = {{"libtorch", TORCH_VERSION},
+                        {"device", device().str()},
+                        {"device_name", ops.name(device())},
+                        {"dtype", dtype_name(timing_.dtype)},
+                        {"threads", at::get_num_threads()},
+                        {"seed", static_cast<std::int64_t>(timing_.seed)},
+                        {"timer", timer_name},
+                        {"cache", timing_.flush ? "cold" : "warm"}};
   if (device().is_cuda()) {
     loaded.environment.update(math_mode());
   }
@@ -187,7 +177,7 @@ LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
     work();
     return outcome;
   } catch (const ProcessLost& lost) {
-    throw ProcessLost(lost.status, lost.what(), backend);
+    throw ProcessLost(lost.status, lost.what(), backend, lost.killed);
   } catch (const Stopped&) {
     throw;
   } catch (const Unsupported& error) {
@@ -230,8 +220,9 @@ void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellRe
   const at::ScalarType dtype = dtype_of(backend);
   const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
                                                          : std::optional(timing_.stream));
-  if (&pipelines_.in_dtype(dtype) != study_.pipeline.get()) {
-    result.notes[kSecondCopyNote] = dtype_name(dtype);
+  result.second_copy = &pipelines_.in_dtype(dtype) != study_.pipeline.get();
+  if (result.second_copy) {
+    result.notes["second_copy"] = dtype_name(dtype);
   }
   if (const Backend* remade = pipelines_.remade_backend(backend.name, dtype)) {
     backend.overrides = remade->overrides;
@@ -297,16 +288,15 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   prepared.batchable = cell.batchable();
   if (!device().is_cpu()) {
     prepared.wants_hold =
-        study_.options.remove_launch_gaps.value_or(false) && timer_name(timing_.timer) != "host";
-    result.notes[kLaunchGapsNote] = kGapsKept;
+        study_.options.remove_launch_gaps.value_or(false) && cell.timer().removes_launch_gaps();
+    result.notes["launch_gaps"] = "kept";
   }
   std::ranges::copy(cell.slow_paths().warnings(), std::back_inserter(result.warnings));
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
   judge_overrides(cell, result);
-  prepared.unpairable = current_->first.empty()
-                            ? ""
-                            : why_unpairable(*current_->cells.at(current_->first), cell, timing_);
+  prepared.unpairable =
+      current_->first.empty() ? "" : why_unpairable(*current_->cells.at(current_->first), cell);
   for (const auto& [name, text] : cell.log().notes()) {
     result.notes.try_emplace(name, text);
   }
@@ -323,11 +313,13 @@ Prepared LocalRunner::prepare(const CellRequest& request) {
       prepared = prepare_once(request);
     }
   }
-  if (const auto copy = prepared.cell.notes.find(kSecondCopyNote);
-      copy != prepared.cell.notes.end()) {
-    prepared.cell.warnings.push_back(fmt::format(
-        "it runs on a second copy of the weights, in {}, which takes memory beside the first",
-        copy->second));
+  if (prepared.cell.second_copy) {
+    prepared.cell.warnings.emplace_back(
+        fmt::format(
+            "it runs on a second copy of the weights, in {}, which takes memory beside the first",
+            dtype_name(
+                parts_of(current_->workload, prepared.cell.params).dtype.value_or(timing_.dtype))),
+        "second_copy");
   }
   return prepared;
 }
@@ -470,9 +462,6 @@ CellResult LocalRunner::profile(CellResult result) {
   std::unique_ptr<BoundCell> cell;
   const Outcome outcome = attempt(result.backend, cell, [&] {
     Backend backend = backend_named(result.backend);
-    if (const auto copy = result.notes.find(kSecondCopyNote); copy != result.notes.end()) {
-      pipelines_.ask_for(parse_dtype(copy->second));  // this may be a new worker
-    }
     // With the configuration that was chosen. A workload's own parameters are no built-in parts.
     for (const auto& item : result.params.items()) {
       if (Params::to_string(item.second).find(kHiddenValue) == std::string::npos &&
@@ -480,6 +469,9 @@ CellResult LocalRunner::profile(CellResult result) {
            std::ranges::count(current_->workload.params.items(), item) == 0)) {
         backend.params.set(item.first, item.second);
       }
+    }
+    if (result.second_copy) {
+      pipelines_.ask_for(dtype_of(backend));  // this may be a new worker
     }
     bind(std::move(backend), cell, result);
     const BoundCell::BackendScope backend_scope(*cell);
@@ -490,7 +482,7 @@ CellResult LocalRunner::profile(CellResult result) {
         fmt::format("cannot trace {} on {}: {}", result.backend, result.workload, outcome.reason));
   }
   if (outcome.status != Status::ok) {
-    result.warnings.push_back("not profiled: " + outcome.reason);
+    result.warnings.emplace_back("not profiled: " + outcome.reason, "not_profiled");
   }
   return result;
 }

@@ -2,19 +2,19 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/util/ScopeExit.h>
 #include <c10/util/hash.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "attention/reference.hpp"
+#include "calls/observer.hpp"
 #include "run/seeded_defaults.hpp"
 #include "tensors/dtypes.hpp"
 #include "timing/math_mode.hpp"
+#include "torchlap/run/foreign_trial.hpp"
 #include "torchlap/run/pipeline.hpp"
 #include "workers/ranks.hpp"
 
@@ -28,7 +28,6 @@ struct RunTrace {
   /// A hash of the operators inside those, and of libtorch's modes and switches.
   std::size_t details = 0;
   Outputs outputs{};
-  int depth = 0;
 };
 
 /// What differs between runs with and without an override.
@@ -40,19 +39,16 @@ struct OverrideEffect {
   bool any() const { return operators || details || outputs; }
 };
 
-// The callbacks are plain function pointers.
-thread_local RunTrace run_trace;
+/// torch.compile looks into its cache even where it compiles nothing.
+bool is_cache_lookup(const OperatorCall& call) { return call.name.starts_with("TorchDynamo"); }
 
-std::unique_ptr<at::ObserverContext> trace_operator(const at::RecordFunction& call) {
-  const std::string name = call.name();
-  const bool outermost = run_trace.depth++ == 0;
-  if (!name.starts_with("TorchDynamo")) {  // it looks into its cache even where it compiles nothing
-    std::size_t& hash = outermost ? run_trace.operators : run_trace.details;
-    hash = c10::get_hash(hash, name);
-    run_trace.details = c10::get_hash(run_trace.details, c10::GradMode::is_enabled(),
-                                      c10::InferenceMode::is_enabled());
+void trace_operator(RunTrace& trace, const OperatorCall& call) {
+  if (!is_cache_lookup(call)) {
+    std::size_t& hash = call.depth == 0 ? trace.operators : trace.details;
+    hash = c10::get_hash(hash, call.name);
+    trace.details =
+        c10::get_hash(trace.details, c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled());
   }
-  return nullptr;
 }
 
 std::size_t hash_of_switches() {
@@ -66,20 +62,16 @@ std::size_t hash_of_switches() {
 RunTrace trace_run(BoundCell& cell) {
   const BoundCell::BackendScope backend_scope(cell);
   const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
-  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --run_trace.depth; };
-  run_trace = {.details = hash_of_switches()};
+  RunTrace trace{.details = hash_of_switches()};
   const Outputs outputs = cell.run_untimed([&](const auto& run) {
-    const at::CallbackHandle handle = at::addThreadLocalCallback(
-        at::RecordFunctionCallback(trace_operator, leave).scopes({at::RecordScope::FUNCTION}));
-    const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-    run();
+    observe_operators({[&](const OperatorCall& call) { trace_operator(trace, call); }}, run);
   });
   for (const auto& [name, tensor] : outputs) {
     if (is_plain(tensor)) {
-      run_trace.outputs[name] = tensor.detach().clone();
+      trace.outputs[name] = tensor.detach().clone();
     }
   }
-  return std::exchange(run_trace, {});
+  return trace;
 }
 
 /// Outputs count as changed past the rounding of `precision`, or with none, by any amount.
@@ -149,6 +141,27 @@ bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& se
 }
 
 }  // namespace
+
+std::size_t digest_of_operators(const std::function<void()>& run) {
+  std::size_t digest = 0;
+  const auto add = [&](const auto&... values) { digest = c10::get_hash(digest, values...); };
+  const auto end = [&](const OperatorCall& call) {
+    if (is_cache_lookup(call)) {
+      return;
+    }
+    add(call.name, c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled(),
+        at::get_num_threads());
+    for (const c10::IValue& output : call.outputs) {
+      const at::Tensor tensor = output.isTensor() ? output.toTensor() : at::Tensor();
+      if (tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+          !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
+        add(static_cast<int>(tensor.scalar_type()), tensor.sizes().vec(), tensor.strides().vec());
+      }
+    }
+  };
+  observe_operators({.end = end, .wants_outputs = true}, run);
+  return digest;
+}
 
 std::optional<std::string> why_override_misses_model(BoundCell& cell, const OverrideSetup& setup) {
   for (std::ptrdiff_t i = 0; i < std::ssize(cell.cell().backend.overrides); ++i) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "attention/kernels/builtin.hpp"
+#include "checks/loss.hpp"
 #include "core/strings.hpp"
-#include "run/loss.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -27,9 +27,9 @@ bool acts_by_name(const BoundCell& cell) {
 /// A kernel of the user's own may bear the name of a built-in one.
 bool names_kernel(const std::string& part, const attention::Kernel& kernel) {
   const std::optional<attention::Kernel> known = attention::find_kernel(part);
-  return known
-             ? known->name == kernel.name && known->plan.target_type() == kernel.plan.target_type()
-             : part == kernel.name;
+  return known ? known->name == kernel.name && kernel.plan.facts &&
+                     attention::detail::is_builtin(*known) == attention::detail::is_builtin(kernel)
+               : part == kernel.name;
 }
 
 }  // namespace
@@ -64,16 +64,14 @@ bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
          own.environment == other.environment;
 }
 
-std::string why_unpairable(const BoundCell& baseline, const BoundCell& other,
-                           const TimingSetup& timing) {
+std::string why_unpairable(const BoundCell& baseline, const BoundCell& other) {
   if (!differs_in_kernel_alone(baseline.cell(), other.cell().backend) ||
       !differs_in_kernel_alone(other.cell(), baseline.cell().backend) || acts_by_name(baseline) ||
       acts_by_name(other)) {
     return "it differs from the baseline in more than its attention kernel";
   }
-  const auto* timer = timing.timer.target<decltype(&host_timer)>();
-  if (timer == nullptr || (*timer != host_timer && *timer != event_timer)) {
-    return "only the host and event timers can time single calls";
+  if (!other.timer().pairs_by_calls()) {
+    return "only the host and event timers, and those that say so, can time single calls";
   }
   if (baseline.recorded_attention() || other.recorded_attention()) {
     return "the pipeline replays attention from a graph";

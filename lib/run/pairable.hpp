@@ -12,7 +12,6 @@ bool is_kernel_alone(const Backend& backend);
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other);
 
 /// Why `other` cannot be paired with the baseline by calls, or "". Both have run.
-std::string why_unpairable(const BoundCell& baseline, const BoundCell& other,
-                           const TimingSetup& timing);
+std::string why_unpairable(const BoundCell& baseline, const BoundCell& other);
 
 }  // namespace torchlap::detail

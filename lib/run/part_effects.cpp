@@ -2,10 +2,8 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <ATen/record_function.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/InferenceMode.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,7 +11,7 @@
 #include <map>
 #include <set>
 
-#include "run/operands.hpp"
+#include "calls/observer.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
@@ -48,7 +46,7 @@ void tally_floats(const at::Tensor& tensor, Tally<at::ScalarType>& floats) {
 
 /// What the operators of one run were called with.
 struct RunSurvey {
-  void enter(const at::RecordFunction& call);
+  void enter(const OperatorCall& call);
 
   // Of the outermost operators.
   Tally<at::ScalarType> operands;
@@ -66,11 +64,12 @@ struct RunSurvey {
   std::vector<std::string> open_operators;
 };
 
-void RunSurvey::enter(const at::RecordFunction& call) {
-  std::string name = call.name();
-  const bool outermost = open_operators.empty();
+void RunSurvey::enter(const OperatorCall& call) {
+  std::string name(call.name);
+  open_operators.resize(call.depth);
+  const bool outermost = call.depth == 0;
   Tally<at::ScalarType> own;
-  for (const c10::IValue& operand : operands_of(call)) {
+  for (const c10::IValue& operand : call.arguments) {
     if (operand.isTensor()) {
       const at::Tensor& tensor = operand.toTensor();
       tally_floats(tensor, outermost ? operands : own);
@@ -90,18 +89,8 @@ void RunSurvey::enter(const at::RecordFunction& call) {
   open_operators.push_back(std::move(name));
 }
 
-// The callbacks are plain function pointers.
-thread_local RunSurvey run_survey;
-
 RunSurvey survey_run(BoundCell& cell) {
-  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    run_survey.enter(call);
-    return nullptr;
-  };
-  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) {
-    run_survey.open_operators.pop_back();
-  };
-  run_survey = RunSurvey();
+  RunSurvey survey;
   const bool was_in_inference_mode = c10::InferenceMode::is_enabled();
   const BoundCell::BackendScope backend_scope(cell);
   // Each InferenceMode clears this flag, which only a backward pass reads, and restores it at its
@@ -110,20 +99,17 @@ RunSurvey survey_run(BoundCell& cell) {
     c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
   }
   const Outputs outputs = cell.run_untimed([&](const auto& run) {
-    const at::CallbackHandle handle =
-        at::addThreadLocalCallback(at::RecordFunctionCallback(enter, leave)
-                                       .needsInputs(true)
-                                       .scopes({at::RecordScope::FUNCTION}));
-    const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-    run();
+    observe_operators(
+        {.start = [&](const OperatorCall& call) { survey.enter(call); }, .wants_arguments = true},
+        run);
   });
   for (const auto& [name, output] : outputs) {
-    tally_floats(output, run_survey.outputs);
+    tally_floats(output, survey.outputs);
   }
-  if (run_survey.threads.kinds() == 0) {
-    run_survey.threads.add(at::get_num_threads());
+  if (survey.threads.kinds() == 0) {
+    survey.threads.add(at::get_num_threads());
   }
-  return std::move(run_survey);
+  return survey;
 }
 
 // Each of these says why its part took no effect, or gives "".

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "calls/observer.hpp"
 #include "core/files.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
@@ -43,7 +44,8 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   Outputs outputs = cell.run_untimed([&](const auto& run) {
     const auto measure = [&] {
       const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, cell.parts().autocast, [&] {
-        memory = measure_memory(device, [&] { calls = count_operator_calls(run); });
+        const auto count = [&](const OperatorCall& call) { calls += call.depth == 0 ? 1 : 0; };
+        memory = measure_memory(device, [&] { observe_operators({count}, run); });
       });
       result.identity.set("dtype", dtype_name(dtype));
     };
@@ -57,7 +59,7 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
     }
   });
   // A timer's own graph is not replayed here.
-  if (ops_for(device).holds_graphs(device) && !cell.has_graph_timer()) {
+  if (ops_for(device).holds_graphs(device) && !cell.timer().replays()) {
     result.notes["peak_memory_bytes"] =
         "not known, since the process holds recorded graphs, whose replays allocate nothing";
   } else {
@@ -115,8 +117,9 @@ void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
     result.metrics["gpu_utilization"] = {*state.utilization_percent, "%"};
   }
   if (state.other_processes > 0) {
-    result.warnings.push_back(
-        fmt::format("other processes are using this device ({})", *state.other_processes));
+    result.warnings.emplace_back(
+        fmt::format("other processes are using this device ({})", *state.other_processes),
+        "shared_device");
   }
 }
 
@@ -147,10 +150,11 @@ void warn_if_launch_bound(CellResult& result) {
   const auto host = result.metric("host_time");
   const auto device = result.metric("median_time");
   if (host && device && *host > 0.9 * *device) {
-    result.warnings.push_back(
+    result.warnings.emplace_back(
         fmt::format("launch-bound: the host takes {:.0f}% of the device's time to issue the work "
                     "or wait for it, so faster kernels may gain little",
-                    100 * *host / *device));
+                    100 * *host / *device),
+        "launch_bound");
   }
 }
 

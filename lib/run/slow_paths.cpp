@@ -27,16 +27,18 @@ at::Tensor SlowPaths::run(const attention::detail::Call& call, const attention::
   return output;
 }
 
-std::vector<std::string> SlowPaths::warnings() const {
+std::vector<Warning> SlowPaths::warnings() const {
   constexpr std::size_t kFewShapes = 8;
   const std::scoped_lock lock(mutex_);
-  std::vector<std::string> warnings;
+  std::vector<Warning> warnings;
   if (cudnn_shapes_.size() > kFewShapes) {
-    warnings.push_back(fmt::format(
-        "a run gives cuDNN attention {} shapes. It builds a plan for each new one, which can take "
-        "tenths of a second and is in no sample: see cold_time. TORCH_CUDNN_SDPA_DEPRIORITIZED=1 "
-        "keeps libtorch from choosing cuDNN",
-        cudnn_shapes_.size()));
+    warnings.emplace_back(fmt::format("a run gives cuDNN attention {} shapes. It builds a plan for "
+                                      "each new one, which can take "
+                                      "tenths of a second and is in no sample: see cold_time. "
+                                      "TORCH_CUDNN_SDPA_DEPRIORITIZED=1 "
+                                      "keeps libtorch from choosing cuDNN",
+                                      cudnn_shapes_.size()),
+                          "cudnn_shapes");
   }
   if (causality_as_mask_) {
     warnings.emplace_back(

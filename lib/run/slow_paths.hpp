@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "attention/choice.hpp"
+#include "torchlap/results/results.hpp"
 
 namespace torchlap::detail {
 
@@ -16,7 +17,7 @@ class SlowPaths {
  public:
   /// Runs the call. Any thread may.
   at::Tensor run(const attention::detail::Call& call, const attention::Kernel& kernel);
-  std::vector<std::string> warnings() const;
+  std::vector<Warning> warnings() const;
 
  private:
   mutable std::mutex mutex_;

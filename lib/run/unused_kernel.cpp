@@ -1,8 +1,9 @@
 #include "run/unused_kernel.hpp"
 
+#include <set>
 #include "attention/hooks/packages.hpp"
-#include "run/compiled_regions.hpp"
-#include "timing/profiler.hpp"
+#include "calls/observer.hpp"
+#include "run/escaped_attention.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
@@ -22,7 +23,8 @@ InPlaceOfAttention what_runs_instead(BoundCell& cell) {
   const BoundCell::BackendScope backend_scope(cell);
   std::set<std::string> called;
   cell.run_untimed([&](const std::function<void()>& run) {
-    called = operators_called([&] { found.compiled_code = runs_compiled_code(run); });
+    observe_operators({[&](const OperatorCall& call) { called.emplace(call.name); }},
+                      [&] { found.compiled_code = runs_compiled_code(run); });
   });
   found.products_and_softmax = called.contains("aten::bmm") && called.contains("aten::_softmax");
   return found;

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "checks/loss.hpp"
 #include "core/files.hpp"
 #include "run/builtin_parts.hpp"
-#include "run/loss.hpp"
 #include "run/pairable.hpp"
 #include "run/part_effects.hpp"
 
@@ -75,8 +75,8 @@ void WorkloadCheck::judge(BoundCell& cell, const std::string& baseline_file, Cel
   mark_unused(why_unused(cell), result);
   const char* passed_over = cell.selection() ? cell.selection()->passed_over.load() : nullptr;
   if (passed_over != nullptr && result.status != Status::unused) {
-    result.warnings.push_back(
-        fmt::format("some attention did not run on this kernel: {}", passed_over));
+    result.warnings.emplace_back(
+        fmt::format("some attention did not run on this kernel: {}", passed_over), "passed_over");
   }
   if (cell.selection() && cell.selection()->had_dropout) {
     result.warnings.emplace_back("attention ran with dropout; is the model in training mode?");

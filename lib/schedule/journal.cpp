@@ -8,7 +8,6 @@
 
 #include "core/digest.hpp"
 #include "core/files.hpp"
-#include "core/process.hpp"
 #include "core/strings.hpp"
 #include "results/results_json.hpp"
 #include "results/secrets.hpp"
@@ -92,13 +91,6 @@ void require_same_settings(const fs::path& file, const Params& stored, const Par
   }
 }
 
-/// By a user, a job scheduler or the kernel, so the cell is not known to be at fault. What follows
-/// a semicolon in the reason is the worker's own output.
-bool was_killed_from_outside(const CellResult& cell) {
-  return cell.status == Status::crashed &&
-         describes_outside_kill(cell.reason.substr(0, cell.reason.find(';')));
-}
-
 }  // namespace
 
 void Journal::forget_workloads(const std::function<bool(const CellResult&)>& is_stale) {
@@ -142,7 +134,7 @@ Journal read_journal(const fs::path& file) {
   hide_secrets(stored, secrets);
   journal.identity = std::move(stored.identity);
   journal.cells = std::move(stored.cells);
-  journal.forget_workloads(was_killed_from_outside);
+  journal.forget_workloads(&CellResult::killed);  // such a cell is not known to be at fault
   return journal;
 }
 

@@ -143,9 +143,11 @@ void measure_cells(Runner& runner, std::span<CellResult> cells, const RoundsCont
         if (cell.status == Status::pending && (!has_culprit || cell.backend == lost.backend)) {
           cell.status = lost.status;
           cell.reason = lost.what();
+          cell.killed = lost.killed;
           context.ended(cell);
         } else if (cell.status == Status::ok) {
-          cell.warnings.push_back(fmt::format("after this workload was measured, {}", lost.what()));
+          cell.warnings.emplace_back(
+              fmt::format("after this workload was measured, {}", lost.what()), "lost_worker");
         }
       }
     }

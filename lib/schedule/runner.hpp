@@ -13,6 +13,7 @@
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/results/results.hpp"
 
+// workers/messages.hpp lists the fields of these structs once more.
 namespace torchlap::detail {
 
 /// The part of StudyOptions that the scheduler acts on.
@@ -75,7 +76,6 @@ struct Loaded {
   Params environment;
   /// Whether `profile` has anything to add.
   bool profiles = false;
-  /// Empty from a worker of release 0.1.
   Params identity;
 };
 
@@ -101,18 +101,13 @@ struct Prepared {
   /// False when caches are flushed on purpose.
   bool wants_lead_in = true;
   /// Why it cannot be paired by calls with the workload's first cell, or "".
-  std::string unpairable = "the worker cannot time single calls";
+  std::string unpairable = "its runner cannot time single calls";
   /// If the backend has any and none was asked for. Nothing was bound then, and the cell is
   /// `pending`.
   std::vector<Params> configurations;
   /// Whether short calls are to be timed without their launch gaps.
   bool wants_hold = false;
 };
-
-/// On a GPU, the note that says how a cell was timed, and its two values.
-inline constexpr const char* kLaunchGapsNote = "launch_gaps";
-inline constexpr const char* kGapsKept = "kept";
-inline constexpr const char* kGapsRemoved = "removed";
 
 /// One batch of calls in a round.
 struct Slot {
@@ -148,12 +143,15 @@ struct Sample {
 /// The process that held the pipeline is gone. The runner starts another on the next call.
 class ProcessLost : public Error {
  public:
-  ProcessLost(Status how, const std::string& reason, std::string culprit = "")
-      : Error(reason), status(how), backend(std::move(culprit)) {}
+  ProcessLost(Status how, const std::string& reason, std::string culprit = "",
+              bool by_others = false)
+      : Error(reason), status(how), backend(std::move(culprit)), killed(by_others) {}
 
   Status status;
   /// The one that was running, if any was.
   std::string backend;
+  /// As `CellResult::killed`.
+  bool killed;
 };
 
 /// All that it takes to time cells.

@@ -70,7 +70,7 @@ void SampleLog::summarise(CellResult& cell) const {
     cell.stages.push_back({stage.kind.name, median(stage.series.values), stage.kind.count});
   }
   for (const auto& [flag, count] : flags_) {
-    cell.warnings.push_back(fmt::format("{} ({} of {} samples)", flag, count, added_));
+    cell.warnings.emplace_back(fmt::format("{} ({} of {} samples)", flag, count, added_), flag);
   }
 }
 

@@ -149,10 +149,12 @@ void Sampler::start_over_unheld(const std::string& culprit) {
   layout_.stop_holding();
   for (ScheduledCell& scheduled : cells_) {
     scheduled.every_round = scheduled.unthrottled_rounds = SampleLog();
-    scheduled.cell.warnings.push_back(fmt::format(
-        "timed with launch gaps, like every backend here: the stream could not be held for '{}', "
-        "whose call waits for the device, fills its queue or uses another stream",
-        culprit));
+    scheduled.cell.warnings.emplace_back(
+        fmt::format("timed with launch gaps, like every backend here: the stream could not be held "
+                    "for '{}', "
+                    "whose call waits for the device, fills its queue or uses another stream",
+                    culprit),
+        "launch_gaps");
   }
   rounds_ = throttled_rounds_ = 0;
   in_rounds_ = {};
@@ -348,23 +350,25 @@ void Sampler::summarise(ScheduledCell& scheduled) {
   log_of(scheduled).summarise(cell);
   cell.metrics["calls_per_sample"] = {static_cast<double>(layout_.calls())};
   cell.metrics["sampling_time"] = {spent().count(), "s"};
-  if (layout_.holds()) {
-    cell.notes[kLaunchGapsNote] = kGapsRemoved;
+  cell.without_launch_gaps = layout_.holds();
+  if (cell.without_launch_gaps) {
+    cell.notes["launch_gaps"] = "removed";
   }
   if (throttled_rounds_ > 0) {
     cell.metrics["throttled_rounds"] = {static_cast<double>(throttled_rounds_), "", Better::lower};
-    cell.warnings.push_back(
+    cell.warnings.emplace_back(
         &log_of(scheduled) == &scheduled.every_round
             ? fmt::format("the device was throttled ({}) in {} of {} rounds, so all were kept",
                           throttle_reason_, throttled_rounds_, rounds_)
             : fmt::format("{} of {} rounds were dropped: the device was throttled ({})",
-                          throttled_rounds_, rounds_, throttle_reason_));
+                          throttled_rounds_, rounds_, throttle_reason_),
+        &log_of(scheduled) == &scheduled.every_round ? "throttled" : "dropped_rounds");
   }
   const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.declined_calls;
   const std::string& why =
       scheduled.unpairable.empty() ? cells_.front().unpairable : scheduled.unpairable;
   if (wanted_calls && &scheduled != &cells_.front() && !why.empty()) {
-    cell.warnings.push_back("not paired by calls: " + why);
+    cell.warnings.emplace_back("not paired by calls: " + why, "unpaired");
   }
 }
 

@@ -28,7 +28,8 @@ class StudyRun {
         .planned_comparisons = std::max<std::int64_t>(1, (width_ - 1) * std::ssize(plan.workloads)),
         .columns = plan.columns,
         .warnings = plan.warnings,
-        .sweep = plan.sweep};
+        .sweep = plan.sweep,
+        .compares_builds = schedule.compares_builds};
     lay_out_cells();
     hide_secrets(results_, secrets_);
   }
@@ -133,6 +134,7 @@ class StudyRun {
         if (cell.status == Status::pending) {
           cell.status = lost.status;
           cell.reason = lost.what();
+          cell.killed = lost.killed;
         }
       }
     }
@@ -262,7 +264,7 @@ class StudyRun {
         try {
           placement_.profile(cell);
         } catch (const ProcessLost& lost) {
-          cell.warnings.push_back(fmt::format("not profiled: {}", lost.what()));
+          cell.warnings.emplace_back(fmt::format("not profiled: {}", lost.what()), "not_profiled");
         }
         cell.identity = identity;
         cell.point = cells_of(done_).front().point;

@@ -58,6 +58,7 @@ struct Schedule {
   std::string requested_dtype;
   /// Called after the load, before any reporter begins. It refuses the run by throwing.
   std::function<void(const Results&)> approve = [](const Results&) {};
+  bool compares_builds = false;
 };
 
 /// Measures a study and reports it. Throws what loading the pipeline throws, and InputError if the

@@ -46,14 +46,15 @@ std::int64_t best_candidate(const std::vector<CellResult>& cells) {
   return std::ranges::min_element(cells, {}, rank) - cells.begin();
 }
 
-std::vector<std::string> left_out(const std::vector<Params>& configurations,
-                                  const std::vector<CellResult>& cells) {
-  std::vector<std::string> warnings;
+std::vector<Warning> left_out(const std::vector<Params>& configurations,
+                              const std::vector<CellResult>& cells) {
+  std::vector<Warning> warnings;
   for (std::size_t i = 0; i < cells.size(); ++i) {
     if (cells[i].status != Status::ok && cells[i].status != Status::skipped) {
-      warnings.push_back(fmt::format("the configuration {} was left out as {}: {}",
-                                     configurations[i].to_string(), to_string(cells[i].status),
-                                     cells[i].reason));
+      warnings.emplace_back(
+          fmt::format("the configuration {} was left out as {}: {}", configurations[i].to_string(),
+                      to_string(cells[i].status), cells[i].reason),
+          "left_out");
     }
   }
   return warnings;

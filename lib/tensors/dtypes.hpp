@@ -56,4 +56,10 @@ const ElementType* element_type_named(std::string_view text);
 /// The distance from 1 to the next value: that of its parts if complex, and 0 for whole numbers.
 double epsilon_of(c10::ScalarType dtype);
 
+/// The one with the larger rounding unit, of those that are given.
+inline std::optional<at::ScalarType> coarser(std::optional<at::ScalarType> a,
+                                             std::optional<at::ScalarType> b) {
+  return !a || (b && epsilon_of(*b) > epsilon_of(*a)) ? b : a;
+}
+
 }  // namespace torchlap::detail

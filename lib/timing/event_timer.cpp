@@ -63,6 +63,9 @@ class EventTimer : public Timer {
     return timing;
   }
 
+  std::string name() const override { return "event"; }
+  bool pairs_by_calls() const override { return true; }
+
  private:
   struct Span {
     std::int64_t calls;

@@ -67,6 +67,7 @@ class GraphTimer : public Timer {
     return timing;
   }
 
+  std::string name() const override { return "graph"; }
   bool replays() const override { return true; }
 
  private:

@@ -22,6 +22,10 @@ class HostTimer : public Timer {
     return {.elapsed = ops_.now() - start, .host = issued - start};
   }
 
+  std::string name() const override { return "host"; }
+  bool removes_launch_gaps() const override { return false; }
+  bool pairs_by_calls() const override { return true; }
+
  private:
   c10::Device device_;
   detail::DeviceOps& ops_;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "torchlap/core/error.hpp"
@@ -16,11 +17,6 @@ namespace {
 
 namespace kineto = torch::autograd::profiler;
 using kineto::KinetoEvent;
-
-// The callbacks are plain function pointers.
-thread_local int operator_depth = 0;
-thread_local std::int64_t operator_calls = 0;
-thread_local std::set<std::string> operator_names;
 
 bool is_stage(const KinetoEvent& event) {
   return event.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE);
@@ -76,34 +72,6 @@ std::vector<OperatorTime> own_times(std::vector<const KinetoEvent*> events, bool
 }
 
 }  // namespace
-
-std::int64_t count_operator_calls(const std::function<void()>& work) {
-  const auto enter = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
-    operator_calls += operator_depth++ == 0 ? 1 : 0;
-    return nullptr;
-  };
-  const auto leave = [](const at::RecordFunction&, at::ObserverContext*) { --operator_depth; };
-  operator_depth = 0;
-  operator_calls = 0;
-  const at::CallbackHandle handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(enter, leave).scopes({at::RecordScope::FUNCTION}));
-  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-  work();
-  return operator_calls;
-}
-
-std::set<std::string> operators_called(const std::function<void()>& work) {
-  const auto enter = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    operator_names.insert(call.name());
-    return nullptr;
-  };
-  operator_names.clear();
-  const at::CallbackHandle handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(enter).scopes({at::RecordScope::FUNCTION}));
-  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-  work();
-  return std::exchange(operator_names, {});
-}
 
 Profile profile_work(c10::Device device, const std::function<void()>& work,
                      const std::filesystem::path& trace_file) {

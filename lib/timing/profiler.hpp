@@ -5,16 +5,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <set>
 #include <string>
 #include <vector>
 
 namespace torchlap::detail {
-
-/// The operators that `work` calls on this thread, not counting those that they call in turn.
-std::int64_t count_operator_calls(const std::function<void()>& work);
-/// Their names, with those of the operators that they call in turn.
-std::set<std::string> operators_called(const std::function<void()>& work);
 
 struct OperatorTime {
   std::string name;

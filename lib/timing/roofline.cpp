@@ -145,9 +145,10 @@ void add_roofline(CellResult& cell, Ceilings& ceilings, c10::ScalarType dtype,
     share = set_roofline_share(cell, ceilings, dtype, cached_bytes);
   }
   if (share > kImplausiblePercent) {
-    cell.warnings.push_back(fmt::format(
-        "{:.0f}% of this device's measured {} ceiling: some work may be skipped, cached or untimed",
-        share, cell.notes["ceiling"]));
+    cell.warnings.emplace_back(fmt::format("{:.0f}% of this device's measured {} ceiling: some "
+                                           "work may be skipped, cached or untimed",
+                                           share, cell.notes["ceiling"]),
+                               "past_ceiling");
   }
 }
 

@@ -33,11 +33,10 @@ class BuildWorker : public WorkerRunner {
         (request.contains("slots") ? request["slots"].at(0) : named).at("backend");
     const auto cell = cells_.find(workload);
     if (cell == cells_.end()) {
-      return {{"cell",
-               {{"workload", workload},
-                {"backend", build},
-                {"status", "skipped"},
-                {"reason", "this build has no such cell"}}}};
+      return Prepared{.cell = {.workload = workload,
+                               .backend = build,
+                               .status = Status::skipped,
+                               .reason = "this build has no such cell"}};
     }
     Json reply = WorkerRunner::exchange(renamed(request, cell->second.first, cell->second.second));
     if (reply.contains("error")) {
@@ -150,7 +149,8 @@ Results compare_builds(const BuildComparison& comparison) {
                                   .environment = {{"isolation", "build"},
                                                   {"old", comparison.old_executable.string()},
                                                   {"new", comparison.new_executable.string()},
-                                                  {kGateKey, 100 * comparison.threshold}}});
+                                                  {kGateKey, 100 * comparison.threshold}},
+                                  .compares_builds = true});
   InterruptWatch::throw_if_received();
   return results;
 }

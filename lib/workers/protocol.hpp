@@ -1,13 +1,12 @@
 #pragma once
 
-#include "core/json.hpp"
-#include "schedule/runner.hpp"
+#include "workers/messages.hpp"
 
-// Runner's calls as JSON messages. It joins builds of different versions, so it is a format:
-// see docs/architecture.md.
+// Runner's calls as JSON messages, which docs/architecture.md describes.
 namespace torchlap::detail {
 
-inline constexpr int kProtocolVersion = 1;
+/// Raise it with any change to a message. A worker of another version is refused.
+inline constexpr int kProtocolVersion = 2;
 
 /// Carries out one request. An exception becomes the reply's "error".
 Json reply_to(const std::function<Runner&()>& runner, const Json& request);
@@ -15,13 +14,6 @@ Json reply_to(const std::function<Runner&()>& runner, const Json& request);
 Json reply_or_error(const std::function<Json()>& reply);
 /// Throws what the other side threw.
 void throw_if_error(const Json& reply);
-
-Json to_json(const Timeline& timeline);
-Timeline timeline_from_json(const Json& object);
-MarkedSteps marked_steps_from_json(const Json& list);
-Json to_json(const Slot& slot);
-Json to_json(const Sample& sample);
-Sample sample_from_json(const Json& object);
 
 /// A runner that is somewhere else.
 class RemoteRunner : public Runner {
@@ -39,8 +31,9 @@ class RemoteRunner : public Runner {
   virtual Json exchange(const Json& request) = 0;
 
  private:
-  template <class Read>
-  auto ask(const Json& request, const Read& read);
+  /// Sends `fields` with the key "op". Gives the reply, or its `key`, or throws its error.
+  template <class Reply = Json>
+  Reply ask(const char* op, Json fields = Json::object(), const char* key = nullptr);
 };
 
 }  // namespace torchlap::detail

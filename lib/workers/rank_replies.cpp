@@ -55,9 +55,9 @@ Json combine_cells(const Json& request, const std::vector<Json>& replies) {
       cell.status = own.status;
       cell.reason = on_rank(rank, own.reason);
     }
-    for (const std::string& warning : own.warnings) {
+    for (const Warning& warning : own.warnings) {
       if (std::ranges::count(cell.warnings, warning) == 0) {
-        cell.warnings.push_back(on_rank(rank, warning));
+        cell.warnings.emplace_back(on_rank(rank, warning), warning.kind);
       }
     }
     if (!replies[rank].value("batchable", true)) {
@@ -100,9 +100,9 @@ Json combine_replies(const Json& request, const std::vector<Json>& replies) {
       std::vector<Sample> by_rank;
       by_rank.reserve(replies.size());
       for (const Json& reply : replies) {
-        by_rank.push_back(sample_from_json(reply.at("samples").at(slot)));
+        by_rank.push_back(reply.at("samples").at(slot).get<Sample>());
       }
-      combined["samples"][slot] = to_json(slowest_of(by_rank));
+      combined["samples"][slot] = slowest_of(by_rank);
     }
   }
   return combined;

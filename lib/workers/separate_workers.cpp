@@ -67,7 +67,7 @@ class WorkerPerBackend : public Runner {
       worker.pause();
       return result;
     } catch (const ProcessLost& lost) {
-      throw ProcessLost(lost.status, lost.what(), backend);
+      throw ProcessLost(lost.status, lost.what(), backend, lost.killed);
     }
   }
 
@@ -75,8 +75,7 @@ class WorkerPerBackend : public Runner {
 };
 
 bool was_timed_held(const CellResult& cell) {
-  const auto note = cell.notes.find(kLaunchGapsNote);
-  return cell.status == Status::ok && note != cell.notes.end() && note->second == kGapsRemoved;
+  return cell.status == Status::ok && cell.without_launch_gaps;
 }
 
 bool was_timed_unheld(const CellResult& cell) {

@@ -154,7 +154,8 @@ Json WorkerProcess::await_message() {
       process_->signal(SIGKILL);
       const std::string how = describe_wait_status(process_->wait());
       throw ProcessLost(Status::crashed,
-                        fmt::format("the worker ended with {}{}", how, stderr_tail()));
+                        fmt::format("the worker ended with {}{}", how, stderr_tail()), "",
+                        is_outside_kill(process_->wait()));
     }
     const Seconds now = monotonic_now();
     waited = heartbeat_memory_.heartbeats() == heartbeats ? waited + (now - before) : Seconds(0);
@@ -182,8 +183,8 @@ void WorkerProcess::greet() {
   const Json version = hello.is_object() ? hello.value("protocol", Json()) : Json();
   if (version != kProtocolVersion) {
     throw InputError(fmt::format(
-        "{} speaks worker protocol {}, and this torchlap speaks {}; use a newer torchlap", program,
-        dump_json(version), kProtocolVersion));
+        "{} speaks worker protocol {}, and this torchlap speaks {}; rebuild it with this torchlap",
+        program, dump_json(version), kProtocolVersion));
   }
   greeted_ = true;
 }

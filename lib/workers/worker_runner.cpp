@@ -41,7 +41,8 @@ Json WorkerRunner::exchange_once(const Json& request) {
     const bool loading = request["op"] == "load" || request["op"] == "describe";
     process_.reset();
     throw ProcessLost(lost.status,
-                      fmt::format("{}{}", loading ? "while loading, " : "", lost.what()), backend);
+                      fmt::format("{}{}", loading ? "while loading, " : "", lost.what()), backend,
+                      lost.killed);
   } catch (...) {
     process_.reset();
     throw;

@@ -38,9 +38,7 @@ void WorkerSide::serve(const std::function<Json(const Json&)>& reply) {
       // A download that advances is no hang, however long it takes.
       const DownloadListener downloads([&](const std::string& progress) {
         heartbeat(0);
-        if (request->contains("downloads")) {
-          send({{"download", progress}});
-        }
+        send({{"download", progress}});
       });
       send(reply(*request));
     }

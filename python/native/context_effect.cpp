@@ -1,17 +1,11 @@
 #include "context_effect.hpp"
 
-#include <ATen/Parallel.h>
-#include <ATen/record_function.h>
-#include <c10/core/GradMode.h>
-#include <c10/core/InferenceMode.h>
-#include <c10/util/ScopeExit.h>
-#include <c10/util/hash.h>
-
 #include <algorithm>
 #include <set>
 
 #include "context.hpp"
 #include "torchlap/attention/scope.hpp"
+#include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::python {
 
@@ -25,42 +19,6 @@ struct Probed {
 };
 
 namespace {
-
-// The callbacks are plain function pointers.
-thread_local std::size_t operators_hash = 0;
-
-void hash_operator(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-  const auto add = [](const auto&... values) {
-    operators_hash = c10::hash_combine(operators_hash, c10::get_hash(values...));
-  };
-  const std::string name = call.name();
-  if (name.starts_with("TorchDynamo")) {  // it also looks into its cache where it compiles nothing
-    return;
-  }
-  add(name, c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled(), at::get_num_threads());
-  for (const c10::IValue& output : call.outputs()) {
-    if (!output.isTensor()) {
-      continue;
-    }
-    const at::Tensor& tensor = output.toTensor();
-    if (tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
-        !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
-      add(static_cast<int>(tensor.scalar_type()), tensor.sizes().vec(), tensor.strides().vec());
-    }
-  }
-}
-
-/// Of their names, order, modes and the forms of their outputs. 0 for no operator.
-std::size_t hash_of_operators(const std::function<void()>& run) {
-  operators_hash = 0;
-  const at::CallbackHandle handle =
-      at::addThreadLocalCallback(at::RecordFunctionCallback(nullptr, hash_operator)
-                                     .needsOutputs(true)
-                                     .scopes({at::RecordScope::FUNCTION}));
-  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
-  run();
-  return operators_hash;
-}
 
 bool is_native(const Backend& backend) {
   return !backend.attention || backend.attention->name == "native";
@@ -127,7 +85,7 @@ void ContextEffect::probe(const std::function<void()>& run, CellResult& result) 
                                                   : attention::current_selection());
   const std::string kernel = is_native(backend) ? "" : backend.attention->name;
   const Probed own{result.backend, kernel + " " + backend.params.to_string(), contexts_,
-                   hash_of_operators(run)};
+                   detail::digest_of_operators(run)};
   if (own.operators == 0 && !contexts_.empty()) {
     result.warnings.emplace_back(
         "nothing shows that its context manager took effect: the run called no operator on this "

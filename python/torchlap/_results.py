@@ -76,6 +76,13 @@ class Results:
         self.errors: list[str] = stored["errors"]
         self.cells = [_cell(cell) for cell in stored["cells"]]
         self.comparisons = [_comparison(comparison) for comparison in stored["comparisons"]]
+        self.choices: dict[str, str | None] = stored["choices"]
+
+    def choice(self, workload: str) -> str | None:
+        """The backend that the answer says to use or keep on a workload, if it names one."""
+        if workload not in self.choices:
+            raise Error(f"there is no workload '{workload}'")
+        return self.choices[workload]
 
     def cell(self, workload: str, backend: str) -> CellResult:
         backend = _native.without_secrets(backend)

@@ -138,9 +138,7 @@ TEST_CASE("the audit passes right kernels on a mask as transformers writes it") 
   const Audited audited(*find_kernel(name),
                         [&] { at::scaled_dot_product_attention(x, x, x, mask); });
   CHECK(audited.fault().empty());
-  CHECK(audited.audit.notes() == (name == "native"
-                                      ? std::map<std::string, std::string>{{"kernel", "flash"}}
-                                      : std::map<std::string, std::string>{}));
+  CHECK(audited.audit.chosen_kernels() == (name == "native" ? "flash" : ""));
 }
 
 TEST_CASE("the audit catches one unmasked key among a thousand in bf16") {

@@ -19,7 +19,6 @@ void results_json(std::string_view bytes);
 void safetensors(std::string_view bytes);
 void text(std::string_view bytes);
 void tokenizer(std::string_view bytes);
-void worker_messages(std::string_view bytes);
 
 struct Entry {
   /// Also the name of its folder in seeds/.
@@ -32,7 +31,7 @@ inline constexpr std::array kEntries{
     Entry{"iree_golden", iree_golden}, Entry{"npy", npy},
     Entry{"prompts", prompts},         Entry{"results_json", results_json},
     Entry{"safetensors", safetensors}, Entry{"text", text},
-    Entry{"tokenizer", tokenizer},     Entry{"worker_messages", worker_messages},
+    Entry{"tokenizer", tokenizer},
 };
 
 /// Whether the parser took the bytes. Throws on a fault.

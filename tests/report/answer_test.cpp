@@ -6,6 +6,7 @@
 #include "results/statistics.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
+#include "torchlap/core/error.hpp"
 
 using namespace torchlap;
 using namespace torchlap::detail;
@@ -277,6 +278,25 @@ TEST_CASE("the same kernel with other parameters, or with anything else, is not 
   CHECK(study.answer().notes == Lines{"a and c ran the very same kernel (tiled) on w."});
 }
 
+TEST_CASE("the choice on a workload is the backend that the answer says to use or keep") {
+  Scenario study;
+  for (const auto& [workload, low, high] :
+       {std::tuple{"wins", 1.4, 1.6}, {"loses", 0.5, 0.6}, {"open", 0.9, 1.3}}) {
+    study.cell(workload, "a");
+    study.compare(workload, "b", low, high);
+  }
+  study.cell("alone", "a");
+  CHECK(study.results.choice("wins") == "b");
+  CHECK(study.results.choice("loses") == "a");
+  CHECK_FALSE(study.results.choice("open"));
+  CHECK_FALSE(study.results.choice("alone"));
+  CHECK_THROWS_AS(study.results.choice("none"), Error);
+  CHECK(nlohmann::json::parse(to_json(study.results))["choices"].dump() ==
+        R"({"alone":null,"loses":"a","open":null,"wins":"b"})");
+  study.cell("late", "b", Status::wrong);
+  CHECK(study.results.choice("wins") == "a");
+}
+
 TEST_CASE("between builds the answer is what changed, slowdowns first") {
   Scenario study;
   const auto compare = [&](const std::string& workload, double low, double high) {
@@ -285,7 +305,7 @@ TEST_CASE("between builds the answer is what changed, slowdowns first") {
   };
   compare("u", 1.4, 1.6);
   CHECK(study.headline().starts_with("Use new"));
-  study.results.environment.set("isolation", "build");
+  study.results.compares_builds = true;
   CHECK(study.headline() == "The new build is faster: 1.50x (1.40 to 1.60) the speed of the old.");
   compare("v", 0.995, 1.005);
   compare("w", 0.7, 0.9);

@@ -148,8 +148,8 @@ TEST_CASE("names in the answer stay text") {
 
 TEST_CASE("the page hides details and repeated warnings, and never a failure") {
   Results results = sample_study();
-  results.cells[0].warnings = {"noisy: by 7%", "only once"};
-  results.cells[1].warnings = {"noisy: by 9%"};
+  results.cells[0].warnings = {Warning("noisy: by 7%", "noisy"), "only once"};
+  results.cells[1].warnings = {Warning("noisy: by 9%", "noisy")};
   results.errors = {"disk full"};
   const std::string page = to_html(results);
   const auto is_hidden = [&](std::string_view part) {

@@ -243,7 +243,10 @@ TEST_CASE("a trial can wrap another, which is reset or batched as if it ran alon
       }
       return {};
     }
-    void reset() override { fresh = true; }
+    void reset() override {
+      Trial::reset();
+      fresh = true;
+    }
     bool fresh = false;
   };
   struct Wrapper : Trial {

@@ -8,10 +8,10 @@
 #include <set>
 #include <thread>
 
+#include "calls/timed_run.hpp"
 #include "support/catch.hpp"
 #include "support/warnings.hpp"
 #include "timing/marks.hpp"
-#include "timing/timed_run.hpp"
 #include "torchlap/attention/sdpa.hpp"
 #include "torchlap/torchlap.hpp"
 

@@ -283,7 +283,7 @@ TEST_CASE("a backend that cannot be paired by calls gets whole rounds, and says 
     CHECK(results.comparison("w", "b").pairing == Pairing::calls);
     CHECK(results.comparison("w", "apart").verdict == Verdict::same);
     CHECK(results.cell("w", "apart").warnings ==
-          std::vector<std::string>{"not paired by calls: it is apart"});
+          std::vector<Warning>{"not paired by calls: it is apart"});
   }
   SECTION("when the budget has little more than the rounds of a verdict") {
     decoder.noise = 0.5;

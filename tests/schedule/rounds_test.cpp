@@ -170,28 +170,21 @@ TEST_CASE("a format-1 journal opens, and a newer one is refused") {
   CHECK_THROWS_WITH(read_journal(folder.path() / "newer", {}), ContainsSubstring("format 2"));
 }
 
-TEST_CASE("version-1 requests get version-1 replies, whatever keys are added") {
-  FakeRunner runner([](const std::string&) { return 0.5; });
-  const std::vector<Line> lines = nonblank_lines(read_text("data/format-1/worker-protocol.jsonl"));
-  REQUIRE(lines.size() == 10);
-  for (std::size_t i = 0; i < lines.size(); i += 2) {
-    const Json reply =
-        reply_to([&]() -> Runner& { return runner; }, parse_json(lines[i].text, "request"))
-            .flatten();
-    const Json expected = parse_json(lines[i + 1].text, "reply").flatten();
-    for (const auto& [key, value] : expected.items()) {
-      CHECK(dump_json(reply.at(key)) == dump_json(value));
-    }
+TEST_CASE("a journal of release 0.2 holds the cells of its results") {
+  const std::vector<CellResult> cells = read_journal("data/release-0.2/stored/journal.jsonl").cells;
+  CHECK(cells.size() == 6);
+  const Results results = read_results("data/release-0.2/stored/results.json");
+  for (const CellResult& cell : cells) {
+    CHECK(cell == results.cell(cell.workload, cell.backend));
   }
 }
 
 TEST_CASE("the slowest rank is the sample, and any rank's fault is the cell's") {
-  const auto reply = [](const Sample& sample) {
-    return Json{{"samples", Json::array({to_json(sample)})}};
-  };
+  const auto reply = [](const Sample& sample) { return Json{{"samples", std::vector{sample}}}; };
   const Json request = {{"op", "sample"}};
-  const Sample sample = sample_from_json(
-      combine_replies(request, {reply({.seconds = 1}), reply({.seconds = 3})})["samples"][0]);
+  const Sample sample =
+      combine_replies(request, {reply({.seconds = 1}), reply({.seconds = 3})})["samples"][0]
+          .get<Sample>();
   CHECK(sample.seconds == 3);
   CHECK(sample.metrics.at("rank_0_time").value == 1);
   CHECK(combine_replies(

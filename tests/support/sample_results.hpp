@@ -70,7 +70,7 @@ inline Results sample_sweep(int cases) {
                                                                        : 0.002));
     b.metrics["tflops_per_second"] = {1.5, "TFLOP/s", Better::higher};
     b.notes["configuration"] = "tile=64";
-    b.warnings = {"noisy: by " + std::to_string(i)};
+    b.warnings = {Warning("noisy: by " + std::to_string(i), "noisy")};
   }
   analyse(results);
   return results;

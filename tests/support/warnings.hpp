@@ -7,7 +7,8 @@
 
 namespace torchlap::testing {
 
-inline bool mentions(const std::vector<std::string>& texts, std::string_view part) {
+template <class Text>
+bool mentions(const std::vector<Text>& texts, std::string_view part) {
   return std::ranges::any_of(
       texts, [&](const std::string& text) { return text.find(part) != std::string::npos; });
 }

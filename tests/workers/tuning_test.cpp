@@ -43,28 +43,22 @@ class TunableRunner : public FakeRunner {
 
 struct TunableWorker : RemoteRunner {
   Json exchange(const Json& request) override {
-    Json sent = request;
-    if (!parent_tunes) {
-      sent.erase("tunes");
-    }
     ++requests[request.at("op").get<std::string>()];
-    return Json::parse(reply_to([&]() -> Runner& { return runner; }, sent).dump());
+    return Json::parse(reply_to([&]() -> Runner& { return runner; }, request).dump());
   }
 
   TunableRunner runner;
-  bool parent_tunes = true;
   std::map<std::string, int> requests;
 };
 
-TEST_CASE("the parent tunes a backend, or the worker does for a parent that cannot") {
+TEST_CASE("the parent tunes a backend that runs in a worker") {
   TunableWorker worker;
-  worker.parent_tunes = GENERATE(true, false);
   SharedRunner placement(worker);
   const Results results = run_schedule(worker.describe(), placement,
                                        {.now = [&] { return Seconds(worker.runner.clock); }});
   CHECK(results.cell("w", "b").notes.at("configuration") == "tile=10");
   CHECK(results.cell("w", "b").samples_s == std::vector(3, 0.01));
-  CHECK(worker.requests["prepare"] == (worker.parent_tunes ? 6 : 2));
+  CHECK(worker.requests["prepare"] == 6);
 }
 
 }  // namespace

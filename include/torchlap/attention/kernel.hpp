@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,13 +28,27 @@ struct Features {
   bool large_heads = false;
 };
 
+namespace detail {
+struct PlanFacts;
+}  // namespace detail
+
+/// A kernel's planning function. Any callable of this signature converts to it.
+struct PlanFunction : std::function<Attend(const Problem&)> {
+  using function::function;
+  /// From a plain `std::function`.
+  PlanFunction(function plan = {}) : function(std::move(plan)) {}
+
+  /// Not API: what torchlap knows of a function that it made. Assigning another one forgets it.
+  std::shared_ptr<const detail::PlanFacts> facts;
+};
+
 /// One implementation of attention.
 struct Kernel {
   /// What messages and `CellResult::kernel` call it.
   std::string name{};
   /// Does the work that depends on shapes and masks alone. It is given only problems in one of
   /// `layouts`. Throws Unsupported, with the reason, for a problem that it cannot compute.
-  std::function<Attend(const Problem&)> plan{};
+  PlanFunction plan{};
   /// What it takes with no copy, the preferred one first.
   std::vector<Layout> layouts{Layout::bhsd};
   /// By default none.

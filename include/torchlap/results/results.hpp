@@ -70,6 +70,18 @@ struct Metric {
   bool operator==(const Metric&) const = default;
 };
 
+/// A reason to doubt some figures, as text. Any string converts to it.
+struct Warning : std::string {
+  /// With no `its_kind`, only the same text is of its kind.
+  Warning(std::string text, std::string its_kind = "")
+      : std::string(std::move(text)), kind(std::move(its_kind)) {}
+  /// From a literal.
+  Warning(const char* text) : std::string(text) {}
+
+  /// Shared by warnings that differ only in their figures, which a report then shows once.
+  std::string kind;
+};
+
 /// What one call of a pipeline spent in one stage.
 struct StageTime {
   /// The path from the outermost stage, as in "denoise/step".
@@ -172,7 +184,7 @@ struct TORCHLAP_API CellResult {
   /// Facts in words, such as the kernel that libtorch chose.
   std::map<std::string, std::string> notes{};
   /// Reasons to doubt the cell's figures. They do not change its status.
-  std::vector<std::string> warnings{};
+  std::vector<Warning> warnings{};
   /// The attention kernel that ran: for `native`, libtorch's choice where the check saw it. Empty
   /// if the backend has none.
   std::string kernel{};
@@ -191,6 +203,12 @@ struct TORCHLAP_API CellResult {
   bool kernel_alone = false;
   /// Whether inputs that should vary held one value throughout, which weakens the check.
   bool constant_inputs = false;
+  /// Whether its calls were timed without their launch gaps.
+  bool without_launch_gaps = false;
+  /// Whether it ran on a second copy of the weights, made for its dtype.
+  bool second_copy = false;
+  /// Whether it is `crashed` because a user, a job scheduler or the system killed its worker.
+  bool killed = false;
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
@@ -247,7 +265,7 @@ struct Comparison {
   /// Rounds, or launches where processes were restarted.
   std::int64_t observations = 0;
   /// Reasons to doubt it, such as noise, drift, a slow tail or unequal work.
-  std::vector<std::string> warnings{};
+  std::vector<Warning> warnings{};
   /// What gave the speedup: `runs` or `calls`.
   Pairing pairing = Pairing::runs;
   /// Where the difference comes from. Only pairing by calls can tell.
@@ -300,7 +318,12 @@ struct TORCHLAP_API Results {
   bool sweep = false;
   /// The settings and input files that decided the work. Empty in files of release 0.1.
   Params identity{};
+  /// Whether the two backends are an old and a new build, and the answer is what changed.
+  bool compares_builds = false;
 
+  /// The backend that the answer says to use or keep on a workload, or nothing if it names none.
+  /// Throws Error if there is no such workload.
+  std::optional<std::string> choice(std::string_view workload) const;
   /// Finds a cell by its two names. Throws Error if there is none.
   const CellResult& cell(std::string_view workload, std::string_view backend) const;
   /// Finds a backend's comparison with the baseline. Throws Error if it was not compared on that

@@ -25,4 +25,11 @@ class TORCHLAP_API ForeignTrial : public Trial {
   }
 };
 
+namespace detail {
+
+/// Calls `run`, and gives a digest of its operators: their names, order and modes, and the forms of
+/// their outputs. It is 0 for no operator.
+TORCHLAP_API std::size_t digest_of_operators(const std::function<void()>& run);
+
+}  // namespace detail
 }  // namespace torchlap

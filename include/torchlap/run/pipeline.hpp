@@ -138,17 +138,13 @@ class TORCHLAP_API Trial {
   /// in force. An exception fails the cell.
   virtual void probe(const ProbeContext& /*context*/) {}
   /// Override this to restore state before every run, untimed. Calls are then timed one by one.
-  virtual void reset() { needs_reset_ = false; }
+  virtual void reset();
   /// False lets short calls be timed in batches, with one `reset` before each batch. The default is
-  /// whether `reset` is overridden, which shows at its first call. A Trial that wraps another
-  /// passes on both functions.
-  virtual bool needs_reset() const { return needs_reset_; }
+  /// whether `reset` is overridden. A Trial that wraps another passes on both functions.
+  virtual bool needs_reset() const;
   /// Not empty if the backend asked for other inputs than the workload's own. Outputs are compared
   /// only between cells with the same key.
   virtual std::string input_key() const { return ""; }
-
- private:
-  bool needs_reset_ = true;
 };
 
 /// The model.

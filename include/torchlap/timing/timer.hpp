@@ -42,6 +42,13 @@ class TORCHLAP_API Timer {
   virtual Timing measure(const Body& body, std::int64_t calls) = 0;
   /// True if it replays a recording of `body`, in which stages cannot be timed.
   virtual bool replays() const { return false; }
+  /// What the results record as their `timer`.
+  virtual std::string name() const { return "custom"; }
+  /// Whether it follows `TimerContext::short_calls`.
+  virtual bool removes_launch_gaps() const { return true; }
+  /// True if it gives the plain time from a call's start to its end. Runs may then also be paired
+  /// by calls, whose times torchlap reads itself.
+  virtual bool pairs_by_calls() const { return false; }
 };
 
 /// What a TimerFactory is told about the cell that it is to time.

@@ -168,17 +168,9 @@ bool Audit::saw_noise() const {
   return state_->noisy;
 }
 
-std::map<std::string, std::string> Audit::notes() const {
+std::string Audit::chosen_kernels() const {
   const std::scoped_lock lock(state_->mutex);
-  std::map<std::string, std::string> notes;
-  if (!state_->choices.empty()) {
-    notes["kernel"] =
-        torchlap::detail::join({state_->choices.begin(), state_->choices.end()}, ", ");
-  }
-  if ((state_->fault || state_->excess) && !state_->options.failing_call.empty()) {
-    notes["failing_call"] = state_->options.failing_call.string();
-  }
-  return notes;
+  return torchlap::detail::join({state_->choices.begin(), state_->choices.end()}, ", ");
 }
 
 }  // namespace torchlap::attention::detail

@@ -40,8 +40,8 @@ class Audit {
   std::optional<torchlap::detail::Accuracy> accuracy() const;
   /// Whether the same inputs were seen to give different bits.
   bool saw_noise() const;
-  /// For the cell's notes: "kernel" is what `native` chose, and "failing_call" a saved one's file.
-  std::map<std::string, std::string> notes() const;
+  /// The kernels that libtorch chose for `native`, or "".
+  std::string chosen_kernels() const;
 
  private:
   struct State;

@@ -5,17 +5,19 @@
 #include <algorithm>
 
 #include "attention/binding/alignment.hpp"
+#include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 
 namespace torchlap::attention {
 namespace detail {
-namespace {
 
 /// What names cannot say. One that is not stated is as in scaled_dot_product_attention.
 struct Parts {
   std::optional<Layout> layout;
   std::optional<Causal> align;
 };
+
+namespace {
 
 /// Whether the parameter is the second of its two values.
 bool is_second_value(const Params& params, std::string_view name, std::string_view first,
@@ -64,6 +66,8 @@ std::vector<Layout> layouts_of(const Binding& binding, const Parts& parts) {
   return layouts;
 }
 
+}  // namespace
+
 struct BoundPlanner {
   std::shared_ptr<const BoundFunction> function;
   Parts fixed{};
@@ -89,30 +93,37 @@ struct BoundPlanner {
   }
 };
 
+namespace {
+
+PlanFunction plan_function_of(const BoundPlanner& planner) {
+  return with_facts(planner, {.bound = std::make_shared<const BoundPlanner>(planner)});
+}
+
 }  // namespace
 
 void take_parts(Kernel& kernel, Params& params) {
-  auto* planner = kernel.plan.target<BoundPlanner>();
-  if (planner == nullptr) {
+  if (!facts_of(kernel).bound) {
     return;
   }
-  const Binding& binding = planner->function->binding;
+  BoundPlanner planner = *facts_of(kernel).bound;
+  const Binding& binding = planner.function->binding;
   const Parts stated = with_parts_from({}, binding, params);
   Params rest;
   for (auto& [name, value] : params.items()) {
     if (name == "layout") {
-      planner->fixed.layout = stated.layout;
+      planner.fixed.layout = stated.layout;
       if (std::ranges::count(binding.arguments(), name, &Argument::name) > 0) {
         rest.set(std::move(name), std::move(value));
       }
     } else if (name == "align" && stated.align) {
-      planner->fixed.align = stated.align;
+      planner.fixed.align = stated.align;
     } else {
       rest.set(std::move(name), std::move(value));
     }
   }
   params = std::move(rest);
-  kernel.layouts = layouts_of(binding, planner->fixed);
+  kernel.plan = plan_function_of(planner);
+  kernel.layouts = layouts_of(binding, planner.fixed);
 }
 
 bool gets_causality_as_mask(const Kernel& kernel, const Problem& problem) {
@@ -122,7 +133,7 @@ bool gets_causality_as_mask(const Kernel& kernel, const Problem& problem) {
 }
 
 const Binding* binding_of(const Kernel& kernel) {
-  const auto* planner = kernel.plan.target<BoundPlanner>();
+  const BoundPlanner* planner = facts_of(kernel).bound.get();
   return planner == nullptr ? nullptr : &planner->function->binding;
 }
 
@@ -132,7 +143,7 @@ Kernel bound_kernel(Signature signature, Invoke invoke) {
   const auto function = std::make_shared<const detail::BoundFunction>(
       detail::BoundFunction{detail::Binding(std::move(signature)), std::move(invoke)});
   const detail::Binding& binding = function->binding;
-  return {binding.name(), detail::BoundPlanner{function}, detail::layouts_of(binding, {}),
+  return {binding.name(), detail::plan_function_of({function}), detail::layouts_of(binding, {}),
           binding.features()};
 }
 

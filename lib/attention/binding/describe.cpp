@@ -50,7 +50,7 @@ Phrases declined_by(const Binding& binding) {
                           {"the log-sum-exp", !features.log_sum_exp}});
 }
 
-std::vector<KernelFact> facts_of(const Binding& binding) {
+std::vector<KernelFact> describe_binding(const Binding& binding) {
   Phrases bound;
   Phrases parameters;
   Phrases unused;
@@ -91,7 +91,7 @@ std::vector<KernelFact> facts_of(const Binding& binding) {
 
 std::vector<KernelFact> describe_arguments(const Kernel& kernel) {
   if (const detail::Binding* binding = detail::binding_of(kernel)) {
-    return detail::facts_of(*binding);
+    return detail::describe_binding(*binding);
   }
   if (!detail::has_sdpa_signature(kernel)) {
     return {};

@@ -11,7 +11,8 @@ namespace torchlap::attention::detail {
 inline constexpr double kPoison = std::numeric_limits<double>::quiet_NaN();
 
 /// While it lives, this thread's `at::empty` and its relatives give NaN. Fresh memory tends to hold
-/// zeros or the last output, and either can pass for the answer.
+/// zeros or the last output, and either can pass for the answer. It has a callback of its own,
+/// since the tasks that a kernel launches inherit that, and inherit no observer of operators.
 class PoisonedAllocations {
  public:
   PoisonedAllocations()

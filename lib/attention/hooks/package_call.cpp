@@ -11,8 +11,8 @@
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "calls/timed_run.hpp"
 #include "core/strings.hpp"
-#include "timing/timed_run.hpp"
 
 namespace torchlap::attention::detail {
 namespace {

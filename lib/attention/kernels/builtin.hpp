@@ -18,6 +18,21 @@ using Planner = Attend (*)(const Problem&);
 std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda);
 
 Attend plan_native(const Problem& bhsd);
+struct BoundPlanner;
+
+struct PlanFacts {
+  /// The built-in kernel that it plans, or "".
+  std::string builtin{};
+  /// Whether it calls a function with the arguments of scaled_dot_product_attention.
+  bool sdpa_signature = false;
+  /// Set if it calls a function whose arguments are bound by their names.
+  std::shared_ptr<const BoundPlanner> bound{};
+};
+
+PlanFunction with_facts(PlanFunction plan, PlanFacts facts);
+/// All empty for a user's own function.
+const PlanFacts& facts_of(const Kernel& kernel);
+
 bool is_native(const Kernel& kernel);
 bool is_builtin(const Kernel& kernel);
 /// While this is set, `native` adds to it the name of each kernel that libtorch chooses on this

@@ -114,11 +114,6 @@ Attend plan_operator(const c10::OperatorHandle& handle, const Problem& bhsd) {
       });
 }
 
-struct SdpaPlanner {
-  std::function<Attend(const Problem&)> plan;
-  Attend operator()(const Problem& bhsd) const { return plan(bhsd); }
-};
-
 }  // namespace
 
 at::Tensor call_boxed(const c10::OperatorHandle& handle, std::vector<c10::IValue> arguments,
@@ -131,9 +126,7 @@ at::Tensor call_boxed(const c10::OperatorHandle& handle, std::vector<c10::IValue
   return result.isTensorList() ? result.toTensorList().get(0) : result.toTensor();
 }
 
-bool has_sdpa_signature(const Kernel& kernel) {
-  return kernel.plan.target<SdpaPlanner>() != nullptr;
-}
+bool has_sdpa_signature(const Kernel& kernel) { return facts_of(kernel).sdpa_signature; }
 
 std::optional<Kernel> find_loaded_kernel(const std::string& name) {
   const std::size_t dot = name.find('.');
@@ -145,10 +138,11 @@ std::optional<Kernel> find_loaded_kernel(const std::string& name) {
   if (!has_sdpa_schema(handle->schema())) {
     return own_schema_kernel(name, *handle);
   }
+  const auto planner = [found = *handle](const Problem& bhsd) {
+    return plan_operator(found, bhsd);
+  };
   return Kernel{name,
-                SdpaPlanner{[found = *handle](const Problem& problem) {
-                  return plan_operator(found, problem);
-                }},
+                with_facts(planner, {.sdpa_signature = true}),
                 {Layout::bhsd},
                 features_in(handle->schema())};
 }
@@ -164,7 +158,7 @@ Kernel sdpa_kernel(std::string name, SdpaFunction function) {
           return function(q, k, v, given.mask, 0, given.is_causal, scale, grouped);
         });
   };
-  return {std::move(name), detail::SdpaPlanner{planner}};
+  return {std::move(name), detail::with_facts(planner, {.sdpa_signature = true})};
 }
 
 }  // namespace torchlap::attention

@@ -113,11 +113,6 @@ Attend plan_native(const Problem& bhsd) {
   };
 }
 
-bool is_native(const Kernel& kernel) {
-  const auto* planner = kernel.plan.target<Planner>();
-  return planner != nullptr && *planner == plan_native;
-}
-
 Attend plan_math(const Problem& bhsd) {
   require_room_for_scores(bhsd);
   if (bhsd.softcap > 0 || bhsd.sinks.defined() || bhsd.log_sum_exp.defined()) {

@@ -84,9 +84,10 @@ std::vector<std::string> unapplied_settings(const Params& params) {
 void record_shortfalls(const Requests& requests, std::int64_t context, CellResult& result) {
   if (requests.passed_over > 0) {
     result.metrics["prompts_passed_over"] = {static_cast<double>(requests.passed_over)};
-    result.warnings.push_back(
+    result.warnings.emplace_back(
         fmt::format("{} prompts were passed over, being empty or past the context length",
-                    requests.passed_over));
+                    requests.passed_over),
+        "unusable_prompts");
   }
   std::int64_t cut = 0;
   std::int64_t kept = 0;
@@ -100,9 +101,11 @@ void record_shortfalls(const Requests& requests, std::int64_t context, CellResul
   }
   if (cut > 0) {
     result.metrics["outputs_cut"] = {static_cast<double>(cut)};
-    result.warnings.push_back(fmt::format(
-        "the context length of {} cut {} of {} outputs short, to {} of the {} tokens asked for",
-        context, cut, requests.all.size(), kept, kept + lost));
+    result.warnings.emplace_back(
+        fmt::format(
+            "the context length of {} cut {} of {} outputs short, to {} of the {} tokens asked for",
+            context, cut, requests.all.size(), kept, kept + lost),
+        "cut_outputs");
   }
 }
 

@@ -50,8 +50,10 @@ class DiffusionTrial : public Trial {
         std::accumulate(prompts.lengths.begin(), prompts.lengths.end(), 0.0)};
     if (const std::int64_t cut = prompts.cut + (inputs_->negative ? inputs_->negative->cut : 0);
         cut > 0) {
-      result.warnings.push_back(fmt::format(
-          "{} of the prompts had over {} tokens, and lost the rest", cut, kMaxTextTokens));
+      result.warnings.emplace_back(
+          fmt::format("{} of the prompts had over {} tokens, and lost the rest", cut,
+                      kMaxTextTokens),
+          "cut_prompts");
     }
     if (!image_folder_.empty()) {
       save_images(context.outputs.at("images"),

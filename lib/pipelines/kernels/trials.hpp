@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pipelines/cases/case.hpp"
+#include "run/bound_cell.hpp"
 #include "tensors/silent_change.hpp"
 #include "torchlap/run/pipeline.hpp"
 
@@ -12,7 +13,7 @@ inline constexpr const char* kConvolutionParam = "convolution";
 inline constexpr const char* kSearchesSplitKParam = "search_split_k";
 
 /// A trial of one kernel call, whose work is known beforehand.
-class KernelTrial : public Trial {
+class KernelTrial : public OneCallTrial {
  public:
   Outputs run(Lap& lap) final;
   std::optional<std::string> check(const CheckContext& context) final;

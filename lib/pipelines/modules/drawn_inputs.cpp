@@ -1,17 +1,15 @@
 #include "pipelines/modules/drawn_inputs.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/record_function.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <set>
 
+#include "calls/observer.hpp"
 #include "core/strings.hpp"
 #include "pipelines/modules/named_sizes.hpp"
-#include "run/operands.hpp"
 #include "run/seeded_defaults.hpp"
 #include "tensors/compare.hpp"
 #include "timing/lap_log.hpp"
@@ -56,19 +54,6 @@ std::vector<DrawnInput> inputs_to_draw(const Chain& chain) {
   return drawn;
 }
 
-// The callback is a plain function pointer.
-thread_local std::set<std::int64_t> embedding_rows;
-thread_local bool saw_offsets = false;
-
-std::unique_ptr<at::ObserverContext> note_embedding(const at::RecordFunction& call) {
-  const std::string_view name = call.name();
-  if (name == "aten::embedding" || name == "aten::embedding_bag") {
-    embedding_rows.insert(operands_of(call).front().toTensor().size(0));
-    saw_offsets = saw_offsets || name == "aten::embedding_bag";
-  }
-  return nullptr;
-}
-
 /// What a run on trial inputs came to, from worst to best.
 enum class TrialRun : std::uint8_t { failed, not_finite, finite };
 
@@ -88,19 +73,19 @@ class InputTester {
       table_rows_.insert(module->facts().table_rows.begin(), module->facts().table_rows.end());
     }
     const SeededDefaults seeded(context_.device, context_.seed);
-    const at::CallbackHandle handle =
-        at::addThreadLocalCallback(at::RecordFunctionCallback(note_embedding)
-                                       .needsInputs(true)
-                                       .scopes({at::RecordScope::FUNCTION}));
-    const auto finish = c10::make_scope_exit([&] {
-      at::removeCallback(handle);
-      table_rows_.merge(std::exchange(embedding_rows, {}));
-      takes_offsets_ = std::exchange(saw_offsets, false);
-    });
+    takes_offsets_ = false;
+    const auto note_table = [this](const OperatorCall& call) {
+      if (call.name == "aten::embedding" || call.name == "aten::embedding_bag") {
+        table_rows_.insert(call.arguments.front().toTensor().size(0));
+        takes_offsets_ = takes_offsets_ || call.name == "aten::embedding_bag";
+      }
+    };
     try {
       LapLog log(current_stream(context_.device), context_.seed);
       Lap lap(log);
-      const Outputs outputs = bind_chain(chain, loaded, false)->run(lap);
+      Outputs outputs;
+      observe_operators({.start = note_table, .wants_arguments = true},
+                        [&] { outputs = bind_chain(chain, loaded, false)->run(lap); });
       const bool finite = std::ranges::all_of(outputs, [](const Outputs::value_type& output) {
         return !output.second.defined() || all_finite(output.second);
       });

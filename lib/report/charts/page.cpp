@@ -8,8 +8,8 @@
 
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
-#include "report/finding.hpp"
 #include "report/wording.hpp"
+#include "results/finding.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -1,11 +1,11 @@
-#include "run/output_watch.hpp"
+#include "checks/output_watch.hpp"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "run/loss.hpp"
+#include "checks/loss.hpp"
 #include "torchlap/run/pipeline.hpp"
 
 namespace torchlap::detail {

@@ -1,12 +1,12 @@
-#include "timing/timed_run.hpp"
+#include "calls/timed_run.hpp"
 
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <cstring>
 #include <exception>
 #include <utility>
 
+#include "calls/observer.hpp"
 #include "timing/marks.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -90,45 +90,36 @@ class StepRecorder {
 
 namespace {
 
-/// Null inside a TimedCall, and on the threads that inherit the observer of operators.
+/// Null inside a TimedCall.
 thread_local StepRecorder* step_recorder = nullptr;
 
 /// Not a region of torch.compile or a custom autograd function, which would hide the operators in
 /// it.
-bool is_operator(const at::RecordFunction& call) {
-  return std::strstr(call.name(), "::") != nullptr;
-}
-
-std::unique_ptr<at::ObserverContext> on_operator_start(const at::RecordFunction& call) {
-  if (step_recorder != nullptr && is_operator(call)) {
-    step_recorder->start_operator(call.name());
-  }
-  return nullptr;
-}
-
-void on_operator_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
-  if (step_recorder != nullptr && is_operator(call)) {
-    step_recorder->end_operator();
-  }
+bool is_step(const OperatorCall& call) {
+  return step_recorder != nullptr && call.name.find("::") != std::string_view::npos;
 }
 
 }  // namespace
 
 Timeline time_run(c10::Stream stream, const MarkedSteps& marked, const std::function<void()>& run) {
   StepRecorder recorder(stream, marked);
-  {
-    const at::CallbackHandle handle =
-        at::addThreadLocalCallback(at::RecordFunctionCallback(on_operator_start, on_operator_end)
-                                       .scopes({at::RecordScope::FUNCTION}));
+  const auto start = [&](const OperatorCall& call) {
+    if (is_step(call)) {
+      recorder.start_operator(call.name);
+    }
+  };
+  const auto end = [&](const OperatorCall& call) {
+    if (is_step(call)) {
+      recorder.end_operator();
+    }
+  };
+  observe_operators({start, end}, [&] {
     StepRecorder* const outer = std::exchange(step_recorder, &recorder);
-    const auto stop = c10::make_scope_exit([&] {
-      step_recorder = outer;
-      at::removeCallback(handle);
-    });
+    const auto stop = c10::make_scope_exit([&] { step_recorder = outer; });
     recorder.add(kCallEnd);
     run();
     recorder.add(kCallEnd);
-  }
+  });
   return recorder.finish();
 }
 

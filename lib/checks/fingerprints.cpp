@@ -1,4 +1,4 @@
-#include "run/fingerprints.hpp"
+#include "checks/fingerprints.hpp"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -9,11 +9,11 @@
 #include <random>
 #include <ranges>
 
+#include "checks/loss.hpp"
+#include "checks/output_watch.hpp"
 #include "core/digest.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
-#include "run/loss.hpp"
-#include "run/output_watch.hpp"
 #include "tensors/autocast.hpp"
 #include "tensors/dtypes.hpp"
 

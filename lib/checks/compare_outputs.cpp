@@ -3,8 +3,7 @@
 
 #include <cmath>
 
-#include "run/builtin_parts.hpp"
-#include "run/loss.hpp"
+#include "checks/loss.hpp"
 #include "tensors/compare.hpp"
 #include "tensors/dtypes.hpp"
 #include "tensors/quality.hpp"
@@ -130,11 +129,6 @@ std::optional<std::string> CheckContext::compare(const Outputs& actual, const Ou
     return difference;
   }
   return fmt::format("{}; {}", *difference, detail::error_text(loss->accuracy.error, tolerance));
-}
-
-std::optional<std::string> Trial::check(const CheckContext& context) {
-  return context.kernel_only ? std::nullopt
-                             : context.compare(context.outputs, context.baseline, context.dtype);
 }
 
 }  // namespace torchlap

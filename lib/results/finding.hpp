@@ -9,7 +9,7 @@
 
 #include "results/analysis.hpp"
 
-// What the statuses, verdicts and intervals allow a report to claim. answer.hpp words it.
+// What the statuses, verdicts and intervals allow a report to claim. report/answer.hpp words it.
 namespace torchlap::detail {
 
 using Scope = std::span<const WorkloadView* const>;
@@ -54,6 +54,8 @@ struct Finding {
   Comparisons bounded_by_calls{};
   /// Whether a backend failed here, or is wrong anywhere, and so was not considered.
   bool excludes_faulty = false;
+  /// The backend to use or keep, if there is one.
+  std::optional<std::string> choice{};
   /// The largest `attention_share` of a baseline, if each has one.
   std::optional<double> attention_share{};
 };
@@ -65,10 +67,14 @@ std::set<std::string> wrong_backends(const Results& results);
 /// Null if no cell has a time.
 const CellResult* baseline_of(const WorkloadView& workload);
 
-/// Whether nothing but the attention kernel is known to set the two cells apart.
-bool differs_in_kernel_alone(Scope scope, const Comparison& comparison);
+/// Whether attention's share of the time bounds the speedup: the results show that nothing but
+/// the kernel sets the two cells apart.
+bool is_bounded_by_attention(Scope scope, const Comparison& comparison);
 
 /// No backend in `wrong` is ever a leader or a contender.
 Finding assess(Scope scope, const std::set<std::string>& wrong);
+
+/// Each workload's name and `Finding::choice`. Nobody chooses between builds.
+std::vector<std::pair<std::string, std::optional<std::string>>> choices_of(const Results& results);
 
 }  // namespace torchlap::detail

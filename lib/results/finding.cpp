@@ -1,11 +1,11 @@
-#include "report/finding.hpp"
+#include "results/finding.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <string_view>
 #include <unordered_map>
-#include "report/wording.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -67,7 +67,7 @@ std::vector<Standing> winners_among(std::vector<Standing> standings, std::int64_
 /// The highest speedup that the interval allows, or that attention's share does if that is less.
 double most_speedup(Scope scope, const Comparison& comparison) {
   const auto workload = std::ranges::find(scope, comparison.workload, &WorkloadView::name);
-  const auto share = differs_in_kernel_alone(scope, comparison)
+  const auto share = is_bounded_by_attention(scope, comparison)
                          ? baseline_of(**workload)->metric("attention_share")
                          : std::nullopt;
   const double most = upper_end(comparison.interval);
@@ -169,7 +169,7 @@ const CellResult* baseline_of(const WorkloadView& workload) {
   return found == workload.cells.end() ? nullptr : *found;
 }
 
-bool differs_in_kernel_alone(Scope scope, const Comparison& comparison) {
+bool is_bounded_by_attention(Scope scope, const Comparison& comparison) {
   const auto workload = std::ranges::find(scope, comparison.workload, &WorkloadView::name);
   const CellResult* cell =
       workload == scope.end() ? nullptr : cell_of(**workload, comparison.backend);
@@ -209,13 +209,28 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
   const auto most = std::ranges::max_element(standings, {}, wins);
   if (!finding.leaders.empty()) {
     finding.outcome = Outcome::winner;
+    finding.choice = finding.leaders.front().backend;
   } else if (most != standings.end() && wins(*most) > 0) {
     finding.outcome = Outcome::mixed;
     finding.leaders = {*most};
   } else {
     finding.outcome = outcome_without_leader(finding, scope);
   }
+  if (finding.outcome == Outcome::keep && finding.baseline && !wrong.contains(*finding.baseline)) {
+    finding.choice = finding.baseline;
+  }
   return finding;
+}
+
+std::vector<std::pair<std::string, std::optional<std::string>>> choices_of(const Results& results) {
+  const std::set<std::string> wrong = wrong_backends(results);
+  std::vector<std::pair<std::string, std::optional<std::string>>> choices;
+  for (const WorkloadView& workload : by_workload(results)) {
+    const std::array scope{&workload};
+    choices.emplace_back(workload.name,
+                         results.compares_builds ? std::nullopt : assess(scope, wrong).choice);
+  }
+  return choices;
 }
 
 }  // namespace torchlap::detail

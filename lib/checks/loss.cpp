@@ -1,4 +1,4 @@
-#include "run/loss.hpp"
+#include "checks/loss.hpp"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>

@@ -1,0 +1,122 @@
+// Compiled with NDEBUG: without it, `RecordFunction::inputs` asserts a flag that a release libtorch
+// never sets.
+#include "calls/observer.hpp"
+
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+namespace torchlap::detail {
+namespace {
+
+// libtorch's callbacks are plain function pointers, so what they serve is kept here.
+
+struct ActiveObserver {
+  const OperatorObserver* observer;
+  int depth = 0;
+};
+/// Empty on a thread that has only inherited another's callback.
+thread_local std::vector<ActiveObserver> active_observers;
+thread_local at::CallbackHandle shared_callback = 0;
+
+// No mutex, which a process that forks during the run could inherit locked.
+std::atomic<const OnOperator*> every_thread_start = nullptr;
+std::atomic<int> threads_being_told = 0;
+
+std::unique_ptr<at::ObserverContext> tell_of_start(const at::RecordFunction& call) {
+  for (ActiveObserver& active : active_observers) {
+    ++active.depth;  // for all, before any can throw
+  }
+  for (const auto& [observer, depth] : active_observers) {
+    if (observer->start) {
+      observer->start(
+          {call.name(), depth - 1,
+           observer->wants_arguments ? call.inputs() : c10::ArrayRef<const c10::IValue>()});
+    }
+  }
+  return nullptr;
+}
+
+void tell_of_end(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+  for (ActiveObserver& active : active_observers) {
+    --active.depth;
+  }
+  for (const auto& [observer, depth] : active_observers) {
+    if (observer->end) {
+      observer->end({.name = call.name(), .depth = depth, .outputs = call.outputs()});
+    }
+  }
+}
+
+/// One callback serves all of a thread's observers, and asks for what any of them wants.
+void renew_shared_callback() {
+  if (shared_callback != 0) {
+    at::removeCallback(std::exchange(shared_callback, 0));
+  }
+  const auto any_wants = [](bool OperatorObserver::* wish) {
+    return std::ranges::any_of(active_observers,
+                               [&](const ActiveObserver& one) { return one.observer->*wish; });
+  };
+  if (!active_observers.empty()) {
+    shared_callback =
+        at::addThreadLocalCallback(at::RecordFunctionCallback(tell_of_start, tell_of_end)
+                                       .needsInputs(any_wants(&OperatorObserver::wants_arguments))
+                                       .needsOutputs(any_wants(&OperatorObserver::wants_outputs))
+                                       .scopes({at::RecordScope::FUNCTION}));
+  }
+}
+
+}  // namespace
+
+void observe_operators(const OperatorObserver& observer, const std::function<void()>& run) {
+  active_observers.push_back({&observer});
+  const auto stop = c10::make_scope_exit([] {
+    active_observers.pop_back();
+    renew_shared_callback();
+  });
+  renew_shared_callback();
+  run();
+}
+
+void observe_every_thread(const OnOperator& start, const std::function<void()>& run) {
+  const auto tell = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    ++threads_being_told;
+    const auto done = c10::make_scope_exit([] { --threads_being_told; });
+    if (const OnOperator* served = every_thread_start) {
+      (*served)({call.name()});
+    }
+    return nullptr;
+  };
+  every_thread_start = &start;
+  const at::CallbackHandle handle =
+      at::addGlobalCallback(at::RecordFunctionCallback(tell).scopes({at::RecordScope::FUNCTION}));
+  const auto stop = c10::make_scope_exit([&] {
+    at::removeCallback(handle);
+    every_thread_start = nullptr;
+    while (threads_being_told > 0) {
+      std::this_thread::yield();
+    }
+  });
+  run();
+}
+
+bool runs_backward_pass(const std::function<void()>& run) {
+  // On a GPU the callback is called on autograd's own thread, which inherits it.
+  static std::atomic<std::int64_t> nodes = 0;
+  const auto count = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    ++nodes;
+    return nullptr;
+  };
+  const std::int64_t before = nodes;
+  const at::CallbackHandle handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(count).scopes({at::RecordScope::BACKWARD_FUNCTION}));
+  const auto remove = c10::make_scope_exit([&] { at::removeCallback(handle); });
+  run();
+  return nodes != before;
+}
+
+}  // namespace torchlap::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace torchlap::detail {
+
+/// One use of an operator, or of a region that libtorch records like one, such as compiled code.
+struct OperatorCall {
+  /// As in "aten::linear".
+  std::string_view name;
+  /// How many observed operators it runs inside. The model's own calls have 0.
+  int depth = 0;
+  /// At its start, if the observer asked for them.
+  c10::ArrayRef<const c10::IValue> arguments{};
+  /// At its end, if the observer asked for them.
+  c10::ArrayRef<c10::IValue> outputs{};
+};
+
+using OnOperator = std::function<void(const OperatorCall&)>;
+
+struct OperatorObserver {
+  OnOperator start{};
+  OnOperator end{};
+  /// Each of these slows every operator.
+  bool wants_arguments = false;
+  bool wants_outputs = false;
+};
+
+/// Calls `run`, and tells the observer of the operators that this thread calls meanwhile. Such
+/// calls may nest.
+void observe_operators(const OperatorObserver& observer, const std::function<void()>& run);
+
+/// The same for the start of every thread's operators, with no depth. Threads may call `start` at
+/// once. Such calls do not nest.
+void observe_every_thread(const OnOperator& start, const std::function<void()>& run);
+
+/// Calls `run`, and gives whether it computed gradients.
+bool runs_backward_pass(const std::function<void()>& run);
+
+}  // namespace torchlap::detail
