@@ -48,7 +48,7 @@ def without_prefix(library: bytes) -> bytes:
 
 
 def credit(library: Path, folder: Path) -> None:
-    """Names a library's version, home and licence, with the licence's text if its package has it."""
+    """Names a library's version, home and licence, with the licence's text if there is one."""
     folder.mkdir(parents=True)
     name = library.name.split(".")[0]
     texts = PREFIX / "share/doc" / name  # of libcsv, which is not conda's

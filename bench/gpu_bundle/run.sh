@@ -53,9 +53,9 @@ conform() {
     local test=("$here/bin/test_gpu" '[conformance]' --section "$name")
     [[ $name != warp_cuda ]] || test=("$here/bin/example_warp_cuda_test")
     (
-      SECONDS=0 outcome=passed
+      begun=$SECONDS outcome=passed
       OMP_NUM_THREADS=2 catch2 "${test[@]}" >"$out/conform.$name.log" 2>&1 || outcome=failed
-      echo "| $name | $outcome | $SECONDS |"
+      echo "| $name | $outcome | $((SECONDS - begun)) |"
       [[ $outcome == passed ]]
     ) &
     started+=($!)

@@ -75,6 +75,8 @@ def timed_steps(run: Path, config: Path | None) -> dict[str, tuple[float, float]
     results = json.loads((run / "results.json").read_text())
     environment = results["environment"]
     cells = {c["workload"]: c for c in results["cells"] if c["backend"] == "native"}
+    if config and "stand-in" in environment["device_name"]:
+        raise SystemExit("generate never ends on the CUDA stand-in, which computes nothing")
     for name, cell in cells.items():
         if cell["status"] != "ok":
             raise SystemExit(f"{run} has no time for native on {name}: it is {cell['status']}")

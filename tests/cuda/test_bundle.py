@@ -83,7 +83,7 @@ def test_the_default_run_passes_but_for_what_needs_hardware(default_run):
         ("llm", "passed"),
         ("do_bench", "failed"),
         ("diffusion", "passed"),
-        ("transformers", ANY),
+        ("transformers", "failed"),
     ], summary
     assert status == 1
     assert "stand-in" in summary.splitlines()[0]

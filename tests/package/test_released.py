@@ -1,4 +1,4 @@
-"""What was written against the last release keeps working. tests/data/release-* are never edited."""
+"""Programs for the last release keep working. tests/data/release-* are never edited."""
 
 import json
 import re

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.reference
 
 
 def flash(q, k, v, scale=None, left=-1, right=-1, sinks=None):
-    """On [tokens, heads, dim], aligned bottom-right. A query with no key has a log-sum-exp of +inf."""
+    """On [tokens, heads, dim], aligned bottom-right. With no key, the log-sum-exp is +inf."""
     k, v = (x.repeat_interleave(q.size(1) // k.size(1), 1).double() for x in (k, v))
     scores = torch.einsum("qhd,khd->hqk", q.double(), k)
     scores = scores * (q.size(-1) ** -0.5 if scale is None else scale)

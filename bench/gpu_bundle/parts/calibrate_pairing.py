@@ -30,7 +30,7 @@ def seconds_of(work: Callable[[], object], device: torch.device) -> float:
 
 
 def costly_kernel(name: str, seconds: float, device: torch.device) -> torchlap.Kernel:
-    """Host and device both lose `seconds` a call, so the run does too, whichever of them limits it."""
+    """Host and device both lose `seconds` a call, so the run does too, whichever limits it."""
     on_gpu = device.type == "cuda" and seconds > 0
     cycles = (
         int(1e7 * seconds / seconds_of(lambda: torch.cuda._sleep(10**7), device)) if on_gpu else 0
@@ -70,11 +70,11 @@ def calibrate(name: str, work: Callable[[], object], calls: int, flags: argparse
     device = flags.device
     run_seconds = seconds_of(work, device)
     cost = KNOWN_SHARE * run_seconds / calls
-    backends = [costly_kernel("free", 0, device), costly_kernel("costly", cost, device), "math"]
+    kernels = [costly_kernel("free", 0, device), costly_kernel("costly", cost, device)]
 
     def compare(label: str, **options: Any) -> torchlap.Results:
         study = torchlap.Study(name, device=device, check=False, console=False, **options)
-        results = study.pipeline(lambda _: work()).backends(backends).workload(name).run()
+        results = study.pipeline(lambda _: work()).backends([*kernels, "math"]).workload(name).run()
         (flags.out / f"{name}.{label}.json").write_text(results.to_json())
         for cell in results.cells:
             if cell.status != "ok":
@@ -94,9 +94,8 @@ def calibrate(name: str, work: Callable[[], object], calls: int, flags: argparse
         found = [results.comparison(name, backend) for results in trials]
         agreeing = sum(agree(truth, one) for one in found)
         by_calls = "; ".join(shown(one) if one.pairing == "calls" else "by runs" for one in found)
-        print(
-            f"| {name} | {backend} | {known} | {shown(truth)} | {rounds} | {by_calls} | {agreeing} |"
-        )
+        row = [name, backend, known, shown(truth), str(rounds), by_calls, str(agreeing)]
+        print(f"| {' | '.join(row)} |")
         all_agree = all_agree and 2 * agreeing > TRIALS
     return all_agree
 

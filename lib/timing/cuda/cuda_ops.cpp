@@ -126,11 +126,17 @@ class CudaOps : public DeviceOps {
       return false;
     }
     // What a graph allocates lies in a private pool.
-    const auto snapshot = allocator::snapshot();
-    return std::ranges::any_of(snapshot.segments, [&](const auto& segment) {
-      return segment.device == device.index() &&
-             segment.owner_private_pool_id != c10::MempoolId_t{0, 0};
-    });
+    const auto has_pool = [&] {
+      return std::ranges::any_of(allocator::snapshot().segments, [&](const auto& segment) {
+        return segment.device == device.index() &&
+               segment.owner_private_pool_id != c10::MempoolId_t{0, 0};
+      });
+    };
+    if (!has_pool()) {
+      return false;
+    }
+    allocator::emptyCache();  // the pools of graphs that are gone stay until then
+    return has_pool();
   }
 
   std::unique_ptr<DeviceMonitor> monitor(c10::Device device) override {
