@@ -17,6 +17,7 @@
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__))        \
   }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a type takes none
 // A type that goes as these two expressions write `value` and read `json`.
 #define TORCHLAP_MESSAGE_FIELD(Type, written, read)                                            \
   template <>                                                                                  \
@@ -24,6 +25,7 @@
     static void to_json(torchlap::detail::Json& json, const Type& value) { json = (written); } \
     static void from_json(const torchlap::detail::Json& json, Type& value) { value = (read); } \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <class T>
 struct nlohmann::adl_serializer<std::optional<T>> {

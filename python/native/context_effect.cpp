@@ -35,8 +35,8 @@ bool are_variants(const Probed& a, const Probed& b) {
 /// The two have the same operators and differ in their context managers.
 void report_same_operators(const Probed& earlier, const Probed& own, CellResult& result) {
   if (std::ranges::includes(earlier.contexts, own.contexts)) {
-    result.warnings.push_back("it called the very same operators as " + earlier.backend +
-                              ", whose context manager may have had no effect");
+    result.warnings.emplace_back("it called the very same operators as " + earlier.backend +
+                                 ", whose context manager may have had no effect");
   } else if (result.status != Status::unused) {
     result.status = Status::unused;
     result.reason =

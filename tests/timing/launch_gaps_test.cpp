@@ -95,7 +95,8 @@ TEST_CASE("launch gaps: a call that works on its own stream, and waits for it, g
 TEST_CASE("launch gaps: a copy on a stream of the call's own is not lost") {
   SimulatedDevice& device = SimulatedDevice::fresh();
   const c10::Stream own = SimulatedDevice::stream(5);
-  const auto [copy, kernel] = GENERATE(table<double, double>({{5e-5, 1e-6}, {5e-4, 1e-5}}));
+  const double kernel = GENERATE(1e-6, 1e-5);
+  const double copy = 50 * kernel;
   const Results results = compare_held([&] { device.launch(2e-5); },
                                        [&] {
                                          device.copy_on(own, copy);
