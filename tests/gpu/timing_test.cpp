@@ -63,6 +63,16 @@ TEST_CASE("a replayed graph does not seem to need no memory", "[gpu]") {
   CHECK_THAT(cell.notes.at("peak_memory_bytes"), ContainsSubstring("recorded graphs"));
 }
 
+TEST_CASE("a graph that is gone does not count, though its pool holds memory", "[gpu]") {
+  const at::Device device = last_gpu();
+  const at::Tensor input = at::ones({64, 64}, at::TensorOptions(device));
+  at::Tensor kept_in_pool;
+  auto graph = capture_graph(device, [&] { kept_in_pool = input.sin(); });
+  CHECK(detail::ops_for(device).holds_graphs(device));
+  graph.reset();
+  CHECK_FALSE(detail::ops_for(device).holds_graphs(device));
+}
+
 TEST_CASE("a GPU cell has stages, launches, memory and a cold cache", "[gpu]") {
   const at::Device device = last_gpu();
   const at::Tensor input = at::ones({1 << 20}, at::TensorOptions(device));

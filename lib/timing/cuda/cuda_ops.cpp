@@ -125,18 +125,13 @@ class CudaOps : public DeviceOps {
     if (allocator::name() != "native") {  // no other allocator lists its memory
       return false;
     }
-    // What a graph allocates lies in a private pool.
-    const auto has_pool = [&] {
-      return std::ranges::any_of(allocator::snapshot().segments, [&](const auto& segment) {
-        return segment.device == device.index() &&
-               segment.owner_private_pool_id != c10::MempoolId_t{0, 0};
-      });
-    };
-    if (!has_pool()) {
-      return false;
-    }
-    allocator::emptyCache();  // the pools of graphs that are gone stay until then
-    return has_pool();
+    // What a graph allocates lies in a private pool. The pool's memory can outlast its graphs, as
+    // cuBLAS keeps its workspace there, so only a pool that is still in use counts.
+    return std::ranges::any_of(allocator::snapshot().segments, [&](const auto& segment) {
+      const c10::MempoolId_t pool = segment.owner_private_pool_id;
+      return segment.device == device.index() && pool != c10::MempoolId_t{0, 0} &&
+             allocator::getPoolUseCount(device.index(), pool) > 0;
+    });
   }
 
   std::unique_ptr<DeviceMonitor> monitor(c10::Device device) override {
