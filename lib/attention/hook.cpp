@@ -100,7 +100,7 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     return original();
   }
   // libtorch chooses by the number of dimensions too, so `native` must not reshape.
-  if ((dropout != 0 || query.dim() != 4) && detail::is_native(choice->kernel)) {
+  if ((dropout != 0 || query.dim() != 4) && choice->is_native) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     if (dropout != 0) {
       choice->had_dropout = true;
@@ -108,10 +108,7 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     return original();
   }
   if (dropout != 0) {
-    const std::string reason =
-        "the model asks for dropout, which only native takes; is it in training mode?";
-    choice->decline(reason);
-    throw Unsupported(reason);
+    choice->decline("the model asks for dropout, which only native takes; is it in training mode?");
   }
   return attend_on_choice(choice, query, key, value, mask.value_or(at::Tensor()), is_causal, scale,
                           enable_gqa);

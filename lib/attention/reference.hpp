@@ -1,11 +1,19 @@
 #pragma once
 
 #include "attention/naive.hpp"
+#include "checks/tolerance.hpp"
 #include "tensors/dtypes.hpp"
 
 namespace torchlap::attention::detail {
 
 using torchlap::detail::epsilon_of;
+using torchlap::detail::expect;
+using torchlap::detail::Expected;
+using torchlap::detail::identical;
+using torchlap::detail::mismatch;
+using torchlap::detail::OutputForm;
+using torchlap::detail::relative_error;
+using torchlap::detail::Sums;
 
 /// What a query must give when a bool or -inf mask leaves it no key. Conformance asks for zeros. In
 /// a model such a row is padding, and right kernels, cuDNN's among them, give any finite value.
@@ -15,33 +23,14 @@ enum class EmptyRows : std::uint8_t { zero, finite };
 /// is, and so are rows that a finite mask hides wholly.
 at::Tensor ignored_rows(const Problem& problem, EmptyRows empty_rows);
 
-/// What an output should be.
-struct Expected {
-  at::Tensor exact;
-  /// Bool, broadcast to the output: where any finite value will do. It may be undefined.
-  at::Tensor ignored;
-  double tolerance = 0;
-};
+/// The rule of tolerance, on an attention call.
+Expected expect(const Problem& problem, const Inputs& inputs, EmptyRows empty_rows, Sums sums = {});
 
-/// FlashAttention's rule: twice the error of the naive result, plus two roundings of the largest
-/// value.
-Expected expect(const at::Tensor& exact, const at::Tensor& naive, at::ScalarType dtype,
-                const at::Tensor& ignored = {});
-/// The rule, on an attention call.
-Expected expect(const Problem& problem, const Inputs& inputs, EmptyRows empty_rows);
+OutputForm form_of_output(const Problem& problem);
 
-/// The worst element, in words, if the output is not as expected. NaN matches only NaN.
-std::optional<std::string> mismatch(const at::Tensor& output, const Expected& expected);
-/// As `mismatch`, and the output must also have the problem's dtype and device.
+/// The first fault in the output's form, or else in its values.
 std::optional<std::string> mismatch(const Problem& problem, const at::Tensor& output,
                                     const Expected& expected);
-
-/// The RMS of the error over that of the exact values. Infinite if the output is not finite, or has
-/// another shape.
-double relative_error(const at::Tensor& output, const Expected& expected);
-
-/// Whether the values are the same, with NaN equal to NaN.
-bool identical(const at::Tensor& a, const at::Tensor& b);
 
 /// "matches attention without the mask", if a wrong output is that of a known mistake.
 std::optional<std::string> likely_cause(const Problem& problem, const Inputs& inputs,

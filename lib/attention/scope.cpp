@@ -17,29 +17,12 @@ thread_local int open_kernels = 0;
 /// This thread's Scopes that are not null.
 thread_local int open_choices = 0;
 
-Selection choose(Kernel kernel) {
-  Selection choice = std::make_shared<detail::Choice>();
-  choice->kernel = std::move(kernel);
-  return choice;
-}
-
 /// Runs a kernel's own code, whose calls to scaled_dot_product_attention must not come back to it.
 template <class Work>
-auto inside_kernel(detail::Choice& choice, const Work& work) {
-  // This is read only of a run that ended well.
-  constexpr const char* kCaught = "the kernel declined or failed, and the pipeline caught that";
+auto inside_kernel(const Work& work) {
   const Scope unhooked{Selection{}};
   const detail::InsideKernel inside;
-  try {
-    return work();
-  } catch (const Unsupported& reason) {
-    choice.decline(reason.what());
-    choice.passed_over = kCaught;
-    throw;
-  } catch (const std::exception&) {
-    choice.passed_over = kCaught;
-    throw;
-  }
+  return work();
 }
 
 /// The backend's values hold. They are copied, since only a copy shares their record of reads.
@@ -70,11 +53,13 @@ Attend plan_timed(const Problem& problem, const Make& make) {
 
 }  // namespace
 
-void detail::Choice::decline(const std::string& reason) {
-  const std::scoped_lock lock(declined_mutex);
-  if (!declined) {
-    declined = reason;
-  }
+Selection detail::choose(Kernel kernel) {
+  install_hook();
+  Selection choice = std::make_shared<Choice>();
+  choice->is_native = is_native(kernel);
+  choice->is_builtin = is_builtin(kernel);
+  choice->kernel = std::move(kernel);
+  return choice;
 }
 
 detail::InsideKernel::InsideKernel() { ++open_kernels; }
@@ -84,7 +69,7 @@ bool detail::is_accounted_for() { return open_kernels > 0 || (!selected && open_
 
 Selection current_selection() { return selected; }
 
-Scope::Scope(Kernel kernel) : Scope(choose(std::move(kernel))) {}
+Scope::Scope(Kernel kernel) : Scope(detail::choose(std::move(kernel))) {}
 
 Scope::Scope(Selection selection) {
   if (selection) {
@@ -113,17 +98,16 @@ Attend detail::plan_on(const Selection& choice, const Problem& problem, Attend a
   };
   auto planned = std::make_shared<Planned>(problem, std::move(as_native));
   planned->problem.params = with_backend_params(problem.params, choice->params);
-  if (!planned->attend || !is_native(choice->kernel)) {
-    planned->attend =
-        inside_kernel(*choice, [&] { return attention::plan(choice->kernel, planned->problem); });
+  if (!planned->attend || !choice->is_native) {
+    planned->attend = inside_kernel([&] {
+      return choice->attempt([&] { return attention::plan(choice->kernel, planned->problem); });
+    });
   }
   return [choice, planned = std::move(planned)](const at::Tensor& q, const at::Tensor& k,
                                                 const at::Tensor& v) {
-    const Call call{planned->problem, planned->attend, q, k, v};
-    at::Tensor output = inside_kernel(
-        *choice, [&] { return choice->observer ? choice->observer(call) : call.run(); });
-    choice->calls.fetch_add(1, std::memory_order_relaxed);
-    return output;
+    return inside_kernel([&] {
+      return choice->run(Call(choice->kernel, planned->problem, planned->attend, q, k, v));
+    });
   };
 }
 

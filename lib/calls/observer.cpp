@@ -104,6 +104,26 @@ void observe_every_thread(const OnOperator& start, const std::function<void()>& 
   run();
 }
 
+void on_next_operator(std::function<void()> action) {
+  thread_local std::function<void()> waiting;
+  thread_local at::CallbackHandle handle = 0;
+  const auto tell = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    if (waiting && std::uncaught_exceptions() == 0 &&
+        std::string_view(call.name()).starts_with("aten::")) {
+      waiting();
+      on_next_operator({});
+    }
+    return nullptr;
+  };
+  waiting = std::move(action);
+  if (waiting && handle == 0) {
+    handle = at::addThreadLocalCallback(
+        at::RecordFunctionCallback(tell).scopes({at::RecordScope::FUNCTION}));
+  } else if (!waiting && handle != 0) {
+    at::removeCallback(std::exchange(handle, 0));
+  }
+}
+
 bool runs_backward_pass(const std::function<void()>& run) {
   // On a GPU the callback is called on autograd's own thread, which inherits it.
   static std::atomic<std::int64_t> nodes = 0;

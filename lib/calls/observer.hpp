@@ -38,6 +38,10 @@ void observe_operators(const OperatorObserver& observer, const std::function<voi
 /// once. Such calls do not nest.
 void observe_every_thread(const OnOperator& start, const std::function<void()>& run);
 
+/// Has `action` called once, when this thread next starts an ATen operator other than in the
+/// unwinding of an exception. It replaces any earlier one, so an empty action cancels.
+void on_next_operator(std::function<void()> action);
+
 /// Calls `run`, and gives whether it computed gradients.
 bool runs_backward_pass(const std::function<void()>& run);
 

@@ -1,5 +1,4 @@
 #include <ATen/ATen.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,25 +8,24 @@
 #include "core/files.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/probes.hpp"
-#include "torchlap/attention/saved_call.hpp"
 
 namespace torchlap::detail {
 namespace {
 
 /// Runs the cell once with `observe` on each attention call, one call at a time. The calls of the
 /// trial's reset are not timed, and so not observed.
-void observe_run(BoundCell& cell, const attention::detail::Observer& observe,
+void observe_run(BoundCell& cell,
+                 const std::function<at::Tensor(const attention::detail::Call&)>& observe,
                  const std::function<void(const std::function<void()>&)>& around = {}) {
   const attention::Selection selection =
-      cell.selection() ? cell.selection() : select_kernel(attention::find_kernel("native").value());
+      cell.selection() ? cell.selection() : attention::detail::choose(cell.kernel());
   const attention::Scope scope(selection);
   std::mutex turn;
   cell.run_untimed([&](const std::function<void()>& run) {
-    selection->observer = [&](const attention::detail::Call& call) {
+    const ObservedSwap observed(*selection, [&](const Call& call) {
       const std::scoped_lock lock(turn);
-      return observe(call);
-    };
-    const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
+      return observe(attention::detail::Call::from(call));
+    });
     if (around) {
       around(run);
     } else {
@@ -76,8 +74,8 @@ struct AttentionTime {
   double inside = 0;
 };
 
-AttentionTime time_attention(BoundCell& cell, c10::Stream stream) {
-  LapLog log(stream, 0);
+AttentionTime time_attention(BoundCell& cell) {
+  LapLog log(cell.timing().stream, 0);
   Lap lap(log);
   log.begin_run();
   observe_run(
@@ -108,7 +106,7 @@ void save_attention_call(BoundCell& cell, std::int64_t number, const std::filesy
   std::int64_t calls = 0;
   observe_run(cell, [&](const attention::detail::Call& call) {
     if (++calls == number) {
-      attention::save_call(file, call.problem, call.query, call.key, call.value);
+      call.save(file);
       result.notes["saved_call"] = file.string();
     }
     return call.run();
@@ -137,8 +135,7 @@ void require_only_cases_in(const fs::path& file) {
   }
 }
 
-void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem::path& case_file,
-                     CellResult& result) {
+void probe_attention(BoundCell& cell, const std::filesystem::path& case_file, CellResult& result) {
   if (!case_file.empty()) {
     capture_cases(cell, case_file, result);
   }
@@ -151,17 +148,16 @@ void probe_attention(BoundCell& cell, c10::Stream stream, const std::filesystem:
         });
   }
   // A kernel case is all attention. Timed calls may have shown the share.
-  if (!cell.selection() || cell.selection()->calls == 0 ||
-      dynamic_cast<const OneCallTrial*>(&cell.trial()) != nullptr ||
+  if (!cell.selection() || cell.selection()->calls == 0 || cell.is_one_call() ||
       result.metrics.contains("attention_share")) {
     return;
   }
   // The count follows from the result alone, so that all ranks make the same runs.
   const double usual = result.metric("median_time").value_or(kProbeSeconds);
   const auto runs = static_cast<int>(std::clamp(kProbeSeconds / usual, 1.0, kMaxProbeRuns));
-  AttentionTime fastest = time_attention(cell, stream);
+  AttentionTime fastest = time_attention(cell);
   for (int i = 1; i < runs; ++i) {
-    fastest = std::ranges::min(fastest, time_attention(cell, stream), {}, &AttentionTime::run);
+    fastest = std::ranges::min(fastest, time_attention(cell), {}, &AttentionTime::run);
   }
   // A disturbance outside the calls would give too low a ceiling.
   const bool disturbed = fastest.run > 1.1 * usual + 1e-3;

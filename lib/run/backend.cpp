@@ -98,6 +98,8 @@ Backend operator+(Backend first, const Backend& second) {
     first.attention = second.attention;
   }
   first.overrides.insert(first.overrides.end(), second.overrides.begin(), second.overrides.end());
+  first.replacements.insert(first.replacements.end(), second.replacements.begin(),
+                            second.replacements.end());
   for (const auto& [name, value] : second.environment) {
     first.environment[name] = value;
   }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "attention/audit/coverage.hpp"
+#include "calls/coverage.hpp"
 #include "calls/observer.hpp"
 #include "calls/timed_run.hpp"
 #include "timing/math_mode.hpp"
@@ -12,11 +12,6 @@
 #include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::detail {
-
-attention::Selection select_kernel(attention::Kernel kernel) {
-  const attention::Scope scope(std::move(kernel));
-  return attention::current_selection();
-}
 
 BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
   if (!cell.cell_.device.is_cpu()) {
@@ -74,24 +69,23 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
   // A plain copy would share the record of what was read with every other cell.
   cell_.workload.params = Params().update(workload.params).update(backend_.params);
   if (backend_.attention) {
-    selection_ = select_kernel(*backend_.attention);
+    selection_ = attention::detail::choose(*backend_.attention);
     selection_->params = cell_.workload.params;
-    // Until the end of the cold run.
-    selection_->observer = [this](const attention::detail::Call& call) {
+    first_calls_.emplace(*selection_, [this](const Call& call) {
       if (ops_for(cell_.device).is_capturing()) {
         recorded_attention_ = true;
       } else {
-        audit_cost_ += attention::detail::audit_cost(call.problem);
+        audit_cost_ += detail::audit_cost(call.size());
       }
-      return slow_paths_.run(call, selection_->kernel);
-    };
+      return slow_paths_.run(attention::detail::Call::from(call));
+    });
   }
 }
 
-BoundCell::~BoundCell() {
-  if (selection_) {  // a plan that the pipeline keeps may outlive the cell
-    selection_->observer = nullptr;
-  }
+Swap* BoundCell::swap() const {
+  auto* one_call = dynamic_cast<OneCallTrial*>(trial_.get());
+  Swap* own = one_call != nullptr ? one_call->own_swap() : nullptr;
+  return own != nullptr ? own : selection_.get();
 }
 
 Outputs BoundCell::run_trial() {
@@ -171,9 +165,7 @@ Seconds BoundCell::run_cold(bool before_check) {
                       1)
                   .elapsed;
   });
-  if (selection_) {
-    selection_->observer = nullptr;
-  }
+  first_calls_.reset();
   if (before_check) {
     watch_.keep_cold(outputs);
   }

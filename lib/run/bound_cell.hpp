@@ -18,7 +18,11 @@
 namespace torchlap::detail {
 
 /// A trial that is nothing but one call of a kernel, which so has all of its time.
-class OneCallTrial : public Trial {};
+class OneCallTrial : public Trial {
+ public:
+  /// Null if the call is attention, which goes through the backend's kernel.
+  virtual Swap* own_swap() { return nullptr; }
+};
 
 /// How and where a study's cells run, with every default filled in.
 struct TimingSetup {
@@ -57,7 +61,6 @@ class BoundCell {
 
   BoundCell(const TimingSetup& timing, Backend backend, const Workload& workload,
             SharedState& shared);
-  ~BoundCell();
 
   void bind(Pipeline& pipeline);
   /// The first call, by the host's clock. The watch keeps its outputs if a check is to follow.
@@ -74,6 +77,7 @@ class BoundCell {
                       bool checking = false, LapLog::Stages stages = LapLog::Stages::timed);
 
   const Cell& cell() const { return cell_; }
+  const TimingSetup& timing() const { return timing_; }
   const BuiltInParts& parts() const { return parts_; }
   /// The coarser of the cell's dtype and its autocast's.
   at::ScalarType precision() const { return coarser(cell_.dtype, parts_.autocast).value(); }
@@ -87,6 +91,10 @@ class BoundCell {
   }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
+  /// Where the calls go that are held against a reference, or null.
+  Swap* swap() const;
+  /// Whether the trial is a OneCallTrial.
+  bool is_one_call() const { return dynamic_cast<const OneCallTrial*>(trial_.get()) != nullptr; }
   /// Its attention kernel, or `native` if it names none.
   const attention::Kernel& kernel() const;
   /// In the latest untimed run. Only a backend with a kernel counts them.
@@ -123,6 +131,8 @@ class BoundCell {
   /// The least time of a call so far with its launch gaps, until one without has been held to it.
   std::optional<double> unheld_seconds_;
   SlowPaths slow_paths_;
+  /// Until the end of the cold run.
+  std::optional<ObservedSwap> first_calls_;
   Outputs outputs_;
   OutputWatch watch_;
   std::atomic<double> audit_cost_ = 0;
@@ -131,8 +141,5 @@ class BoundCell {
   std::atomic<bool> recorded_attention_ = false;
   bool replaying_ = false;
 };
-
-/// A choice of `kernel` that is not yet in force.
-attention::Selection select_kernel(attention::Kernel kernel);
 
 }  // namespace torchlap::detail

@@ -1,14 +1,13 @@
 #include "run/check.hpp"
 
 #include <ATen/ATen.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "attention/audit/audit.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "calls/audit.hpp"
 #include "calls/observer.hpp"
 #include "checks/fingerprints.hpp"
 #include "checks/loss.hpp"
@@ -62,22 +61,21 @@ struct AuditedRun {
 
 AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
                        CellResult& result) {
-  const attention::Selection& selection = cell.selection();
-  if (!selection) {
+  Swap* const swap = cell.swap();
+  if (swap == nullptr) {
     return {.outputs = cell.run_untimed({}, true)};
   }
   const fs::path failing_call =
       options.call_folder / fmt::format("{}.{}.safetensors", file_name_for(result.workload),
                                         file_name_for(result.backend));
-  attention::detail::Audit audit(
-      selection->kernel, {.tolerance = tolerance_of(cell.cell().backend),
-                          .cost = cell.audit_cost(),
-                          .brief = again,
-                          .in_step = rank_from_environment().has_value(),
-                          .seed = cell.cell().seed + (again ? 1 : 0),
-                          .failing_call = options.save_failing_calls ? failing_call : fs::path()});
-  selection->observer = [&](const attention::detail::Call& call) { return audit.observe(call); };
-  const auto forget = c10::make_scope_exit([&] { selection->observer = nullptr; });
+  const std::int64_t calls_before = swap->calls;
+  Audit audit(*swap, {.tolerance = tolerance_of(cell.cell().backend),
+                      .cost = cell.audit_cost(),
+                      .brief = again,
+                      .in_step = rank_from_environment().has_value(),
+                      .owns_inputs = cell.is_one_call(),
+                      .seed = cell.cell().seed + (again ? 1 : 0),
+                      .failing_call = options.save_failing_calls ? failing_call : fs::path()});
   Outputs outputs;
   const bool backward =
       runs_backward_pass([&] { outputs = cell.run_untimed(runs_compiled_code, !again); });
@@ -87,8 +85,12 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
   if (audit.fault() && options.save_failing_calls) {
     result.notes.try_emplace("failing_call", failing_call.string());
   }
-  return {std::move(outputs), cell.attention_calls(), audit.fault(),
-          audit.accuracy(),   audit.saw_noise(),      backward};
+  return {std::move(outputs),
+          swap == cell.selection().get() ? cell.attention_calls() : swap->calls - calls_before,
+          audit.fault(),
+          audit.accuracy(),
+          audit.saw_noise(),
+          backward};
 }
 
 /// A kernel's error is that of its calls. The outputs' counts where more than the kernel differs.
@@ -155,7 +157,8 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
       setup.baseline != nullptr ? setup.baseline->outputs : run.outputs,
       cell.lap(),
       coarser(coarser(cell.cell().dtype, setup.baseline_dtype), part_dtype).value(),
-      run.calls > 0 && !run.backward && setup.same_but_for_kernel,
+      run.calls > 0 && !run.backward &&
+          (setup.same_but_for_kernel || cell.swap() != cell.selection().get()),
       sum_of(tolerance, setup.baseline_tolerance),
       &measured,
       part_dtype};
@@ -225,7 +228,7 @@ Outputs check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result)
 std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& options,
                                        CellResult& result) {
   // A run of a long pipeline is too dear to spend on a kernel that is known to keep no state.
-  if (attention::detail::is_builtin(cell.kernel())) {
+  if (cell.swap() == nullptr || cell.swap()->is_builtin) {
     return std::nullopt;
   }
   return run_audited(cell, options, true, result).fault;
@@ -234,7 +237,7 @@ std::optional<std::string> audit_again(BoundCell& cell, const StudyOptions& opti
 std::optional<std::string> why_unused(BoundCell& cell) {
   const Backend& backend = cell.cell().backend;
   // `native` asks for no change, so it needs no attention call to have had its effect.
-  if (cell.selection() && cell.selection()->calls == 0 && backend.attention->name != "native" &&
+  if (cell.selection() && cell.swap()->calls == 0 && !cell.swap()->is_native &&
       !cell.log().backend_took_effect()) {
     return why_kernel_is_unused(cell);
   }

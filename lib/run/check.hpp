@@ -24,7 +24,7 @@ struct CheckSetup {
   const Baseline* baseline;
   /// Whether the baseline's backend differs from this cell's in its attention kernel alone.
   bool same_but_for_kernel;
-  std::optional<double> baseline_tolerance;
+  std::optional<double> baseline_tolerance{};
   /// The coarsest that the baseline's parts `dtype` and `autocast` name.
   std::optional<at::ScalarType> baseline_part_dtype{};
   /// The dtype that the baseline was given.

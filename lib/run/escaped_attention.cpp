@@ -111,7 +111,7 @@ bool runs_compiled_code(const std::function<void()>& run) {
   const auto start = [&](const OperatorCall& call) {
     open_regions += is_compiled_region(call) ? 1 : 0;
     const attention::Selection choice = attention::current_selection();
-    if (open_regions > 0 && choice && !attention::detail::is_native(choice->kernel)) {
+    if (open_regions > 0 && choice && !choice->is_native) {
       entered = true;
       if (call.name.starts_with("aten::_scaled_dot_product_")) {
         choice->passed_over =

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "attention/kernels/builtin.hpp"
-#include "calls/observer.hpp"
 #include "core/digest.hpp"
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
@@ -15,20 +14,6 @@
 
 namespace torchlap::detail {
 namespace {
-
-using FloatCounts = std::map<at::ScalarType, std::int64_t>;
-
-void count_floats(c10::ArrayRef<c10::IValue> outputs, FloatCounts& counts) {
-  for (const c10::IValue& output : outputs) {
-    if (!output.isTensor()) {
-      continue;
-    }
-    const at::Tensor& tensor = output.toTensor();
-    if (tensor.defined() && tensor.is_floating_point() && tensor.numel() > 1) {
-      counts[tensor.scalar_type()] += tensor.numel();
-    }
-  }
-}
 
 /// A name can stay while a rebuilt program gives it another meaning.
 std::string backend_definition(const Backend& backend) {
@@ -118,29 +103,6 @@ Params cell_identity(const Cell& cell, const Workload& workload, bool checked,
     identity.set("gradients", true);
   }
   return identity;
-}
-
-at::ScalarType dtype_at_work(at::ScalarType expected, std::optional<at::ScalarType> autocast,
-                             const std::function<void()>& work) {
-  // An operator may convert its operands for its own purposes, so only the outermost count.
-  FloatCounts returned_floats;
-  const auto count = [&](const OperatorCall& call) {
-    if (call.depth == 0) {
-      count_floats(call.outputs, returned_floats);
-    }
-  };
-  observe_operators({.end = count, .wants_outputs = true}, work);
-  if (autocast && *autocast != expected) {
-    returned_floats.erase(*autocast);
-  }
-  if (returned_floats.empty()) {
-    return expected;
-  }
-  const at::ScalarType commonest =
-      std::ranges::max_element(returned_floats, {}, &FloatCounts::value_type::second)->first;
-  // A model in half precision widens some steps, such as norms, and the reverse is not done.
-  const bool narrower = c10::elementSize(commonest) < c10::elementSize(expected);
-  return narrower || !returned_floats.contains(expected) ? commonest : expected;
 }
 
 }  // namespace torchlap::detail

@@ -2,52 +2,21 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/version.h>
 
-#include "checks/fingerprints.hpp"
 #include "checks/loss.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "run/attempt.hpp"
 #include "run/axes.hpp"
 #include "run/identity.hpp"
 #include "run/memory_limit.hpp"
-#include "run/override_effects.hpp"
 #include "run/pairable.hpp"
-#include "run/part_effects.hpp"
 #include "run/probes.hpp"
-#include "run/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
-namespace {
-
-std::string message_of(const std::exception& error) {
-  const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
-  return std::string(
-      trim(from_libtorch != nullptr ? from_libtorch->what_without_backtrace() : error.what()));
-}
-
-void require_environment(const Backend& backend) {
-  for (const auto& [name, value] : backend.environment) {
-    if (environment_variable(name.c_str()) != value) {
-      throw Unsupported(
-          fmt::format("it sets {} before libtorch starts, which needs --isolate backend", name));
-    }
-  }
-}
-
-at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
-  for (const auto& [name, tensor] : outputs) {
-    if (tensor.defined() && tensor.is_floating_point()) {
-      return tensor.scalar_type();
-    }
-  }
-  return fallback;
-}
-
-}  // namespace
 
 LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> heartbeat)
     : study_(std::move(parts)),
@@ -65,9 +34,6 @@ LocalRunner::LocalRunner(StudyParts parts, std::function<void(std::int64_t)> hea
       ceilings_(timing_.stream) {
   if (!timing_.timer) {
     timing_.timer = device().is_cpu() ? host_timer : event_timer;
-  }
-  for (const Backend& backend : study_.chosen) {
-    backends_[backend.name] = backend;
   }
   for (const Workload& workload : study_.workloads) {
     workloads_[full_name(workload)] = &workload;
@@ -144,18 +110,11 @@ LocalRunner::Current& LocalRunner::enter(const std::string& workload) {
   }
   if (!current_ || &current_->workload != found->second) {
     current_.reset();
-    current_.emplace(
-        Current{.workload = *found->second, .check = {study_, backends_, *found->second}});
+    current_.emplace(Current{.workload = *found->second,
+                             .binder = {study_, pipelines_, timing_, *found->second},
+                             .check = {study_, *found->second}});
   }
   return *current_;
-}
-
-const Backend& LocalRunner::backend_named(const std::string& name) const {
-  const auto found = backends_.find(name);
-  if (found == backends_.end()) {
-    throw InputError(fmt::format("the study has no backend '{}'", name));
-  }
-  return found->second;
 }
 
 void LocalRunner::release() {
@@ -166,117 +125,6 @@ void LocalRunner::release() {
 void LocalRunner::restore_threads() const {
   if (timing_.threads) {
     use_threads(*timing_.threads);
-  }
-}
-
-LocalRunner::Outcome LocalRunner::attempt(const std::string& backend,
-                                          const std::unique_ptr<BoundCell>& cell,
-                                          const std::function<void()>& work) {
-  Outcome outcome;
-  try {
-    work();
-    return outcome;
-  } catch (const ProcessLost& lost) {
-    throw ProcessLost(lost.status, lost.what(), backend, lost.killed);
-  } catch (const Stopped&) {
-    throw;
-  } catch (const Unsupported& error) {
-    outcome = {Status::skipped, error.what()};
-  } catch (const WrongResult& error) {
-    outcome = {Status::wrong, error.what()};
-  } catch (const std::exception& error) {
-    outcome = {Status::failed, message_of(error)};
-    if (!current_->workload.point.empty() && is_out_of_memory(error)) {
-      outcome = {Status::skipped, fmt::format("out of memory: {}", first_line(outcome.reason)),
-                 true};
-    }
-  } catch (...) {
-    outcome = {Status::failed, "an exception that is not a std::exception"};
-  }
-  if (cell && cell->selection()) {
-    if (const auto hidden = std::exchange(cell->selection()->hidden_error, std::nullopt);
-        hidden && outcome.reason.find(*hidden) == std::string::npos) {
-      outcome.reason = fmt::format("{} ({})", *hidden, outcome.reason);
-    }
-    if (const auto& declined = cell->selection()->declined;
-        declined && outcome.reason.find(*declined) != std::string::npos) {
-      outcome = {Status::skipped, *declined};
-    }
-  }
-  try {
-    synchronize(device());
-  } catch (const std::exception&) {
-    throw ProcessLost(Status::crashed, "the device stopped working: " + outcome.reason, backend);
-  }
-  return outcome;
-}
-
-at::ScalarType LocalRunner::dtype_of(const Backend& backend) const {
-  return parts_of(current_->workload, backend.params).dtype.value_or(timing_.dtype);
-}
-
-void LocalRunner::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result) {
-  require_environment(backend);
-  const at::ScalarType dtype = dtype_of(backend);
-  const c10::OptionalStreamGuard guard(device().is_cpu() ? std::nullopt
-                                                         : std::optional(timing_.stream));
-  result.second_copy = &pipelines_.in_dtype(dtype) != study_.pipeline.get();
-  if (result.second_copy) {
-    result.notes["second_copy"] = dtype_name(dtype);
-  }
-  if (const Backend* remade = pipelines_.remade_backend(backend.name, dtype)) {
-    backend.overrides = remade->overrides;
-    backend.attention = remade->attention;
-  }
-  // Also for a cell that fails to bind: `prepare` asks which of its parameters were read.
-  const auto keep_params = c10::make_scope_exit([&] {
-    if (cell) {
-      result.params = cell->cell().workload.params;
-    }
-  });
-  bind_as_given(std::move(backend), cell);
-}
-
-void LocalRunner::bind_as_given(Backend backend, std::unique_ptr<BoundCell>& cell) {
-  backend.configurations.clear();
-  const BuiltInParts parts = parts_of(current_->workload, backend.params);
-  const at::ScalarType dtype = dtype_of(backend);
-  Pipeline& pipeline = pipelines_.in_dtype(dtype);
-  const std::tuple key(reinterpret_cast<std::uintptr_t>(&pipeline), dtype, parts.autocast);
-  cell = std::make_unique<BoundCell>(timing_, std::move(backend), current_->workload,
-                                     current_->shared.try_emplace(key, device()).first->second);
-  if (parts.dtype && pipelines_.loads_any_dtype()) {
-    cell->cell().workload.params.get(kDtypePart, "");
-  }
-  std::optional<SeededDefaults> seeded;
-  if (study_.varies(kDtypePart) || study_.varies(kAutocastPart)) {
-    seeded.emplace(device(), timing_.seed + 1);  // each precision must draw the same inputs
-  }
-  cell->bind(pipeline);
-}
-
-void LocalRunner::judge_overrides(BoundCell& cell, CellResult& result) {
-  const Backend& backend = cell.cell().backend;
-  const at::ScalarType dtype = cell.cell().dtype;
-  if (result.status != Status::ok || dtype == timing_.dtype || backend.overrides.empty()) {
-    return;
-  }
-  OverrideSetup setup{.origin = ModelOrigin::own_pipeline,
-                      .original = backend_named(backend.name),
-                      .bind = [this](Backend variant) {
-                        std::unique_ptr<BoundCell> bound;
-                        bind_as_given(std::move(variant), bound);
-                        return bound;
-                      }};
-  setup.original.params.update(backend.params).set(kDtypePart, dtype_name(timing_.dtype));
-  if (pipelines_.remade_backend(backend.name, dtype) != nullptr) {
-    setup.origin = ModelOrigin::remade_study;
-  } else if (&pipelines_.in_dtype(dtype) != study_.pipeline.get()) {
-    setup.origin = ModelOrigin::copied_pipeline;
-  }
-  if (const std::optional<std::string> why = why_override_misses_model(cell, setup)) {
-    result.status = Status::unused;
-    result.reason = *why;
   }
 }
 
@@ -294,7 +142,7 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   std::ranges::copy(cell.slow_paths().warnings(), std::back_inserter(result.warnings));
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
-  judge_overrides(cell, result);
+  current_->binder.judge_overrides(cell, result);
   prepared.unpairable =
       current_->first.empty() ? "" : why_unpairable(*current_->cells.at(current_->first), cell);
   for (const auto& [name, text] : cell.log().notes()) {
@@ -304,45 +152,15 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
 
 Prepared LocalRunner::prepare(const CellRequest& request) {
   Prepared prepared = prepare_once(request);
-  const CellResult& first = prepared.cell;
-  // Only a run shows whether a pipeline follows a cell's dtype, or needs a copy for it.
-  if (first.status != Status::ok && first.status != Status::pending &&
-      std::ranges::count(first.params.unread(), kDtypePart) > 0) {
-    const auto dtype = parts_of(current_->workload, first.params).dtype;
-    if (dtype && study_.varies(kDtypePart) && pipelines_.ask_for(*dtype)) {
-      prepared = prepare_once(request);
-    }
-  }
-  if (prepared.cell.second_copy) {
-    prepared.cell.warnings.emplace_back(
-        fmt::format(
-            "it runs on a second copy of the weights, in {}, which takes memory beside the first",
-            dtype_name(
-                parts_of(current_->workload, prepared.cell.params).dtype.value_or(timing_.dtype))),
-        "second_copy");
+  if (current_->binder.needs_copy_after_all(prepared.cell)) {
+    prepared = prepare_once(request);
   }
   return prepared;
 }
 
-void LocalRunner::ask_for_copy_before_overrides(Backend backend) {
-  const at::ScalarType dtype = dtype_of(backend);
-  if (backend.overrides.empty() || !pipelines_.can_ask_for(dtype)) {
-    return;
-  }
-  backend.overrides.clear();
-  std::unique_ptr<BoundCell> bare;
-  attempt(backend.name, bare, [&] {
-    bind_as_given(backend, bare);
-    why_part_is_unused(*bare);  // it reads each part that took effect
-  });
-  if (bare && std::ranges::count(bare->cell().workload.params.unread(), kDtypePart) > 0) {
-    pipelines_.ask_for(dtype);
-  }
-}
-
 Prepared LocalRunner::prepare_once(const CellRequest& request) {
   Current& current = enter(request.workload);
-  Backend backend = backend_named(request.backend);
+  Backend backend = study_.backend_named(request.backend);
   if (!study_.options.capture_cases.empty() && &current.workload == study_.workloads.data() &&
       request.backend == study_.chosen.front().name) {
     write_file(study_.options.capture_cases, "");
@@ -364,13 +182,13 @@ Prepared LocalRunner::prepare_once(const CellRequest& request) {
   CellResult& result = prepared.cell;
   result.status = Status::ok;
   std::unique_ptr<BoundCell> cell;
-  const Outcome outcome = attempt(request.backend, cell, [&] {
+  const Attempt outcome = attempt(device(), current_->workload, request.backend, cell, [&] {
     std::optional<HostMemoryLimit> limit;
     if (device().is_cpu() && !current.workload.point.empty()) {
       limit.emplace();
     }
-    ask_for_copy_before_overrides(backend);
-    bind(std::move(backend), cell, result);
+    current.binder.ask_for_copy_before_overrides(backend);
+    current.binder.bind(std::move(backend), cell, result);
     first_runs(*cell, request, prepared);
   });
   if (outcome.status != Status::ok && result.status != Status::unused) {
@@ -397,7 +215,7 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
     Sample& sample = samples[i];
     const auto& cell = slots[i].candidate ? current.candidates.at(*slots[i].candidate)
                                           : current.cells.at(slots[i].backend);
-    const Outcome outcome = attempt(slots[i].backend, cell, [&] {
+    const Attempt outcome = attempt(device(), current_->workload, slots[i].backend, cell, [&] {
       if (slots[i].marked) {
         sample.timeline = cell->run_timing_calls(*slots[i].marked);
       } else {
@@ -416,38 +234,11 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
 CellResult LocalRunner::probe(CellResult result) {
   Current& current = enter(result.workload);
   const auto& bound = current.cells.at(result.backend);
-  const Outcome outcome = attempt(result.backend, bound, [&] {
-    BoundCell& cell = *bound;
-    const BoundCell::BackendScope backend_scope(cell);
-    if (monitor_) {
-      probe_device(cell, *monitor_, result);
-    }
-    if (result.backend == current.first) {
-      probe_attention(cell, timing_.stream, study_.options.capture_cases, result);
-      if (study_.options.save_call > 0) {
-        save_attention_call(cell, study_.options.save_call, study_.options.call_folder, result);
-      }
-    }
-    const bool checked = current.check.is_on();
-    std::optional<std::string> fault =
-        checked ? audit_again(cell, study_.options, result) : std::nullopt;
-    const Outputs outputs = probe_resources(cell, result);
-    result.notes.insert(cell.log().notes().begin(), cell.log().notes().end());
-    if (fault = fault ? fault : cell.fault_in(outputs); fault) {
-      throw WrongResult(*fault);
-    }
-    result.identity.update(cell_identity(cell.cell(), current.workload, checked, outputs));
-    cell.trial().probe({result, outputs});
-    const std::optional<at::ScalarType> autocast = cell.parts().autocast;
-    if (autocast) {
-      result.identity.set("dtype",
-                          fmt::format("{} with {} autocast", result.identity.get("dtype", ""),
-                                      dtype_name(*autocast)));
-    }
-    allow_for_precision(result);
-    add_roofline(result, ceilings_, autocast.value_or(float_type_of(outputs, cell.cell().dtype)),
-                 timing_.flush ? 0 : static_cast<double>(ops_for(device()).cache_bytes(device())));
-    warn_if_launch_bound(result);
+  const Attempt outcome = attempt(device(), current_->workload, result.backend, bound, [&] {
+    probe_cell(*bound,
+               {study_.options, current.workload, ceilings_, monitor_.get(),
+                result.backend == current.first, current.check.is_on()},
+               result);
   });
   if (outcome.status != Status::ok) {
     result.status =
@@ -460,8 +251,8 @@ CellResult LocalRunner::probe(CellResult result) {
 CellResult LocalRunner::profile(CellResult result) {
   enter(result.workload);
   std::unique_ptr<BoundCell> cell;
-  const Outcome outcome = attempt(result.backend, cell, [&] {
-    Backend backend = backend_named(result.backend);
+  const Attempt outcome = attempt(device(), current_->workload, result.backend, cell, [&] {
+    Backend backend = study_.backend_named(result.backend);
     // With the configuration that was chosen. A workload's own parameters are no built-in parts.
     for (const auto& item : result.params.items()) {
       if (Params::to_string(item.second).find(kHiddenValue) == std::string::npos &&
@@ -471,9 +262,9 @@ CellResult LocalRunner::profile(CellResult result) {
       }
     }
     if (result.second_copy) {
-      pipelines_.ask_for(dtype_of(backend));  // this may be a new worker
+      pipelines_.ask_for(current_->binder.dtype_of(backend));  // this may be a new worker
     }
-    bind(std::move(backend), cell, result);
+    current_->binder.bind(std::move(backend), cell, result);
     const BoundCell::BackendScope backend_scope(*cell);
     probe_profile(*cell, study_.options.trace_folder, result);
   });

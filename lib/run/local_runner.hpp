@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "run/bound_cell.hpp"
-#include "run/pipeline_copies.hpp"
+#include "run/cell_binder.hpp"
 #include "run/study_plan.hpp"
 #include "run/workload_check.hpp"
 #include "timing/roofline.hpp"
@@ -42,9 +42,7 @@ class TORCHLAP_API LocalRunner : public Runner {
   /// What lives for one workload. Cells go first, since they use the rest.
   struct Current {
     const Workload& workload;
-    /// By pipeline, dtype and autocast, each of which may change what a maker makes.
-    std::map<std::tuple<std::uintptr_t, at::ScalarType, std::optional<at::ScalarType>>, SharedState>
-        shared;
+    CellBinder binder;
     WorkloadCheck check;
     /// The first backend that was ready to be timed.
     std::string first;
@@ -52,29 +50,7 @@ class TORCHLAP_API LocalRunner : public Runner {
     /// Of the backend that is being tuned, by configuration.
     std::map<std::int64_t, std::unique_ptr<BoundCell>> candidates;
   };
-  struct Outcome {
-    Status status = Status::ok;
-    std::string reason;
-    /// Such a cell is skipped, even once it has been timed.
-    bool out_of_memory = false;
-  };
-
   Current& enter(const std::string& workload);
-  const Backend& backend_named(const std::string& name) const;
-  /// Turns an exception of `work` on the backend's `cell`, which it may bind, into a status. Throws
-  /// ProcessLost if the device no longer works.
-  Outcome attempt(const std::string& backend, const std::unique_ptr<BoundCell>& cell,
-                  const std::function<void()>& work);
-  /// With the pipeline, overrides and kernel that belong to the cell's dtype.
-  void bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellResult& result);
-  /// With this very backend.
-  void bind_as_given(Backend backend, std::unique_ptr<BoundCell>& cell);
-  at::ScalarType dtype_of(const Backend& backend) const;
-  /// Marks a cell of another dtype as unused if its overrides act on the study's own model.
-  void judge_overrides(BoundCell& cell, CellResult& result);
-  /// Finds out without the backend's overrides whether its dtype needs a copy of the pipeline. They
-  /// could make the original look converted, as autocast does, or compile it in vain.
-  void ask_for_copy_before_overrides(Backend backend);
   Prepared prepare_once(const CellRequest& request);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
@@ -84,7 +60,6 @@ class TORCHLAP_API LocalRunner : public Runner {
   std::function<void(std::int64_t)> heartbeat_;
   std::int64_t slot_ = 0;
   TimingSetup timing_;
-  std::map<std::string, Backend> backends_;
   std::unordered_map<std::string, const Workload*> workloads_;
   std::optional<int> threads_before_;
   std::unique_ptr<DeviceMonitor> monitor_;

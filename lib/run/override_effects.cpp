@@ -78,7 +78,7 @@ RunTrace trace_run(BoundCell& cell) {
 OverrideEffect trace_difference(const RunTrace& a, const RunTrace& b,
                                 std::optional<at::ScalarType> precision) {
   const auto same = [](const Outputs::value_type& one, const Outputs::value_type& other) {
-    return one.first == other.first && attention::detail::identical(one.second, other.second);
+    return one.first == other.first && identical(one.second, other.second);
   };
   return {.operators = a.operators != b.operators,
           .details = a.details != b.details,

@@ -24,6 +24,13 @@ bool acts_by_name(const BoundCell& cell) {
   return !cell.selection() && cell.cell().backend.name != "default";
 }
 
+/// Whether all that it does is in its attention kernel, parameters and variables, which can be
+/// compared.
+bool is_plain_backend(const Backend& backend) {
+  return backend.overrides.empty() && backend.configurations.empty() &&
+         backend.replacements.empty();
+}
+
 /// A kernel of the user's own may bear the name of a built-in one.
 bool names_kernel(const std::string& part, const attention::Kernel& kernel) {
   const std::optional<attention::Kernel> known = attention::find_kernel(part);
@@ -35,7 +42,7 @@ bool names_kernel(const std::string& part, const attention::Kernel& kernel) {
 }  // namespace
 
 bool is_kernel_alone(const Backend& backend) {
-  if (!backend.attention || !backend.overrides.empty() || !backend.environment.empty()) {
+  if (!backend.attention || !is_plain_backend(backend) || !backend.environment.empty()) {
     return false;
   }
   const std::string name = backend.name.substr(0, backend.name.rfind('#'));
@@ -48,9 +55,6 @@ bool is_kernel_alone(const Backend& backend) {
 }
 
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
-  const auto plain = [](const Backend& backend) {
-    return backend.overrides.empty() && backend.configurations.empty();
-  };
   const auto settings = [&](const Backend& backend) {
     auto items = backend.params.items();
     if (!has_read_tolerance(cell)) {
@@ -60,8 +64,8 @@ bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
   };
   const Backend& own = cell.backend;
   // A baseline of the same name is from another build.
-  return own.name != other.name && plain(own) && plain(other) && settings(own) == settings(other) &&
-         own.environment == other.environment;
+  return own.name != other.name && is_plain_backend(own) && is_plain_backend(other) &&
+         settings(own) == settings(other) && own.environment == other.environment;
 }
 
 std::string why_unpairable(const BoundCell& baseline, const BoundCell& other) {

@@ -11,52 +11,26 @@
 #include <map>
 #include <set>
 
+#include "calls/float_survey.hpp"
 #include "calls/observer.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-/// How often each value was seen.
-template <class Value>
-class Tally {
- public:
-  void add(Value value, std::int64_t count = 1) { counts_[value] += count; }
-  bool has(Value value) const { return counts_.contains(value); }
-  std::size_t kinds() const { return counts_.size(); }
-  std::optional<Value> commonest() const {
-    if (counts_.empty()) {
-      return std::nullopt;
-    }
-    const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
-    return std::ranges::max_element(counts_, fewer)->first;
-  }
-
- private:
-  std::map<Value, std::int64_t> counts_;
-};
-
-/// Quantised weights and single numbers say nothing of the precision of the work.
-void tally_floats(const at::Tensor& tensor, Tally<at::ScalarType>& floats) {
-  if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() > 1 &&
-      tensor.dim() > 0) {
-    floats.add(tensor.scalar_type(), tensor.numel());
-  }
-}
-
 /// What the operators of one run were called with.
 struct RunSurvey {
   void enter(const OperatorCall& call);
 
+  FloatSurvey floats;
   // Of the outermost operators.
-  Tally<at::ScalarType> operands;
   Tally<bool> inference_modes;
   /// Whether they ran in an InferenceMode that is not the backend's.
   Tally<bool> in_own_inference_mode;
   Tally<int> threads;
   bool works_on_cpu = false;
 
-  Tally<at::ScalarType> outputs;
+  Outputs outputs;
   /// The dtypes in which an operator called itself again, which is how autocast runs it.
   std::set<at::ScalarType> recalled_in;
   /// TorchScript converts the operands by an operator of its own.
@@ -72,17 +46,17 @@ void RunSurvey::enter(const OperatorCall& call) {
   for (const c10::IValue& operand : call.arguments) {
     if (operand.isTensor()) {
       const at::Tensor& tensor = operand.toTensor();
-      tally_floats(tensor, outermost ? operands : own);
+      tally_floats(operand, own);
       works_on_cpu =
           works_on_cpu || (outermost && tensor.defined() && tensor.is_cpu() && tensor.dim() > 0);
     }
   }
   if (outermost) {
-    inference_modes.add(c10::InferenceMode::is_enabled());
-    in_own_inference_mode.add(c10::InferenceMode::is_enabled() &&
-                              !c10::AutogradState::get_tls_state().get_multithreading_enabled());
-    threads.add(at::get_num_threads());
-  } else if (name == open_operators.back() && own.kinds() == 1) {
+    ++inference_modes[c10::InferenceMode::is_enabled()];
+    ++in_own_inference_mode[c10::InferenceMode::is_enabled() &&
+                            !c10::AutogradState::get_tls_state().get_multithreading_enabled()];
+    ++threads[at::get_num_threads()];
+  } else if (name == open_operators.back() && own.size() == 1) {
     recalled_in.insert(own.commonest().value());
   }
   script_autocasts = script_autocasts || name == "aten::_autocast_to_reduced_precision";
@@ -98,16 +72,12 @@ RunSurvey survey_run(BoundCell& cell) {
   if (!was_in_inference_mode && c10::InferenceMode::is_enabled()) {
     c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
   }
-  const Outputs outputs = cell.run_untimed([&](const auto& run) {
-    observe_operators(
-        {.start = [&](const OperatorCall& call) { survey.enter(call); }, .wants_arguments = true},
-        run);
-  });
-  for (const auto& [name, output] : outputs) {
-    tally_floats(output, survey.outputs);
-  }
-  if (survey.threads.kinds() == 0) {
-    survey.threads.add(at::get_num_threads());
+  const OperatorObserver observer{.start = [&](const OperatorCall& call) { survey.enter(call); },
+                                  .wants_arguments = true};
+  survey.outputs = cell.run_untimed(
+      [&](const auto& run) { survey.floats.watch([&] { observe_operators(observer, run); }); });
+  if (survey.threads.size() == 0) {
+    ++survey.threads[at::get_num_threads()];
   }
   return survey;
 }
@@ -116,16 +86,14 @@ RunSurvey survey_run(BoundCell& cell) {
 
 std::string dtype_fault(const BoundCell& cell, const RunSurvey& survey) {
   const at::ScalarType wanted = cell.parts().dtype.value();
-  // A kernel may widen its operands, and a pipeline its outputs.
-  const auto coarsest = coarser(survey.operands.commonest(), survey.outputs.commonest());
-  // Under autocast, the weights may be all that is left in that dtype.
-  if (coarsest == wanted || (cell.parts().autocast && survey.operands.has(wanted))) {
+  const auto ran = survey.floats.dtype_that_ran(wanted, cell.parts().autocast, survey.outputs);
+  if (ran == wanted) {
     return "";
   }
   return fmt::format(
       "{}. The pipeline must follow its cell's dtype, or give a second copy of its weights "
       "(Study::study_for_dtype); a kernel case that names a dtype keeps it",
-      coarsest ? "the run was in " + dtype_name(*coarsest) : "no operator took floats");
+      ran ? "the run was in " + dtype_name(*ran) : "no operator took floats");
 }
 
 std::string threads_fault(const BoundCell& cell, const RunSurvey& survey) {
@@ -143,7 +111,7 @@ std::string autocast_fault(const BoundCell& cell, const RunSurvey& survey) {
   if (!survey.script_autocasts && !survey.recalled_in.contains(wanted)) {
     return "the run called no operator that autocast converts";
   }
-  return survey.operands.kinds() == 1 && survey.operands.has(wanted)
+  return survey.floats.operands.size() == 1 && survey.floats.operands.contains(wanted)
              ? "the run is in that dtype anyway"
              : "";
 }

@@ -16,6 +16,12 @@ bool has_overrides(const ResolvedStudy& study) {
 
 }  // namespace
 
+Warning second_copy_warning(at::ScalarType dtype) {
+  return {"it runs on a second copy of the weights, in " + dtype_name(dtype) +
+              ", which takes memory beside the first",
+          "second_copy"};
+}
+
 void PipelineCopies::load() {
   load_pipeline(*study_.pipeline, *study_.options.dtype, &study_.inputs);
 }

@@ -8,6 +8,9 @@
 
 namespace torchlap::detail {
 
+/// For a cell that runs on weights which were converted for it.
+Warning second_copy_warning(at::ScalarType dtype);
+
 /// The study's pipeline, and the copies of it that cells with another dtype run on.
 class PipelineCopies {
  public:

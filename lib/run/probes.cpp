@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "calls/float_survey.hpp"
 #include "calls/observer.hpp"
+#include "checks/fingerprints.hpp"
 #include "core/files.hpp"
+#include "run/check.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
 #include "run/pairable.hpp"
@@ -35,19 +38,27 @@ std::string operator_table(const Profile& profile) {
   return markdown_table({"Operator", "Calls", "Own time (ms)", "Share"}, rows);
 }
 
-}  // namespace
+at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
+  for (const auto& [name, tensor] : outputs) {
+    if (tensor.defined() && tensor.is_floating_point()) {
+      return tensor.scalar_type();
+    }
+  }
+  return fallback;
+}
 
+/// Peak memory, the dtype that ran, attention outside the kernel and, on the CPU, operator calls.
+/// Returns that run's outputs.
 Outputs probe_resources(BoundCell& cell, CellResult& result) {
   const at::Device device = cell.cell().device;
   MemoryUse memory;
+  FloatSurvey floats;
   std::int64_t calls = 0;
   Outputs outputs = cell.run_untimed([&](const auto& run) {
     const auto measure = [&] {
-      const at::ScalarType dtype = dtype_at_work(cell.cell().dtype, cell.parts().autocast, [&] {
-        const auto count = [&](const OperatorCall& call) { calls += call.depth == 0 ? 1 : 0; };
-        memory = measure_memory(device, [&] { observe_operators({count}, run); });
-      });
-      result.identity.set("dtype", dtype_name(dtype));
+      const auto count = [&](const OperatorCall& call) { calls += call.depth == 0 ? 1 : 0; };
+      floats.watch(
+          [&] { memory = measure_memory(device, [&] { observe_operators({count}, run); }); });
     };
     if (cell.selection()) {
       const EscapedAttention escaped = find_escaped_attention(cell, measure);
@@ -58,6 +69,11 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
       measure();
     }
   });
+  const std::optional<at::ScalarType> autocast = cell.parts().autocast;
+  result.identity.set(
+      "dtype",
+      dtype_name(
+          floats.dtype_that_ran(cell.cell().dtype, autocast, outputs).value_or(cell.cell().dtype)));
   // A timer's own graph is not replayed here.
   if (ops_for(device).holds_graphs(device) && !cell.timer().replays()) {
     result.notes["peak_memory_bytes"] =
@@ -72,23 +88,7 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   return outputs;
 }
 
-void note_clock(const DeviceClock& clock, Sample& sample) {
-  // As nvbench has it. A GPU that works hard sits at its power cap, a little below its default.
-  constexpr double kThrottledShare = 0.75;
-  if (clock.mhz) {
-    sample.metrics["gpu_clock"] = {*clock.mhz, "MHz"};
-  }
-  if (clock.limited_by.empty()) {
-    return;
-  }
-  if (clock.mhz && clock.default_mhz && *clock.mhz >= kThrottledShare * *clock.default_mhz) {
-    sample.flags.push_back(
-        fmt::format("the clock was limited ({}), but to no less than 75%", clock.limited_by));
-  } else {
-    sample.throttled = clock.limited_by;
-  }
-}
-
+/// Clocks, temperature, utilisation, other processes, and energy per image or token.
 void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
   // The sensors update about ten times a second, so only sustained work gives a true reading.
   constexpr Seconds kSustained{1};
@@ -123,6 +123,70 @@ void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
   }
 }
 
+void warn_if_launch_bound(CellResult& result) {
+  const auto host = result.metric("host_time");
+  const auto device = result.metric("median_time");
+  if (host && device && *host > 0.9 * *device) {
+    result.warnings.emplace_back(
+        fmt::format("launch-bound: the host takes {:.0f}% of the device's time to issue the work "
+                    "or wait for it, so faster kernels may gain little",
+                    100 * *host / *device),
+        "launch_bound");
+  }
+}
+
+}  // namespace
+
+void probe_cell(BoundCell& cell, const ProbeSetup& setup, CellResult& result) {
+  const at::Device device = cell.cell().device;
+  const BoundCell::BackendScope backend_scope(cell);
+  if (setup.monitor != nullptr) {
+    probe_device(cell, *setup.monitor, result);
+  }
+  if (setup.is_baseline) {
+    probe_attention(cell, setup.options.capture_cases, result);
+    if (setup.options.save_call > 0) {
+      save_attention_call(cell, setup.options.save_call, setup.options.call_folder, result);
+    }
+  }
+  std::optional<std::string> fault =
+      setup.checked ? audit_again(cell, setup.options, result) : std::nullopt;
+  const Outputs outputs = probe_resources(cell, result);
+  result.notes.insert(cell.log().notes().begin(), cell.log().notes().end());
+  if (fault = fault ? fault : cell.fault_in(outputs); fault) {
+    throw WrongResult(*fault);
+  }
+  result.identity.update(cell_identity(cell.cell(), setup.workload, setup.checked, outputs));
+  cell.trial().probe({result, outputs});
+  const std::optional<at::ScalarType> autocast = cell.parts().autocast;
+  if (autocast) {
+    result.identity.set("dtype",
+                        fmt::format("{} with {} autocast", result.identity.get("dtype", ""),
+                                    dtype_name(*autocast)));
+  }
+  allow_for_precision(result);
+  add_roofline(result, setup.ceilings, autocast.value_or(float_type_of(outputs, cell.cell().dtype)),
+               cell.timing().flush ? 0 : static_cast<double>(ops_for(device).cache_bytes(device)));
+  warn_if_launch_bound(result);
+}
+
+void note_clock(const DeviceClock& clock, Sample& sample) {
+  // As nvbench has it. A GPU that works hard sits at its power cap, a little below its default.
+  constexpr double kThrottledShare = 0.75;
+  if (clock.mhz) {
+    sample.metrics["gpu_clock"] = {*clock.mhz, "MHz"};
+  }
+  if (clock.limited_by.empty()) {
+    return;
+  }
+  if (clock.mhz && clock.default_mhz && *clock.mhz >= kThrottledShare * *clock.default_mhz) {
+    sample.flags.push_back(
+        fmt::format("the clock was limited ({}), but to no less than 75%", clock.limited_by));
+  } else {
+    sample.throttled = clock.limited_by;
+  }
+}
+
 void probe_profile(BoundCell& cell, const std::filesystem::path& trace_folder, CellResult& result) {
   const at::Device device = cell.cell().device;
   const std::string stem = (trace_folder / fmt::format("{}.{}", file_name_for(result.workload),
@@ -143,18 +207,6 @@ void probe_profile(BoundCell& cell, const std::filesystem::path& trace_folder, C
   if (!trace.empty()) {
     write_file(stem + ".md", operator_table(profile));
     result.notes["trace"] = fmt::format("{} (top operators: {}.md)", trace, stem);
-  }
-}
-
-void warn_if_launch_bound(CellResult& result) {
-  const auto host = result.metric("host_time");
-  const auto device = result.metric("median_time");
-  if (host && device && *host > 0.9 * *device) {
-    result.warnings.emplace_back(
-        fmt::format("launch-bound: the host takes {:.0f}% of the device's time to issue the work "
-                    "or wait for it, so faster kernels may gain little",
-                    100 * *host / *device),
-        "launch_bound");
   }
 }
 

@@ -1,6 +1,5 @@
 #include "run/slow_paths.hpp"
 
-#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include "attention/binding/bound_kernel.hpp"
@@ -8,19 +7,17 @@
 
 namespace torchlap::detail {
 
-at::Tensor SlowPaths::run(const attention::detail::Call& call, const attention::Kernel& kernel) {
+at::Tensor SlowPaths::run(const attention::detail::Call& call) {
+  const attention::Kernel& kernel = call.kernel;
   if (attention::detail::gets_causality_as_mask(kernel, call.problem)) {
     causality_as_mask_ = true;
   }
   if (!call.problem.device.is_cuda() || !attention::detail::is_builtin(kernel)) {
     return call.run();
   }
-  std::set<std::string> ran{kernel.name};
-  attention::detail::native_choices() = &ran;
-  const auto stop_noting =
-      c10::make_scope_exit([] { attention::detail::native_choices() = nullptr; });
+  NativeChoices choices;
   at::Tensor output = call.run();
-  if (ran.contains("cudnn")) {
+  if (kernel.name == "cudnn" || choices.names.contains("cudnn")) {
     const std::scoped_lock lock(mutex_);
     cudnn_shapes_.insert({call.problem.batch, call.problem.q_length, call.problem.kv_length});
   }
@@ -32,13 +29,13 @@ std::vector<Warning> SlowPaths::warnings() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Warning> warnings;
   if (cudnn_shapes_.size() > kFewShapes) {
-    warnings.emplace_back(fmt::format("a run gives cuDNN attention {} shapes. It builds a plan for "
-                                      "each new one, which can take "
-                                      "tenths of a second and is in no sample: see cold_time. "
-                                      "TORCH_CUDNN_SDPA_DEPRIORITIZED=1 "
-                                      "keeps libtorch from choosing cuDNN",
-                                      cudnn_shapes_.size()),
-                          "cudnn_shapes");
+    warnings.emplace_back(
+        fmt::format(
+            "a run gives cuDNN attention {} shapes. It builds a plan for each new one, which "
+            "can take tenths of a second and is in no sample: see cold_time. "
+            "TORCH_CUDNN_SDPA_DEPRIORITIZED=1 keeps libtorch from choosing cuDNN",
+            cudnn_shapes_.size()),
+        "cudnn_shapes");
   }
   if (causality_as_mask_) {
     warnings.emplace_back(

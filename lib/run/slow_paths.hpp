@@ -16,7 +16,7 @@ namespace torchlap::detail {
 class SlowPaths {
  public:
   /// Runs the call. Any thread may.
-  at::Tensor run(const attention::detail::Call& call, const attention::Kernel& kernel);
+  at::Tensor run(const attention::detail::Call& call);
   std::vector<Warning> warnings() const;
 
  private:

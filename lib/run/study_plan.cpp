@@ -114,6 +114,18 @@ bool ResolvedStudy::varies(const std::string& param) const {
                              [&](const Backend& backend) { return sets_param(backend, param); });
 }
 
+const Backend* ResolvedStudy::find_backend(const std::string& name) const {
+  const auto found = std::ranges::find(chosen, name, &Backend::name);
+  return found == chosen.end() ? nullptr : &*found;
+}
+
+const Backend& ResolvedStudy::backend_named(const std::string& name) const {
+  if (const Backend* backend = find_backend(name)) {
+    return *backend;
+  }
+  throw InputError(fmt::format("the study has no backend '{}'", name));
+}
+
 Plan ResolvedStudy::plan() const {
   Plan plan{.study = name,
             .columns = columns,

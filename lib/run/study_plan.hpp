@@ -13,6 +13,10 @@ struct ResolvedStudy : StudyParts {
   /// Throws InputError for a study that cannot run.
   explicit ResolvedStudy(StudyParts parts);
 
+  /// The chosen backend of this name, or null.
+  const Backend* find_backend(const std::string& name) const;
+  /// The same, but throws InputError.
+  const Backend& backend_named(const std::string& name) const;
   Plan plan() const;
   /// Whether a backend or an axis sets this parameter.
   bool varies(const std::string& param) const;

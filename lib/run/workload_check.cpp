@@ -40,15 +40,13 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
   if (!baseline && !baseline_file.empty() && fs::exists(baseline_file)) {
     baseline = load_baseline(baseline_file);
   }
-  const auto other = baseline ? backends_.find(baseline->backend) : backends_.end();
-  const bool alike = !baseline || (other != backends_.end() &&
-                                   differs_in_kernel_alone(cell.cell(), other->second));
-  CheckSetup setup{study_.options, study_.check, baseline ? &*baseline : nullptr, alike,
-                   other != backends_.end() ? tolerance_of(other->second) : std::nullopt};
-  if (other != backends_.end()) {
-    allow_for_baseline(setup, workload_, other->second);
-    setup.baseline_is_other_build =
-        other->first == result.backend && other->second.configurations.empty();
+  CheckSetup setup{study_.options, study_.check, baseline ? &*baseline : nullptr, !baseline};
+  // Another build may have written the baseline, with a backend that this one lacks.
+  if (const Backend* other = baseline ? study_.find_backend(baseline->backend) : nullptr) {
+    setup.same_but_for_kernel = differs_in_kernel_alone(cell.cell(), *other);
+    setup.baseline_tolerance = tolerance_of(*other);
+    allow_for_baseline(setup, workload_, *other);
+    setup.baseline_is_other_build = other->name == result.backend && other->configurations.empty();
   }
   Outputs outputs = check_cell(cell, setup, result);
   if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked

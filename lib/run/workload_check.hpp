@@ -12,9 +12,8 @@ namespace torchlap::detail {
 /// Decides which of one workload's cells may be timed, and keeps the outputs that they are held to.
 class WorkloadCheck {
  public:
-  WorkloadCheck(const ResolvedStudy& study, const std::map<std::string, Backend>& backends,
-                const Workload& workload)
-      : study_(study), backends_(backends), workload_(workload) {}
+  WorkloadCheck(const ResolvedStudy& study, const Workload& workload)
+      : study_(study), workload_(workload) {}
 
   /// Whether outputs are checked. A backend that has no effect is found either way.
   bool is_on() const { return study_.options.check && workload_.check; }
@@ -27,7 +26,6 @@ class WorkloadCheck {
   void check(BoundCell& cell, std::string baseline_file, CellResult& result);
 
   const ResolvedStudy& study_;
-  const std::map<std::string, Backend>& backends_;
   const Workload& workload_;
   /// By their trials' `input_key`.
   std::map<std::string, std::optional<Baseline>> baselines_;

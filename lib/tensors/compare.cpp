@@ -63,6 +63,11 @@ bool all_finite(const at::Tensor& values) {
               : values.detach().to(at::kDouble).isfinite().all().item<bool>());
 }
 
+bool identical(const at::Tensor& a, const at::Tensor& b) {
+  return a.sizes() == b.sizes() &&
+         (a.equal(b) || a.eq(b).logical_or(a.isnan().logical_and(b.isnan())).all().item<bool>());
+}
+
 void Accuracy::keep_worst(const Accuracy& other) {
   error = std::max(error, other.error);
   cosine = std::min(cosine, other.cosine);

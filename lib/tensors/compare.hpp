@@ -27,6 +27,9 @@ double largest_finite(const at::Tensor& values, const at::Tensor& ignored = {});
 
 bool all_finite(const at::Tensor& values);
 
+/// Whether the values are the same, with NaN equal to NaN.
+bool identical(const at::Tensor& a, const at::Tensor& b);
+
 /// How near some values are to the right ones.
 struct Accuracy {
   /// The RMS of the difference over that of the right values.

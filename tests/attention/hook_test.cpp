@@ -2,7 +2,8 @@
 
 #include <thread>
 
-#include "attention/audit/audit.hpp"
+#include "attention/choice.hpp"
+#include "calls/audit.hpp"
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
@@ -24,15 +25,14 @@ Tensor self_attention(const Tensor& x) { return at::scaled_dot_product_attention
 
 /// Runs `model` as a study's check does.
 struct Audited {
-  Audited(const Kernel& kernel, const std::function<void()>& model) : audit(kernel) {
-    const Scope scope(kernel);
-    current_selection()->observer = [this](const inside::Call& call) {
-      return audit.observe(call);
-    };
+  Audited(const Kernel& kernel, const std::function<void()>& model)
+      : choice(inside::choose(kernel)), audit(*choice) {
+    const Scope scope(choice);
     model();
   }
   std::string fault() const { return audit.fault().value_or(""); }
-  inside::Audit audit;
+  Selection choice;
+  torchlap::detail::Audit audit;
 };
 
 }  // namespace
@@ -110,7 +110,9 @@ TEST_CASE("dropout passes through on native, and is declined elsewhere") {
   CHECK_FALSE(with_dropout().allclose(self_attention(x)));
   const Scope flash(*find_kernel("flash"));
   CHECK_THROWS_AS(with_dropout(), torchlap::Unsupported);
-  CHECK_THAT(current_selection()->declined.value_or(""), ContainsSubstring("dropout"));
+  const auto failure = current_selection()->take_failure().value();
+  CHECK(failure.declined);
+  CHECK_THAT(failure.reason, ContainsSubstring("dropout"));
 }
 
 TEST_CASE("a kernel reads the backend's parameters, and the backend knows") {
@@ -125,7 +127,7 @@ TEST_CASE("a kernel reads the backend's parameters, and the backend knows") {
                   torchlap::Unsupported);
   CHECK(tile == 64);
   CHECK(backend.unread() == std::vector<std::string>{"tyle"});
-  CHECK(current_selection()->declined == "not today");
+  CHECK(current_selection()->take_failure().value().reason == "not today");
 }
 
 TEST_CASE("the audit passes right kernels on a mask as transformers writes it") {

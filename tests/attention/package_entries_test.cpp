@@ -82,7 +82,8 @@ TEST_CASE("a package gets the results of libtorch's CPU operator, with their str
       call.q, call.k, call.v, 0, true, call.bias, call.scale);
   const attention::Scope scope(kernel_named(kernel));
   int observed = 0;
-  attention::current_selection()->observer = [&](const attention::detail::Call& real) {
+  attention::current_selection()->observer = [&](const torchlap::detail::Call& observed_call) {
+    const auto& real = attention::detail::Call::from(observed_call);
     ++observed;
     at::Tensor result = real.run();
     if (kernel == "native") {  // as an audit does

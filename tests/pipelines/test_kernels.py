@@ -72,6 +72,21 @@ def test_a_wrong_baseline_is_caught_unless_verifying_is_off(sweep):
     assert sweep([FORWARD], wrong, "--no-verify")[FORWARD, wrong]["status"] == "ok"
 
 
+def test_a_convolution_that_remembers_is_wrong_though_strides_pass_over_most_of_its_input(sweep):
+    sparse = "grouped_conv_fwd 0 1 0 1 1 0 1 2 1 2 4 4 1 1 64 64 16 16 1 1 0 0 0 0"
+    for cell in sweep([FORWARD, sparse], "convolutions::cached", status=1).values():
+        assert cell["status"] == "wrong"
+        assert "remembered result" in cell["reason"]
+
+
+@pytest.mark.parametrize("start", ["fwd 2 3 0", "bwd_data 2 3", "bwd_weight 5 4", "bwd_weight 0 4"])
+def test_long_sums_and_single_values_are_no_fault(sweep, start):
+    end = "" if start.startswith("fwd") else " 1"
+    sizes = ["1 600 4 4 3 3 8 8", "1 1 1 512 5 5 5 5", "1 2 1 1 1 1 200 200"]
+    lines = [f"grouped_conv_{start} 1 1 0 1 2 {size} 1 1 1 1 0 0 0 0{end}" for size in sizes]
+    assert {cell["status"] for cell in sweep(lines, "native,im2col").values()} == {"ok"}
+
+
 def test_a_line_that_conformance_printed_is_timed(measure, tmp_path):
     line = "layout=bhsd batch=2 heads=4 q=9 kv=9 dim=16 group=2 causal=top_left window=3"
     (tmp_path / "cases.txt").write_text(line)

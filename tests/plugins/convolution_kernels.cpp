@@ -40,6 +40,21 @@ std::tuple<Tensor, Tensor, Tensor> split_gradient(
   return {Tensor(), sum, Tensor()};
 }
 
+/// Gives its last result again for an input at the same address.
+Tensor cached_convolution(const Tensor& input, const Tensor& weight,
+                          const std::optional<Tensor>& bias, IntArrayRef stride,
+                          IntArrayRef padding, IntArrayRef dilation, bool transposed,
+                          IntArrayRef output_padding, std::int64_t groups) {
+  static Tensor last_input;
+  static Tensor last_output;
+  if (!input.is_same(last_input)) {
+    last_input = input;
+    last_output = at::convolution(input, weight, bias, stride, padding, dilation, transposed,
+                                  output_padding, groups);
+  }
+  return last_output;
+}
+
 }  // namespace
 
 TORCH_LIBRARY(convolutions, library) {
@@ -47,6 +62,10 @@ TORCH_LIBRARY(convolutions, library) {
       "tiled(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] "
       "dilation, bool transposed, int[] output_padding, int groups, int tile=1) -> Tensor",
       tiled_convolution);
+  library.def(
+      "cached(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] "
+      "dilation, bool transposed, int[] output_padding, int groups) -> Tensor",
+      cached_convolution);
   library.def(
       "split(Tensor grad_output, Tensor input, Tensor weight, int[]? bias_sizes, int[] stride, "
       "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, bool[3] "

@@ -80,6 +80,27 @@ def test_a_model_that_falls_back_does_not_pass_for_the_kernel(function):
     assert "the pipeline caught that" in cell.reason
 
 
+def test_a_failure_after_a_caught_decline_is_the_pipelines_own():
+    def falls_back_and_fails(_workload):
+        try:
+            return attend()
+        except RuntimeError as error:
+            plain_attention(X, X, X, 8**-0.5)
+            raise ValueError(f"the fallback broke, after {error}") from None
+
+    def rewords(_workload):
+        try:
+            return attend()
+        except RuntimeError:
+            raise ValueError("no result") from None
+
+    cell = measure(falls_back_and_fails, "native", torchlap.kernel(declines)).cells[1]
+    assert cell.status == "failed"
+    assert "the fallback broke" in cell.reason
+    cell = measure(rewords, "native", torchlap.kernel(declines)).cells[1]
+    assert (cell.status, cell.reason) == ("skipped", "only long sequences")
+
+
 def test_another_thread_gets_the_kernel_only_when_it_is_handed_over():
     kernel = torchlap.kernel(plain_attention)
     with ThreadPoolExecutor(1) as pool:

@@ -2,7 +2,8 @@
 
 #include <set>
 
-#include "attention/audit/coverage.hpp"
+#include "attention/call.hpp"
+#include "calls/coverage.hpp"
 #include "support/catch.hpp"
 #include "torchlap/attention/sdpa.hpp"
 #include "torchlap/torchlap.hpp"
@@ -39,18 +40,19 @@ TEST_CASE("the audit's budget reaches every layer and step of a large model") {
                                 .q_length = 4200,
                                 .kv_length = 4200,
                                 .head_dim = 128};
-  attention::detail::Coverage coverage(kLayers * kSteps * attention::detail::audit_cost(call),
-                                       false, 0);
+  using attention::detail::size_of;
+  detail::Coverage coverage(kLayers * kSteps * detail::audit_cost(size_of(call)), false, 0);
   std::set<int> layers;
   std::set<int> steps;
   double spent = 0;
   for (int i = 0; i < kLayers * kSteps; ++i) {
-    if (const auto scrutiny = coverage.next(call); scrutiny && scrutiny->rows.defined()) {
+    if (const auto scrutiny = coverage.next(size_of(call), "one shape");
+        scrutiny && scrutiny->rows.defined()) {
       layers.insert(i % kLayers);
       steps.insert(i / kLayers);
       attention::Problem part = call;
       part.q_length = scrutiny->rows.numel();
-      spent += attention::detail::audit_cost(part);
+      spent += detail::audit_cost(size_of(part));
     }
   }
   CHECK(layers.size() >= kLayers - 1);

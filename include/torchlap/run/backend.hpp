@@ -17,6 +17,10 @@
 
 namespace torchlap {
 
+namespace detail {
+struct Replacement;
+}
+
 /// What an Override is told about the cell that it is applied for.
 struct OverrideContext {
   /// The study's device.
@@ -46,6 +50,8 @@ struct Backend {
   /// Alternatives, each laid over `params`. On each workload a short study finds the fastest one
   /// that is right, and that one is then timed afresh.
   std::vector<Params> configurations{};
+  /// Not API: the kernels that a sweep runs in place of convolutions.
+  std::vector<std::shared_ptr<const detail::Replacement>> replacements{};
 };
 
 /// Both at once, named "a+b". Where they clash, the second holds. Their configurations multiply,

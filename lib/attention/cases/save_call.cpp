@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "attention/cases/saved_call.hpp"
+#include "calls/call.hpp"
 #include "tensors/safetensors_file.hpp"
 
 namespace torchlap::attention {
@@ -57,11 +58,8 @@ void save_call(const std::filesystem::path& path, const Problem& problem, const 
                        {"block_table", problem.block_table}};
   std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
   StoredMetadata settings = settings_of(problem);
-  for (const auto& [name, tensor] : tensors) {
-    if (!tensor.is_contiguous() && name != "block_table") {
-      settings[name + "_strides"] = fmt::format("{}", fmt::join(tensor.strides(), ":"));
-    }
-  }
+  settings.merge(torchlap::detail::strides_of(tensors));
+  settings.erase("block_table_strides");  // the table is made anew
   if (!detail::is_dense(problem.layout)) {
     tensors["q_offsets"] = at::tensor(problem.q_offsets);
     tensors["kv_offsets"] = at::tensor(problem.kv_offsets);

@@ -7,13 +7,13 @@
 #include <array>
 #include <cmath>
 
-#include "attention/audit/hidden_values.hpp"
 #include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
 #include "attention/conformance/gradients.hpp"
 #include "attention/conformance/libtorch_faults.hpp"
 #include "attention/conformance/poisoned_allocations.hpp"
+#include "attention/hidden_values.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -77,7 +77,7 @@ class CaseRun {
       return std::nullopt;
     }
     const auto& [query, key, value] = tensors_.inputs;
-    return hidden_values_pull({problem(), attend_, query, key, value});
+    return hidden_values_pull({kernel_, problem(), attend_, query, key, value});
   }
 
   Fault log_sum_exp() {

@@ -58,10 +58,10 @@ double score_rounding(const Problem& problem, const Inputs& inputs) {
 }
 
 Expected expect_in_case(const Problem& problem, const Inputs& inputs) {
-  Expected expected = expect(problem, inputs, EmptyRows::zero);
-  const double sum_rounding = 2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
-  expected.tolerance += (score_rounding(problem, inputs) + sum_rounding) *
-                        largest_finite(expected.exact, expected.ignored);
+  Expected expected =
+      expect(problem, inputs, EmptyRows::zero, {.terms = static_cast<double>(problem.kv_length)});
+  expected.tolerance +=
+      score_rounding(problem, inputs) * largest_finite(expected.exact, expected.ignored);
   expected.tolerance *= product_slack(problem.device, problem.dtype);
   return expected;
 }
@@ -91,7 +91,7 @@ std::optional<std::string> log_sum_exp_mismatch(const Problem& problem, const In
                              ignored.defined() ? ignored.squeeze(-1) : ignored);
   // A relative error of the sum is an absolute one of its logarithm.
   expected.tolerance += 2 * epsilon_of(dtype) + score_rounding(problem, inputs) +
-                        2 * epsilon_of(at::kFloat) * std::sqrt(problem.kv_length);
+                        torchlap::detail::sum_rounding(static_cast<double>(problem.kv_length));
   // An error in the scores moves single sums by a few times its RMS.
   expected.tolerance =
       slack * product_slack(problem.device, problem.dtype) * expected.tolerance + 4 * allowed_error;

@@ -1,10 +1,10 @@
 #include "attention/conformance/libtorch_faults.hpp"
 
-#include <c10/util/ScopeExit.h>
 #include <torch/version.h>
 
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "calls/swap.hpp"
 
 namespace torchlap::attention::detail {
 
@@ -17,9 +17,8 @@ std::optional<std::string> libtorch_fault(const Kernel& kernel, const Problem& p
   if (!given.mask) {
     return std::nullopt;
   }
-  std::set<std::string> chosen;
-  native_choices() = &chosen;
-  const auto stop_noting = c10::make_scope_exit([] { native_choices() = nullptr; });
+  torchlap::detail::NativeChoices choices;
+  const std::set<std::string>& chosen = choices.names;
   plan(kernel, problem)(inputs.query, inputs.key, inputs.value);
   if (TORCH_VERSION_MINOR < 12 && empty_rows == EmptyRows::zero && chosen.contains("cudnn") &&
       given.mask->scalar_type() == at::kBool) {

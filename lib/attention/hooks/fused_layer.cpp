@@ -48,7 +48,7 @@ std::tuple<at::Tensor, at::Tensor> hooked_fused_layer(
         out_bias, mask, need_weights, average_weights, mask_type);
   };
   const Selection choice = current_selection();
-  if (!choice || is_native(choice->kernel) || query.dim() != 3 || query.numel() == 0) {
+  if (!choice || choice->is_native || query.dim() != 3 || query.numel() == 0) {
     return original();
   }
   if (!is_known_libtorch()) {

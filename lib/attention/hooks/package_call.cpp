@@ -17,8 +17,6 @@
 namespace torchlap::attention::detail {
 namespace {
 
-using Tensors = std::vector<at::Tensor>;
-
 std::atomic<std::int64_t> calls_without_scope{0};
 
 const at::Tensor& tensor_of(AtenTensorHandle handle) {
@@ -130,9 +128,9 @@ Tensors run_own(const PackageCall& call, OwnCall own, at::Tensor q, at::Tensor k
           tensor_pointer_to_tensor_handle(&v)) != AOTI_TORCH_SUCCESS) {
     throw Error("libtorch's attention operator failed");
   }
-  if (std::set<std::string>* choices = native_choices()) {
+  if (auto* choices = torchlap::detail::NativeChoices::current()) {
     constexpr std::array kNames{"flash", "flash", "efficient", "cudnn"};
-    choices->insert(kNames.at(static_cast<std::size_t>(call.op)));
+    choices->names.insert(kNames.at(static_cast<std::size_t>(call.op)));
   }
   Tensors results(call.results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -151,7 +149,7 @@ Tensors run_on_choice(const Selection& choice, const PackageCall& call, OwnCall 
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   Problem problem = problem_of_call(call);
   Tensors results(call.results.size());
-  if (call.log_sum_exp != LogSumExpUse::unread && !is_native(choice->kernel)) {
+  if (call.log_sum_exp != LogSumExpUse::unread && !choice->is_native) {
     results[1] = compiled_log_sum_exp(call.op, problem);
     problem.log_sum_exp = call.op == FusedOperator::cudnn
                               ? results[1].squeeze(3)
@@ -186,14 +184,6 @@ void hand_back(const PackageCall& call, Tensors results) {
   }
 }
 
-void keep_hidden_error(Choice& choice, const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  const std::scoped_lock lock(choice.declined_mutex);
-  choice.hidden_error.emplace(
-      torch_error != nullptr ? torchlap::detail::first_line(torch_error->what_without_backtrace())
-                             : std::string_view(error.what()));
-}
-
 }  // namespace
 
 std::int64_t package_calls_without_scope() { return calls_without_scope; }
@@ -206,7 +196,7 @@ AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
     calls_without_scope.fetch_add(is_accounted_for() ? 0 : 1, std::memory_order_relaxed);
     return own(call.query, call.key, call.value);
   }
-  const bool native = is_native(choice->kernel);
+  const bool native = choice->is_native;
   if (native && (!choice->observer || call.dropout != 0 || call.wants_debug_mask)) {
     choice->calls.fetch_add(1, std::memory_order_relaxed);
     if (call.dropout != 0) {
@@ -215,17 +205,12 @@ AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
     const InsideKernel inside;
     return own(call.query, call.key, call.value);
   }
-  try {
-    if (const std::string reason = native ? "" : why_declined(call, choice->kernel);
-        !reason.empty()) {
-      choice->decline(reason);
-      throw Unsupported(reason);
-    }
-    hand_back(call, run_on_choice(choice, call, own));
-  } catch (const std::exception& error) {
-    keep_hidden_error(*choice, error);
-    throw;
+  if (const std::string reason = native ? "" : why_declined(call, choice->kernel);
+      !reason.empty()) {
+    choice->decline(reason);
   }
+  // The package passes on only that the call failed.
+  choice->attempt([&] { hand_back(call, run_on_choice(choice, call, own)); });
   return AOTI_TORCH_SUCCESS;
 }
 

@@ -35,9 +35,6 @@ const PlanFacts& facts_of(const Kernel& kernel);
 
 bool is_native(const Kernel& kernel);
 bool is_builtin(const Kernel& kernel);
-/// While this is set, `native` adds to it the name of each kernel that libtorch chooses on this
-/// thread.
-std::set<std::string>*& native_choices();
 
 Attend plan_math(const Problem& bhsd);
 /// `math` with a softcap, sinks or a log-sum-exp, which libtorch's operator lacks.

@@ -8,6 +8,7 @@
 #include "attention/adapters.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "calls/swap.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::attention::detail {
@@ -95,17 +96,12 @@ at::Tensor run_sequences(const SequenceCall& call, const at::Tensor& q, const at
 
 }  // namespace
 
-std::set<std::string>*& native_choices() {
-  thread_local std::set<std::string>* choices = nullptr;
-  return choices;
-}
-
 Attend plan_native(const Problem& bhsd) {
   return [given = native_mask(bhsd), scale = bhsd.scale, grouped = bhsd.heads != bhsd.kv_heads](
              const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-    if (std::set<std::string>* choices = native_choices();
+    if (auto* choices = torchlap::detail::NativeChoices::current();
         choices != nullptr && (q.is_cpu() || q.is_cuda())) {
-      choices->insert(chosen_kernel_name(
+      choices->names.insert(chosen_kernel_name(
           at::_fused_sdp_choice(q, k, v, given.mask, 0, given.is_causal, scale, grouped)));
     }
     return at::native::scaled_dot_product_attention(q, k, v, given.mask, 0, given.is_causal, scale,

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "attention/cases/case_tensors.hpp"
+#include "calls/replacement.hpp"
 #include "pipelines/kernels/trials.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/core/error.hpp"
@@ -148,14 +149,12 @@ class AttentionCaseTrial : public KernelTrial {
   }
 
  private:
-  std::optional<std::string> check_output(const CheckContext& context) override {
+  std::optional<std::string> check(const CheckContext& context) override {
     const Outputs tokens{{"tokens", valid_tokens(context.outputs.at("output"))}};
     const auto baseline = context.baseline.find("tokens");
     return context.compare(tokens, baseline == context.baseline.end() ? tokens : Outputs{*baseline},
                            packed_->problem.dtype);
   }
-
-  SilentChange change_input() override { return SilentChange(packed_->value); }
 
   Outputs call(Lap& lap) override {
     Outputs outputs{{"output", attend_(packed_->query, packed_->key, packed_->value)}};
@@ -202,12 +201,10 @@ class ConformanceCaseTrial : public KernelTrial {
   }
 
  private:
-  std::optional<std::string> check_output(const CheckContext& context) override {
+  std::optional<std::string> check(const CheckContext& context) override {
     return context.compare(without_padding(context.outputs), without_padding(context.baseline),
                            tensors_->problem.dtype);
   }
-
-  SilentChange change_input() override { return SilentChange(tensors_->inputs.value); }
 
   Outputs call(Lap& /*lap*/) override {
     const auto& [query, key, value] = tensors_->inputs;
@@ -233,13 +230,13 @@ class ConformanceCaseTrial : public KernelTrial {
 }  // namespace
 
 std::unique_ptr<Trial> bind_attention(const CaseSpec& spec, const Cell& cell) {
-  const Params& params = cell.workload.params;
-  const auto convolution = params.get(kConvolutionParam, "");
-  if (!convolution.empty() && !cell.backend.attention) {
-    throw Unsupported(
-        fmt::format("{} is a convolution, and this is an attention case", convolution));
+  const auto& convolutions = cell.backend.replacements;
+  if (!convolutions.empty() && !cell.backend.attention) {
+    throw Unsupported(fmt::format("{} is a convolution, and this is an attention case",
+                                  convolutions.back()->name));
   }
-  if (!convolution.empty() && params.get("memory_format", "contiguous") != "contiguous") {
+  if (!convolutions.empty() &&
+      cell.workload.params.get("memory_format", "contiguous") != "contiguous") {
     throw Unsupported("attention has no memory format to choose");
   }
   const at::ScalarType dtype = spec.dtype.value_or(cell.dtype);

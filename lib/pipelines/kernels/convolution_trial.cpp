@@ -3,12 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
+#include <ranges>
 
+#include "attention/kernels/builtin.hpp"
 #include "pipelines/kernels/convolution.hpp"
 #include "pipelines/kernels/trials.hpp"
-#include "tensors/compare.hpp"
-#include "tensors/dtypes.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -47,9 +46,9 @@ class ConvolutionData {
     for (std::size_t d = 0; d < conv.input.size(); ++d) {
       padded.input[2 + d] += conv.left_pad[d] + conv.right_pad[d];
     }
-    // Both memory formats, and for the check four tensors in fp64.
+    // Both memory formats, and for the check six tensors in fp64.
     require_case_memory(padded.elements() * static_cast<double>(3 * c10::elementSize(dtype) +
-                                                                (cell.workload.check ? 32 : 0)),
+                                                                (cell.workload.check ? 48 : 0)),
                         cell.device);
     input_ = case_tensor(shapes.input, cell, dtype, 0);
     weight_ = case_tensor(shapes.weight, cell, dtype, 1);
@@ -59,7 +58,7 @@ class ConvolutionData {
   }
 
   /// ATen pads both sides alike, so what one side has beyond the other is made part of the input.
-  ConvolutionCall call(bool channels_last) const {
+  Convolution call(bool channels_last) const {
     Sizes common = conv_.left_pad;
     Sizes before = common;
     Sizes after = common;
@@ -68,7 +67,6 @@ class ConvolutionData {
       before[d] = conv_.left_pad[d] - common[d];
       after[d] = conv_.right_pad[d] - common[d];
     }
-    // Copies, so that a kernel that writes to its inputs cannot change the reference.
     const auto arrange = [&](const at::Tensor& tensor) {
       const std::int64_t channels = channels_last ? -1 : 1;
       return tensor.defined() ? tensor.movedim(1, channels)
@@ -76,15 +74,22 @@ class ConvolutionData {
                                     .movedim(channels, 1)
                               : tensor;
     };
-    return {conv_.direction,  arrange(pad_spatially(input_, before, after)),
-            arrange(weight_), arrange(grad_output_),
-            conv_.stride,     common,
-            conv_.dilation,   conv_.groups};
+    return {conv_.direction,
+            arrange(pad_spatially(input_, before, after)),
+            arrange(weight_),
+            arrange(grad_output_),
+            conv_.stride,
+            common,
+            conv_.dilation,
+            conv_.groups,
+            ConvolutionShapes(conv_).output};
   }
 
-  const at::Tensor& reference() {
-    if (!reference_.defined()) {
-      reference_ = reference_convolution(conv_, input_, weight_, grad_output_);
+  /// The reference is dear, and every backend and configuration asks for the same one.
+  Expected reference(const Convolution& conv, const Call& call) {
+    if (!std::ranges::equal(call.tensors(), referenced_inputs_, identical)) {
+      reference_ = reference_convolution(conv);
+      referenced_inputs_ = call.copy_of_inputs();
     }
     return reference_;
   }
@@ -94,7 +99,71 @@ class ConvolutionData {
   at::Tensor input_;
   at::Tensor weight_;
   at::Tensor grad_output_;
-  at::Tensor reference_;
+  Expected reference_;
+  Tensors referenced_inputs_;
+};
+
+/// One convolution, or one of its gradients, on a planned kernel.
+class ConvolutionCall final : public Call {
+ public:
+  ConvolutionCall(Convolution conv, PlannedOperator planned, ConvolutionData& data)
+      : conv_(std::move(conv)),
+        arguments_(conv_.arguments()),
+        planned_(std::move(planned)),
+        data_(data) {}
+
+  const char* kind() const override { return "convolution"; }
+
+  std::string describe() const override {
+    return fmt::format("input={} weight={} stride={} padding={} dilation={} groups={}",
+                       fmt::join(conv_.input.sizes(), "x"), fmt::join(conv_.weight.sizes(), "x"),
+                       fmt::join(conv_.stride, "x"), fmt::join(conv_.padding, "x"),
+                       fmt::join(conv_.dilation, "x"), conv_.groups);
+  }
+
+  CallSize size() const override {
+    return {conv_.input.is_cpu(),
+            volume_of(conv_.output_sizes) * static_cast<double>(conv_.weight[0].numel())};
+  }
+
+  OutputForm output_form() const override {
+    const std::array sizes{at::IntArrayRef(conv_.output_sizes), conv_.input.sizes(),
+                           conv_.weight.sizes()};
+    return {at::DimVector(sizes.at(static_cast<std::size_t>(conv_.direction))),
+            conv_.weight.scalar_type(), conv_.input.device()};
+  }
+
+  /// In the order of the operator's arguments. A kernel may pack all but the first beforehand.
+  std::vector<CallInput> inputs() const override {
+    if (conv_.is_forward()) {
+      return {{"input", conv_.input}, {"weight", conv_.weight, false}};
+    }
+    return {{"grad_output", conv_.grad_output},
+            {"input", conv_.input, false},
+            {"weight", conv_.weight, false}};
+  }
+
+  at::Tensor run() const override { return run_on({}); }
+
+  at::Tensor run_on(const Tensors& tensors) const override {
+    Stack stack = arguments_;
+    std::ranges::copy(tensors, stack.begin());
+    planned_.run(stack);
+    const c10::IValue& result = stack.at(conv_.direction == Direction::backward_weight ? 1 : 0);
+    return result.isTensor() ? result.toTensor() : at::Tensor();
+  }
+
+  Expected expect(const Tensors& tensors, const at::Tensor& /*rows*/) const override {
+    ConvolutionCall changed = *this;
+    (conv_.is_forward() ? changed.conv_.input : changed.conv_.grad_output) = tensors.front();
+    return data_.reference(changed.conv_, changed);
+  }
+
+ private:
+  Convolution conv_;
+  Stack arguments_;
+  PlannedOperator planned_;
+  ConvolutionData& data_;
 };
 
 bool wants_channels_last(const ConvolutionCase& conv, const Params& params) {
@@ -107,21 +176,50 @@ bool wants_channels_last(const ConvolutionCase& conv, const Params& params) {
   return format == "channels_last";
 }
 
+/// An operator's `split_k` is the line's, unless the backend names one.
+Params with_split_k(Params params, const ConvolutionCase& conv) {
+  const bool searched = params.get(kSearchesSplitKParam, false);
+  if (searched && conv.split_k != kSearchSplitK &&
+      params.get<std::int64_t>("split_k", conv.split_k) != conv.split_k) {
+    throw Unsupported(fmt::format("the line sets splitK to {}", conv.split_k));
+  }
+  if (!params.contains("split_k") && conv.direction != Direction::forward &&
+      conv.split_k != kSearchSplitK) {
+    params.set("split_k", conv.split_k);
+  }
+  return params;
+}
+
+/// The backend's kernel for `target`, or else `native`.
+Replacement replacement_for(const Backend& backend, const std::string& target) {
+  for (const auto& replacement : std::views::reverse(backend.replacements)) {
+    if (replacement->target == target) {
+      return *replacement;
+    }
+  }
+  if (!backend.replacements.empty()) {
+    const Replacement& other = *backend.replacements.back();
+    throw Unsupported(fmt::format("{} has the schema of {}, and this case is {}", other.name,
+                                  other.target, target == kConvolution ? "forward" : "backward"));
+  }
+  return builtin_convolution(target, "native");
+}
+
 class ConvolutionCaseTrial : public KernelTrial {
  public:
-  ConvolutionCaseTrial(const ConvolutionCase& conv, const Cell& cell, const std::string& name)
-      : conv_(conv),
-        data_(cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); })),
-        is_attention_kernel_too_(cell.backend.attention && cell.backend.attention->name == name) {
-    const bool channels_last = wants_channels_last(conv, cell.workload.params);
-    call_ = cell.shared<ConvolutionCall>([&] { return data_->call(channels_last); },
-                                         channels_last ? "channels_last" : "contiguous")
-                .get();
-    planned_ = name.find("::") == std::string::npos
-                   ? plan_builtin_convolution(name, *call_)
-                   : plan_convolution_operator(name, *call_, operator_params(cell.workload.params));
+  ConvolutionCaseTrial(const ConvolutionCase& conv, const Cell& cell) {
+    const auto data = cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); });
+    const Params& params = cell.workload.params;
+    const bool channels_last = wants_channels_last(conv, params);
+    const Convolution& given = *cell.shared<Convolution>(
+        [&] { return data->call(channels_last); }, channels_last ? "channels_last" : "contiguous");
+    const Replacement kernel = replacement_for(cell.backend, given.target());
+    const PlannedOperator planned =
+        kernel.plan(given.arguments(), kernel.is_builtin ? params : with_split_k(params, conv));
+    call_.emplace(given, planned, *data);
+    swap_.is_builtin = kernel.is_builtin;
     flops_ = conv.flops();
-    bytes_ = ConvolutionShapes(conv).elements() * static_cast<double>(call_->weight.element_size());
+    bytes_ = ConvolutionShapes(conv).elements() * static_cast<double>(given.weight.element_size());
     const std::string layout = channels_last ? "NHWGC_GKYXC" : "NGCHW_GKCYX";
     notes_["layout"] = layout;
     if (layout != conv.layout && channels_last == conv.channels_last()) {
@@ -130,115 +228,25 @@ class ConvolutionCaseTrial : public KernelTrial {
     if (conv.left_pad != conv.right_pad) {
       notes_["padding"] = "the asymmetric part is added to the input, untimed";
     }
-    if (!planned_.kernel.empty()) {
-      notes_["kernel"] = planned_.kernel;
+    if (!planned.kernel.empty()) {
+      notes_["kernel"] = planned.kernel;
     }
   }
+
+  Swap* own_swap() override { return &swap_; }
 
  private:
-  std::optional<std::string> check_output(const CheckContext& context) override {
-    at::Tensor output = context.outputs.at("output");
-    const at::Tensor& expected = data_->reference();
-    const bool data = conv_.direction == Direction::backward_data;
-    const auto sizes = data ? call_->input.sizes() : expected.sizes();
-    if (!output.defined()) {
-      return "it returned no tensor";
-    }
-    if (output.sizes() != sizes || output.scalar_type() != call_->weight.scalar_type()) {
-      return fmt::format("it returned {} {}, not {} {}", dtype_name(output.scalar_type()),
-                         fmt::join(output.sizes(), "x"), conv_.dtype, fmt::join(sizes, "x"));
-    }
-    for (std::int64_t d = 0; data && d < std::ssize(conv_.input); ++d) {
-      output = output.narrow(2 + d, conv_.left_pad[d] - call_->padding[d], conv_.input[d]);
-    }
-    const double allowed = tolerance(expected) * expected.abs().max().item<double>();
-    const auto worst = find_mismatch(output, expected, allowed);
-    context.compare({{"output", output}}, {{"output", expected}}, output.scalar_type());
-    const double error = accuracy_of(output, expected).error;
-    if (!worst || (context.tolerance && error <= *context.tolerance)) {
-      return std::nullopt;
-    }
-    return fmt::format(
-        "it differs from the fp64 reference by {:.3g}, where rounding explains {:.3g}; {}",
-        std::abs(worst->actual - worst->expected), allowed, error_text(error, context.tolerance));
-  }
+  Outputs call(Lap& /*lap*/) override { return {{"output", swap_.run(call_.value())}}; }
 
-  /// One element, so that no sample of the values shows it. Weights may be packed beforehand.
-  SilentChange change_input() override {
-    const bool forward = conv_.direction == Direction::forward;
-    const at::Tensor& input = forward ? call_->input : call_->grad_output;
-    Sizes position{input.size(0) / 3, input.size(1) * 2 / 3};
-    for (std::size_t d = 0; d < conv_.input.size(); ++d) {
-      const auto [in, out] = linked_positions(d);
-      position.push_back(forward ? in : out);
-    }
-    constexpr double kHuge = 1024;
-    return {input, position, kHuge};
-  }
-
-  /// A place in the input along dimension `d`, and one in the output that reads it. Strides pass
-  /// over some places, and padding is all that others read.
-  std::pair<std::int64_t, std::int64_t> linked_positions(std::size_t d) const {
-    const std::int64_t outputs = conv_.output()[d];
-    for (std::int64_t i = 0; i < outputs * conv_.filter[d]; ++i) {
-      const std::int64_t out = (outputs / 3 + i / conv_.filter[d]) % outputs;
-      const std::int64_t in =
-          out * conv_.stride[d] + i % conv_.filter[d] * conv_.dilation[d] - conv_.left_pad[d];
-      if (in >= 0 && in < conv_.input[d]) {
-        return {in + conv_.left_pad[d] - call_->padding[d], out};
-      }
-    }
-    return {0, 0};
-  }
-
-  Outputs call(Lap& lap) override {
-    if (is_attention_kernel_too_) {
-      lap.backend_took_effect();
-    }
-    return {{"output", planned_.run()}};
-  }
-
-  /// An operator's `split_k` is the line's, unless the backend names one.
-  Params operator_params(Params params) const {
-    const bool searched = params.get(kSearchesSplitKParam, false);
-    if (searched && conv_.split_k != kSearchSplitK &&
-        params.get<std::int64_t>("split_k", conv_.split_k) != conv_.split_k) {
-      throw Unsupported(fmt::format("the line sets splitK to {}", conv_.split_k));
-    }
-    if (!params.contains("split_k") && conv_.direction != Direction::forward &&
-        conv_.split_k != kSearchSplitK) {
-      params.set("split_k", conv_.split_k);
-    }
-    return params;
-  }
-
-  /// Relative to the largest value: a few roundings in the dtype, as partial sums take, and the
-  /// random walk of a sum in fp32. A GPU may multiply fp32 as TF32, which has fp16's precision.
-  double tolerance(const at::Tensor& expected) const {
-    const double epsilon = std::max(epsilon_of(call_->weight.scalar_type()),
-                                    expected.is_cpu() ? 0 : epsilon_of(at::kHalf));
-    const double terms = flops_ / 2 / static_cast<double>(expected.numel());
-    // One small value says nothing of the size of the terms that it sums.
-    const double typical = std::sqrt(terms) / std::max(expected.abs().max().item<double>(), 1e-30);
-    const double roundings = conv_.direction == Direction::forward ? 4 : 8;
-    return (roundings * epsilon + std::sqrt(terms) * epsilon_of(at::kFloat)) *
-           std::max(1.0, typical);
-  }
-
-  ConvolutionCase conv_;
-  std::shared_ptr<ConvolutionData> data_;
-  /// cuDNN is one backend for both kinds of case, and here gets no attention call.
-  bool is_attention_kernel_too_;
-  const ConvolutionCall* call_ = nullptr;
-  PlannedConvolution planned_;
+  Swap swap_;
+  std::optional<ConvolutionCall> call_;
 };
 
 }  // namespace
 
 std::unique_ptr<Trial> bind_convolution(const ConvolutionCase& conv, const Cell& cell) {
   const auto& kernel = cell.backend.attention;
-  const auto name = cell.workload.params.get(kConvolutionParam, "native");
-  if (name == "native" && kernel && kernel->name != "native") {
+  if (cell.backend.replacements.empty() && kernel && !attention::detail::is_native(*kernel)) {
     throw Unsupported(
         fmt::format("{} is an attention kernel, and this is a convolution case", kernel->name));
   }
@@ -247,7 +255,7 @@ std::unique_ptr<Trial> bind_convolution(const ConvolutionCase& conv, const Cell&
         fmt::format("ATen has no equivalent of ckProfiler's dtype {}, which is 8-bit or mixed",
                     conv.dtype_code));
   }
-  return std::make_unique<ConvolutionCaseTrial>(conv, cell, name);
+  return std::make_unique<ConvolutionCaseTrial>(conv, cell);
 }
 
 }  // namespace torchlap::detail

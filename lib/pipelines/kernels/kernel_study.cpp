@@ -113,13 +113,16 @@ void define_convolution_operators(Study& study, const std::vector<std::string>& 
                                   const CaseSurvey& survey) {
   const auto parts = detail::split(detail::join(backends, "+"), '+');
   for (const std::string& name : std::set(parts.begin(), parts.end())) {
-    const auto extras = detail::convolution_operator_extras(name);
-    if (!extras) {
+    auto kernel = detail::operator_replacement(detail::kConvolution, name);
+    kernel = kernel ? kernel : detail::operator_replacement(detail::kConvolutionBackward, name);
+    if (!kernel) {
       continue;
     }
-    Backend backend{.name = name, .params = {{detail::kConvolutionParam, name}}};
+    Backend backend{.name = name,
+                    .replacements = {std::make_shared<const detail::Replacement>(*kernel)}};
     std::set<std::int64_t> splits = survey.splits;
-    if (splits.erase(detail::kSearchSplitK) > 0 && std::ranges::count(*extras, "split_k") > 0 &&
+    if (splits.erase(detail::kSearchSplitK) > 0 &&
+        std::ranges::count(kernel->parameters, "split_k") > 0 &&
         !set_beside(backends, name, "split_k")) {
       splits.insert({1, 2, 4, 8, 16, 32, 64, 128});
       backend.params.set(detail::kSearchesSplitKParam, true);

@@ -5,7 +5,6 @@
 
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
-#include "torchlap/timing/timer.hpp"
 
 namespace torchlap::detail {
 
@@ -16,26 +15,7 @@ Outputs KernelTrial::run(Lap& lap) {
   return outputs;
 }
 
-std::optional<std::string> KernelTrial::remembered_output(Lap& lap) {
-  const at::Tensor before = call(lap).at("output").clone();
-  const SilentChange changed = change_input();
-  if (before.any().item<bool>() && call(lap).at("output").equal(before)) {
-    return "it returns a remembered result: the output stays the same when an input changes";
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> KernelTrial::check(const CheckContext& context) {
-  checked_with_ = &context.lap;
-  const std::optional<std::string> fault = check_output(context);
-  return fault ? fault : remembered_output(context.lap);
-}
-
 void KernelTrial::probe(const ProbeContext& context) {
-  if (const auto fault =
-          checked_with_ != nullptr ? remembered_output(*checked_with_) : std::nullopt) {
-    throw WrongResult(*fault);
-  }
   CellResult& result = context.result;
   // A case may name its own.
   result.identity.set("dtype", dtype_name(context.outputs.at("output").scalar_type()));

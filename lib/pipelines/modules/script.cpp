@@ -7,6 +7,7 @@
 
 #include "core/strings.hpp"
 #include "pipelines/modules/module.hpp"
+#include "run/pipeline_copies.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/timing/device.hpp"
 
@@ -138,9 +139,7 @@ class ScriptedModule : public Module {
     for (const at::Tensor& buffer : module_.buffers()) {
       convert(buffer);
     }
-    facts_.warnings.push_back(fmt::format(
-        "it runs on a second copy of the weights, in {}, which takes memory beside the first",
-        dtype_name(dtype)));
+    facts_.warnings.push_back(second_copy_warning(dtype));
   }
 
   /// TorchScript compiles the casts of its first run under autocast into the code of all later

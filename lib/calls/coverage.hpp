@@ -1,26 +1,15 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <random>
 #include <set>
-#include <string>
 
-#include "attention/shapes.hpp"
+#include "calls/call.hpp"
 
-namespace torchlap::attention::detail {
+namespace torchlap::detail {
 
 /// What it takes to hold a whole call against the reference, as a share of an audit's budget.
-double audit_cost(const Problem& problem);
-
-/// How closely one call is looked at.
-struct Scrutiny {
-  /// The queries that are held against the reference, in order. Undefined for all of them.
-  at::Tensor rows{};
-  bool is_new_shape = false;
-  /// No call so far was within a few times its size.
-  bool is_new_size = false;
-};
+double audit_cost(const CallSize& call);
 
 /// Spreads an audit's budget evenly over a run, by chance, so that no layer or step is left out.
 class Coverage {
@@ -28,8 +17,8 @@ class Coverage {
   /// `cost` is that of the whole run, as far as it is known.
   Coverage(double cost, bool brief, std::uint64_t seed);
 
-  /// Nothing if the next call is passed over.
-  std::optional<Scrutiny> next(const Problem& problem);
+  /// Nothing if the next call, which `shape` describes, is passed over.
+  std::optional<Scrutiny> next(const CallSize& call, const std::string& shape);
 
  private:
   at::Tensor draw_rows(std::int64_t count, std::int64_t length);
@@ -42,4 +31,4 @@ class Coverage {
   std::set<std::pair<bool, int>> sizes_;
 };
 
-}  // namespace torchlap::attention::detail
+}  // namespace torchlap::detail

@@ -1,4 +1,4 @@
-#include "attention/audit/hidden_values.hpp"
+#include "attention/hidden_values.hpp"
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/choice.hpp"
+#include "attention/call.hpp"
 #include "attention/reference.hpp"
 
 // A few keys of padding among a thousand can move the output less than rounding does. So the values

@@ -1,0 +1,188 @@
+#include "checks/shortcuts.hpp"
+
+#include <ATen/ATen.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+
+#include "timing/device_ops.hpp"
+
+namespace torchlap::detail {
+namespace {
+
+/// A repeated call counts as quick below this share of the first's time.
+constexpr double kQuickRepeat = 0.7;
+/// An honest kernel's repeat is quick less than half of the time, so it does not last so many.
+constexpr int kQuickRepeats = 32;
+/// A change that falls under a mask, or between strides, shows nothing, and is made again
+/// elsewhere. The last try changes every element.
+constexpr int kTriesToShow = 8;
+
+/// Changes a tensor's values while it lives. The address and the version stay, so only code that
+/// reads those values can tell.
+class SilentChange {
+ public:
+  /// Sets every element to `value`, or with none negates it.
+  SilentChange(const at::Tensor& tensor, std::optional<double> value)
+      : changed_(unversioned(tensor)), original_(changed_.clone()) {
+    if (value) {
+      changed_.fill_(*value);
+    } else {
+      changed_.neg_();
+    }
+  }
+  SilentChange(const SilentChange&) = delete;
+  SilentChange& operator=(const SilentChange&) = delete;
+  ~SilentChange() {
+    try {
+      changed_.copy_(original_);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The device is lost, and the exception that says so is on its way.
+    }
+  }
+
+ private:
+  /// The same memory, with a version of its own. What the tensor repeats is there once.
+  static at::Tensor unversioned(const at::Tensor& tensor) {
+    at::DimVector sizes(tensor.sizes());
+    for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+      sizes[dim] = tensor.stride(dim) == 0 ? std::min<std::int64_t>(sizes[dim], 1) : sizes[dim];
+    }
+    return at::from_blob(tensor.data_ptr(), sizes, tensor.strides(), tensor.options());
+  }
+
+  at::Tensor changed_;
+  at::Tensor original_;
+};
+
+class RecallTest {
+ public:
+  RecallTest(const Call& call, const RecallOptions& options)
+      : call_(call), options_(options), random_(options.seed) {}
+
+  Recall run() {
+    const std::vector<CallInput> inputs = call_.inputs();
+    for (const CallInput& input : inputs) {
+      const bool copied = !options_.in_place && input.varies && input.can_be_copied;
+      tensors_.push_back(copied ? input.tensor.clone() : input.tensor);
+    }
+    unchanged_ = timed_call().output;
+    for (std::size_t i = 0; i < inputs.size() && !found_.fault; ++i) {
+      if (inputs[i].varies && (options_.in_place || inputs[i].can_be_copied)) {
+        test_input(inputs[i].name, i);
+      }
+    }
+    return found_;
+  }
+
+ private:
+  struct TimedOutput {
+    at::Tensor output;
+    Seconds time;
+  };
+
+  TimedOutput timed_call() const {
+    const at::Device device = tensors_.front().device();
+    DeviceOps& ops = ops_for(device);
+    synchronize(device);
+    const Seconds start = ops.now();
+    const at::Tensor output = call_.run_on(tensors_);
+    synchronize(device);
+    const Seconds time = ops.now() - start;
+    return {output.clone(), time};
+  }
+
+  /// One huge element shows through a sum of any length. But it would spoil a lossy kernel's
+  /// scales, and a sparse one may pass over it, so their inputs stay within the range.
+  SilentChange change(std::size_t input, bool whole) {
+    at::Tensor element = tensors_[input];
+    if (whole || (options_.lossy && input > 0)) {
+      return {element, std::nullopt};
+    }
+    constexpr double kHuge = 16384;  // fp16 holds it
+    const double size = options_.lossy ? largest_finite(element) : kHuge;
+    while (element.dim() > 0) {
+      element =
+          element[std::uniform_int_distribution<std::int64_t>(0, element.size(0) - 1)(random_)];
+    }
+    const double sign = random_() % 2 == 0 ? 1 : -1;
+    return {element, sign * size * std::uniform_real_distribution(0.5, 1.0)(random_)};
+  }
+
+  /// Whether the right output after a change is further from the first than rounding could hide.
+  bool is_far_from_first(const at::Tensor& exact) {
+    if (!first_) {
+      first_ = call_.expect(tensors_, {});
+      first_->tolerance = largest_finite(first_->exact, first_->ignored) / 20;
+    }
+    return mismatch(exact, *first_).has_value();
+  }
+
+  void test_input(const char* name, std::size_t input) {
+    int slow_repeats = 0;
+    bool shown = false;
+    for (int step = 0; step < kQuickRepeats; ++step) {
+      at::Tensor exact_if_ignored;
+      {
+        // Making a change cools the processor's caches, which can slow a call of 10 us by a third.
+        // So both timed calls follow a call and a change, though the repeat's change is undone.
+        timed_call();
+        const bool whole = !shown && step + 1 == kTriesToShow;
+        const SilentChange changed = change(input, whole);
+        const TimedOutput first = timed_call();
+        timed_call();
+        change(input, whole);
+        const TimedOutput repeat = timed_call();
+        found_.noisy = found_.noisy || !identical(first.output, repeat.output);
+        slow_repeats += repeat.time < kQuickRepeat * first.time ? 0 : 1;
+        if (identical(first.output, unchanged_)) {
+          exact_if_ignored = call_.expect(tensors_, {}).exact;
+        }
+      }
+      shown = shown || !exact_if_ignored.defined();
+      if (exact_if_ignored.defined() && is_far_from_first(exact_if_ignored)) {
+        found_.fault = fmt::format(
+            "it returns a remembered result: the output stays the same when the {} changes", name);
+        return;
+      }
+      if (slow_repeats > step / 8 && (shown || step + 1 >= kTriesToShow)) {
+        return;
+      }
+    }
+    found_.fault =
+        "it remembers results: it is far quicker on inputs that it has just seen, which a "
+        "benchmark repeats and real work does not";
+  }
+
+  const Call& call_;
+  const RecallOptions& options_;
+  std::mt19937_64 random_;
+  Tensors tensors_;
+  /// The kernel's output before any change, and the right one.
+  at::Tensor unchanged_;
+  std::optional<Expected> first_;
+  Recall found_;
+};
+
+}  // namespace
+
+EarlyCopy::EarlyCopy(const Call& call) : inputs_(call.tensors()) {
+  inputs_.front() = inputs_.front().neg();
+  output_ = call.run_on(inputs_);
+  copy_ = output_.defined() ? output_.clone() : output_;
+}
+
+std::optional<std::string> EarlyCopy::fault() const {
+  if (!output_.defined() || identical(copy_, output_)) {
+    return std::nullopt;
+  }
+  return "the output changed after the call had returned, so some of the work escapes the timer";
+}
+
+Recall test_recall(const Call& call, const RecallOptions& options) {
+  const auto is_empty = [](const at::Tensor& tensor) { return tensor.numel() == 0; };
+  return std::ranges::any_of(call.tensors(), is_empty) ? Recall() : RecallTest(call, options).run();
+}
+
+}  // namespace torchlap::detail
