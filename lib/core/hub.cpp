@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <regex>
 
-#include "core/downloads.hpp"
 #include "core/files.hpp"
 #include "core/process.hpp"
-#include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
@@ -16,19 +14,28 @@
 namespace torchlap::detail {
 namespace {
 
+/// `hf` draws each progress bar after a carriage return, and may then move the cursor up.
+const std::regex& progress_bar() {
+  static const std::regex pattern("\r([^\r\n\x1B]{0,500})(\x1B\\[A)?");
+  return pattern;
+}
+
+void pass_on_progress(const std::string& repository, const std::string& printed) {
+  std::smatch bar;
+  if (on_download_progress && std::regex_search(printed, bar, progress_bar())) {
+    on_download_progress(fmt::format("Downloading {}: {}", repository, trim(bar.str(1))));
+  }
+}
+
 /// The line of `hf`'s output that gives the cause.
 std::string download_failure(const std::string& output) {
-  const std::vector<Line> lines = nonblank_lines(output);
+  const std::vector<Line> lines = nonblank_lines(std::regex_replace(output, progress_bar(), ""));
   const auto error = std::ranges::find_if(
       lines, [](const Line& line) { return line.text.find("Error") != std::string::npos; });
   if (lines.empty()) {
     return "it printed nothing";
   }
   return shorten((error == lines.end() ? lines.back() : *error).text, 300);
-}
-
-fs::path repository_folder(const std::string& repository, const std::string& kind) {
-  return hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
 }
 
 /// With a leading ~ and the variables that are set replaced, as `hf` reads a folder's name.
@@ -45,20 +52,7 @@ std::string expanded(std::string folder) {
   return done + folder;
 }
 
-/// With the files that are still arriving, which may be renamed at any moment.
-std::uintmax_t cached_bytes(const std::string& repository) {
-  std::uintmax_t total = 0;
-  std::error_code gone;
-  for (const auto& blob :
-       fs::directory_iterator(repository_folder(repository, "models") / "blobs", gone)) {
-    const std::uintmax_t size = blob.file_size(gone);
-    total += gone ? 0 : size;
-  }
-  return total;
-}
-
-}  // namespace
-
+/// The Hugging Face cache folder, from the same variables as `hf` reads.
 fs::path hub_cache() {
   for (const auto& [variable, below] : {std::pair{"HF_HUB_CACHE", ""},
                                         {"HUGGINGFACE_HUB_CACHE", ""},
@@ -71,8 +65,10 @@ fs::path hub_cache() {
   return fs::path(environment_variable("HOME")) / ".cache/huggingface/hub";
 }
 
+}  // namespace
+
 std::vector<fs::path> cached_snapshots(const std::string& repository, const std::string& kind) {
-  const fs::path root = repository_folder(repository, kind);
+  const fs::path root = hub_cache() / (kind + "--" + join(split(repository, '/'), "--"));
   std::vector<fs::path> snapshots;
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(root / "snapshots", absent)) {
@@ -113,22 +109,17 @@ fs::path download_snapshot(const std::string& repository, const std::vector<std:
                      "; to download it, install the hf command: pip install huggingface_hub");
   }
 
-  std::uintmax_t had = cached_bytes(repository);
-  const auto show_progress = [&] {
-    if (const std::uintmax_t has = cached_bytes(repository); std::exchange(had, has) != has) {
-      DownloadListener::notify(fmt::format("Downloading {}: {} so far", repository,
-                                           format_bytes(static_cast<double>(has))));
-    }
-  };
+  // Without these, `hf` draws no bar of bytes into a pipe, and a long download would pass for a
+  // hang.
+  const std::map<std::string, std::string> environment{
+      {"HF_HUB_DISABLE_PROGRESS_BARS", "0"}, {"TQDM_POSITION", "-1"}, {"NO_COLOR", "1"}};
   // A call for each pattern, since before its version 1.0 `hf` keeps only the last of a flag.
   for (const std::string& pattern : include) {
-    Command command{*hf,
-                    {"hf", "download", repository, "--include", pattern},
-                    {{"NO_COLOR", "1"}, {"HF_HUB_DISABLE_PROGRESS_BARS", "1"}}};
+    Command command{*hf, {"hf", "download", repository, "--include", pattern}, environment};
     for (const std::string& unwanted : exclude) {
       command.arguments.insert(command.arguments.end(), {"--exclude", unwanted});
     }
-    const Finished download = run_to_end(command, show_progress);
+    const Finished download = run_to_end(command, std::bind_front(pass_on_progress, repository));
     if (!download.succeeded || cached_snapshots(repository).empty()) {
       throw InputError(fmt::format("{}, and hf could not download it: {}", absent,
                                    download_failure(download.output)));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -9,15 +9,16 @@
 
 namespace torchlap::detail {
 
-/// The Hugging Face cache folder, from the same variables as the `hf` command reads.
-TORCHLAP_API std::filesystem::path hub_cache();
-
 /// Every cached snapshot of a repository ("owner/name"), that of the main branch first.
 TORCHLAP_API std::vector<std::filesystem::path> cached_snapshots(
     const std::string& repository, const std::string& kind = "models");
 
 /// Whether the text could name a repository.
 TORCHLAP_API bool is_hub_name(const std::string& name);
+
+/// If set, it is given a line with `hf`'s progress bar whenever more of a download on this thread
+/// has arrived.
+inline thread_local std::function<void(const std::string&)> on_download_progress;
 
 /// Downloads the files that match the patterns with `hf`, and returns the snapshot's folder.
 /// Throws InputError.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -148,22 +147,21 @@ std::optional<std::filesystem::path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-Finished run_to_end(const Command& command, const std::function<void()>& while_quiet) {
+Finished run_to_end(const Command& command,
+                    const std::function<void(const std::string&)>& on_output) {
   Pipe output;
   Process process(command,
                   {{STDOUT_FILENO, output.writer.get()}, {STDERR_FILENO, output.writer.get()}});
   output.writer = Descriptor();
   std::string text;
   std::array<char, 4096> buffer{};
-  const auto read_some = [&] {
-    for (pollfd source{output.reader.get(), POLLIN, 0}; ::poll(&source, 1, 250) == 0;) {
-      while_quiet();
-    }
-    return ::read(output.reader.get(), buffer.data(), buffer.size());
-  };
-  for (ssize_t count = 0; (count = read_some()) != 0;) {
+  for (ssize_t count = 0;
+       (count = ::read(output.reader.get(), buffer.data(), buffer.size())) != 0;) {
     if (count > 0) {
       text.append(buffer.data(), count);
+      if (on_output) {
+        on_output({buffer.data(), static_cast<std::size_t>(count)});
+      }
     } else if (errno != EINTR) {
       break;
     }

@@ -64,7 +64,8 @@ struct Finished {
   /// Standard output and standard error together.
   std::string output;
 };
-/// `while_quiet` is called a few times a second while the program prints nothing.
-Finished run_to_end(const Command& command, const std::function<void()>& while_quiet = [] {});
+/// `on_output` is given each piece of the output as it comes.
+Finished run_to_end(const Command& command,
+                    const std::function<void(const std::string&)>& on_output = {});
 
 }  // namespace torchlap::detail

@@ -8,7 +8,7 @@
 
 #include <csignal>
 
-#include "core/downloads.hpp"
+#include "core/hub.hpp"
 #include "core/machine.hpp"
 #include "core/strings.hpp"
 #include "workers/protocol.hpp"
@@ -202,7 +202,9 @@ Json WorkerProcess::exchange(const Json& request,
   channel_->send(request);  // a dead worker shows in the wait
   Json reply = await_message();
   for (; reply.contains("download"); reply = await_message()) {
-    DownloadListener::notify(reply["download"]);
+    if (on_download_progress) {
+      on_download_progress(reply["download"]);
+    }
   }
   for (; on_step && reply.contains("step"); reply = await_message()) {
     on_step(reply["step"]);

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "core/downloads.hpp"
+#include "core/hub.hpp"
 #include "core/strings.hpp"
 #include "workers/protocol.hpp"
 
@@ -29,17 +29,20 @@ Descriptor inherit(const char* variable) {
 bool is_worker() { return !environment_variable(kChannelVariable).empty(); }
 
 WorkerSide::WorkerSide()
-    : channel_(inherit(kChannelVariable)), heartbeat_memory_(inherit(kHeartbeatVariable)) {}
+    : channel_(inherit(kChannelVariable)), heartbeat_memory_(inherit(kHeartbeatVariable)) {
+  // A download that advances is no hang, however long it takes.
+  on_download_progress = [this](const std::string& progress) {
+    heartbeat(0);
+    send({{"download", progress}});
+  };
+}
+
+WorkerSide::~WorkerSide() { on_download_progress = nullptr; }
 
 void WorkerSide::serve(const std::function<Json(const Json&)>& reply) {
   channel_.send({{"protocol", kProtocolVersion}});
   do {
     while (const std::optional<Json> request = channel_.next_message()) {
-      // A download that advances is no hang, however long it takes.
-      const DownloadListener downloads([&](const std::string& progress) {
-        heartbeat(0);
-        send({{"download", progress}});
-      });
       send(reply(*request));
     }
   } while (channel_.receive_some());

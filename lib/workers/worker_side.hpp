@@ -14,10 +14,13 @@ class WorkerSide {
  public:
   /// Throws InputError if the parent left no link.
   WorkerSide();
+  WorkerSide(const WorkerSide&) = delete;
+  WorkerSide& operator=(const WorkerSide&) = delete;
+  ~WorkerSide();
 
   /// Replies to requests until the parent is done.
   void serve(const std::function<Json(const Json& request)>& reply);
-  /// After all that has been printed so far.
+  /// Flushes standard output first, so that the parent has what was printed before the message.
   void send(const Json& message);
   /// A call is about to start, for this slot of the request.
   void heartbeat(std::int64_t slot) { heartbeat_memory_.heartbeat(slot); }

@@ -189,23 +189,36 @@ def test_a_sweep_goes_on_after_a_row_that_fails(run, tmp_path):
     assert (tmp_path / "out/sweep.md").read_text() == table
 
 
-def test_a_download_shows_its_progress_and_may_outlast_the_timeout(run, tmp_path):
+def download(run, tmp_path, script, status):
+    """Runs a study of a model that is not cached, with a shell script in place of `hf`."""
     hf = tmp_path / "bin/hf"
     hf.parent.mkdir()
-    hf.write_text(
-        """#!/bin/sh
-        blobs=$HF_HUB_CACHE/models--me--large/blobs
-        mkdir -p "$blobs"
-        for _ in $(seq 30); do head -c 4096 /dev/zero >> "$blobs/a.incomplete"; sleep 0.2; done
-        echo "Error: the disk is full"; exit 1
-        """
-    )
+    hf.write_text("#!/bin/sh\n" + script)
     hf.chmod(0o755)
     env = {
         "PATH": f"{hf.parent}:{os.environ['PATH']}",
         "HF_HUB_CACHE": str(tmp_path / "cache"),
         "HF_HUB_OFFLINE": "0",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        "HF_TOKEN": "hf_0123456789abcdef",
     }
-    done = run("torchlap", "llm", "--checkpoint", "me/large", "--timeout", 4, env=env, status=2)
+    arguments = ["--checkpoint", "me/large", "--timeout", 4]
+    return run("torchlap", "llm", *arguments, env=env, status=status)
+
+
+def test_a_download_shows_its_progress_and_may_outlast_the_timeout(run, tmp_path):
+    script = r"""
+        [ "$HF_HUB_DISABLE_PROGRESS_BARS $TQDM_POSITION" = "0 -1" ] || exit 1
+        for size in $(seq 30); do printf '\n\r%sMB %s\033[A' $size $HF_TOKEN >&2; sleep 0.2; done
+        echo "Error: the disk is full, $HF_TOKEN"; exit 1
+        """
+    done = download(run, tmp_path, script, status=2)
     assert "Downloading me/large: " in done.stderr
-    assert "the disk is full" in done.stderr
+    assert "could not download it: Error: the disk is full" in done.stderr
+    assert "0123456789abcdef" not in done.stdout + done.stderr
+
+
+def test_a_download_that_stalls_times_out(run, tmp_path):
+    done = download(run, tmp_path, r"printf '\r1MB' >&2; exec sleep 60", status=1)
+    assert "Downloading me/large: 1MB" in done.stderr
+    assert "the worker was killed after 4 s" in done.stdout

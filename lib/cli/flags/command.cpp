@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "cli/flags/parse.hpp"
-#include "core/downloads.hpp"
+#include "core/hub.hpp"
 #include "core/machine.hpp"
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
@@ -72,14 +72,12 @@ int run_command(const std::vector<std::string>& arguments, const Usage& usage,
     std::cerr << printable(detail::command_name(arguments, usage)) << ": "
               << printable_message(secrets.hide(message)) << '\n';
   };
-  std::optional<Seconds> last_shown;
-  const detail::DownloadListener downloads([&](const std::string& progress) {
-    if (const Seconds now = detail::monotonic_now();
-        !last_shown || now - *last_shown >= Seconds(5)) {
-      std::cerr << printable(progress) << '\n';
-      last_shown = now;
+  detail::on_download_progress = [secrets, next = Seconds(0)](const std::string& line) mutable {
+    if (const Seconds now = detail::monotonic_now(); now >= next) {
+      std::cerr << printable(secrets.hide(line)) << '\n';
+      next = now + Seconds(5);
     }
-  });
+  };
   int status = 0;
   try {
     if (const std::optional<std::string> help = detail::parse_flags(arguments, usage)) {
