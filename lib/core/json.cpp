@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/files.hpp"
 #include "core/unicode.hpp"
@@ -104,6 +105,31 @@ Params params_from_json(const Json& object) {
     }
   }
   return params;
+}
+
+Json parse_foreign_json(std::string_view text, const std::string& source) {
+  constexpr std::array<std::string_view, 4> kNotFinite{"NaN", "-NaN", "Infinity", "-Infinity"};
+  std::string strict;
+  strict.reserve(text.size());
+  bool quoted = false;
+  while (!text.empty()) {
+    const char c = text.front();
+    const auto word = quoted || (c != 'N' && c != 'I' && c != '-')
+                          ? kNotFinite.end()
+                          : std::ranges::find_if(kNotFinite, [&](std::string_view w) {
+                              return text.starts_with(w);
+                            });
+    if (word != kNotFinite.end()) {
+      strict += "null";
+      text.remove_prefix(word->size());
+      continue;
+    }
+    const std::string_view next = text.substr(0, quoted && c == '\\' ? 2 : 1);
+    quoted = quoted != (c == '"');
+    strict += next;
+    text.remove_prefix(next.size());
+  }
+  return parse_json(strict, source);
 }
 
 }  // namespace torchlap::detail

@@ -1,10 +1,15 @@
 #pragma once
 
+#include <fmt/format.h>
+#include <cstdint>
 #include <filesystem>
+
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "core/unicode.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/params.hpp"
 
@@ -25,6 +30,10 @@ TORCHLAP_API Document parse_json(std::string_view text, const std::string& sourc
                                  std::size_t line = 1);
 template <class Document = Json>
 TORCHLAP_API Document read_json(const std::filesystem::path& path);
+
+/// As parse_json, for what other tools wrote: Python and Google Benchmark write NaN and Infinity,
+/// which JSON lacks. They are read as null.
+Json parse_foreign_json(std::string_view text, const std::string& source);
 
 /// Broken UTF-8 is replaced, so any bytes can be written. A negative indent gives one line.
 TORCHLAP_API std::string dump_json(const Json& value, int indent = -1);
@@ -48,5 +57,21 @@ TORCHLAP_API void require_format(const Json& document, int newest, const std::st
 
 TORCHLAP_API Json to_json(const Params& params);
 TORCHLAP_API Params params_from_json(const Json& object);
+
+/// A whole number from `least` up. nlohmann's own conversion drops a fraction in silence, and is
+/// undefined for a number out of range. Throws InputError.
+template <class Integer = std::int64_t>
+Integer json_count(const Json& value, std::string_view name, Integer least = 0) {
+  const auto fits = [&](auto number) {
+    return std::in_range<Integer>(number) && std::cmp_greater_equal(number, least);
+  };
+  if (!value.is_number_integer() ||
+      !(value.is_number_unsigned() ? fits(value.get<std::uint64_t>())
+                                   : fits(value.get<std::int64_t>()))) {
+    throw InputError(fmt::format("\"{}\" has {}, and needs a whole number from {}", name,
+                                 shorten(dump_json(value), 40), least));
+  }
+  return value.get<Integer>();
+}
 
 }  // namespace torchlap::detail

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/files.hpp"
-#include "core/json_count.hpp"
+#include "core/json.hpp"
 #include "results/finding.hpp"
 #include "results/fingerprints.hpp"
 #include "results/secrets.hpp"
@@ -137,8 +137,7 @@ Json choices_to_json(const Results& results) {
   return choices;
 }
 
-// Files up to release 0.2 do not say these two things themselves.
-
+/// For files up to release 0.2, which have no "compares_builds".
 bool looks_like_builds(const Results& results) {
   const bool apart = results.sweep && !results.paired;
   return (apart || results.environment.get("isolation", "") == "build") &&
@@ -149,7 +148,8 @@ bool looks_like_builds(const Results& results) {
          });
 }
 
-/// What follows a semicolon in the reason is the worker's own output.
+/// For files up to release 0.2, which have no "killed". What follows a semicolon in the reason is
+/// the worker's own output.
 bool looks_killed(const CellResult& cell) {
   const std::string reason = cell.reason.substr(0, cell.reason.find(';'));
   return cell.status == Status::crashed &&
@@ -205,6 +205,59 @@ Comparison comparison_from_json(const Json& object) {
           .budget_needed_s = unless_null(object.value("budget_needed_s", Json()))};
 }
 
+/// Far past any real share of a run, and small enough that no sum of squares overflows.
+constexpr double kMaxPairedValue = 1e15;
+
+bool are_in_range(const std::vector<double>& values) {
+  return std::ranges::all_of(values, [](double one) { return std::abs(one) <= kMaxPairedValue; });
+}
+
+Json paired_calls_to_json(const PairedCalls& paired) {
+  if (!paired.mixed_runs.empty()) {
+    Json object = {{"baseline", paired.baseline}};
+    object.update(Json::parse(paired.mixed_runs));
+    return object;
+  }
+  Json parts = Json::array();
+  for (const PartRounds& part : paired.parts) {
+    parts.push_back({{"part", part.part}, {"extra", part.extra}});
+  }
+  return {{"baseline", paired.baseline},     {"baseline_s", paired.baseline_s},
+          {"calls", paired.calls},           {"parts", std::move(parts)},
+          {"run_ratios", paired.run_ratios}, {"clock_doubt", paired.clock_doubt}};
+}
+
+PairedCalls paired_calls_from_json(const Json& object) {
+  PairedCalls paired{.baseline = object.at("baseline")};
+  if (object.contains("crossovers")) {
+    Json observations = object;
+    observations.erase("baseline");
+    paired.mixed_runs = dump_json(observations);
+    return paired;
+  }
+  paired.baseline_s = object.at("baseline_s");
+  paired.calls = json_count(object.at("calls"), "calls");
+  paired.clock_doubt = object.at("clock_doubt");
+  object.at("run_ratios").get_to(paired.run_ratios);
+  for (const Json& part : object.at("parts").get_ref<const Json::array_t&>()) {
+    paired.parts.push_back({part.at("part"), part.at("extra")});
+  }
+  const auto fits = [&](const PartRounds& part) {
+    return part.extra.size() == paired.run_ratios.size() && are_in_range(part.extra);
+  };
+  if (paired.run_ratios.empty() || paired.parts.empty() ||
+      !std::ranges::all_of(paired.parts, fits)) {
+    throw InputError(
+        R"("paired_calls" needs "parts", with an "extra" for each of its "run_ratios")");
+  }
+  if (std::ranges::min(paired.run_ratios) <= 0 || paired.baseline_s < 1e-12 ||
+      paired.clock_doubt < 0) {
+    throw InputError(
+        R"("paired_calls" needs "run_ratios" and "baseline_s" above 0, and "clock_doubt" from 0)");
+  }
+  return paired;
+}
+
 }  // namespace
 
 Json to_json(const std::map<std::string, Metric>& metrics) {
@@ -245,7 +298,7 @@ Json to_json(const CellResult& cell) {
     object["killed"] = cell.killed;
   }
   if (cell.paired_calls) {
-    object["paired_calls"] = to_json(*cell.paired_calls);
+    object["paired_calls"] = paired_calls_to_json(*cell.paired_calls);
   }
   if (!cell.identity.empty()) {
     object["identity"] = to_json(cell.identity);

@@ -12,9 +12,6 @@ Json to_json(const std::map<std::string, Metric>& metrics);
 Json to_json(const CellResult& cell);
 Json to_json(const Results& results);
 
-Json to_json(const PairedCalls& paired);
-PairedCalls paired_calls_from_json(const Json& object);
-
 Pairing pairing_named(const std::string& name);
 std::map<std::string, Metric> metrics_from_json(const Json& object);
 CellResult cell_from_json(const Json& object);

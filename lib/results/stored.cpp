@@ -10,10 +10,10 @@
 #include <set>
 
 #include "core/files.hpp"
+#include "core/json.hpp"
 #include "core/unicode.hpp"
 #include "results/analysis.hpp"
 #include "results/fingerprints.hpp"
-#include "results/foreign_json.hpp"
 #include "results/gbench_json.hpp"
 #include "results/identity.hpp"
 #include "results/results_json.hpp"

@@ -23,7 +23,7 @@ struct RankInfo {
 /// From the variables of torchrun or srun. Nothing for a lone process. Throws InputError.
 std::optional<RankInfo> rank_from_environment();
 
-/// One reply from every rank's to the same request: the slowest time, and the worst status.
+/// Combines the ranks' replies to one request into one, with the slowest time and the worst status.
 Json combine_replies(const Json& request, const std::vector<Json>& replies);
 
 }  // namespace torchlap::detail

@@ -1,4 +1,4 @@
-#include "core/csv_records.hpp"
+#include "core/csv_table.hpp"
 #include "core/files.hpp"
 #include "core/json.hpp"
 #include "core/process.hpp"

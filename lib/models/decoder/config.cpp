@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "core/json_count.hpp"
+#include "core/json.hpp"
 #include "models/decoder/rope_settings.hpp"
 #include "models/decoder/settings.hpp"
 

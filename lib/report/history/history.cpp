@@ -12,12 +12,12 @@
 #include <unordered_set>
 
 #include "core/files.hpp"
+#include "core/json.hpp"
 #include "core/strings.hpp"
 #include "report/history/history_charts.hpp"
 #include "report/history/history_csv.hpp"
 #include "report/own_files.hpp"
 #include "results/analysis.hpp"
-#include "results/foreign_json.hpp"
 #include "results/identity.hpp"
 #include "results/statistics.hpp"
 #include "torchlap/core/text.hpp"
