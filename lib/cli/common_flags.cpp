@@ -326,15 +326,12 @@ Shard CommonFlags::chosen_shard() const {
     }
     return {index, *count};
   }
-  const std::vector<std::string> parts = split(shard, '/');
-  const auto index = parse_integer(parts.front());
-  const auto count = parse_integer(parts.back());
-  if (parts.size() != 2 || !index || !count || *index < 0 || *index >= *count ||
-      *count > 1'000'000) {
+  const std::optional<Shard> given = parse_shard(shard);
+  if (!given) {
     throw InputError(fmt::format(
         "--shard is '{}', but must be I/N with I from 0 to N-1, and N at most a million", shard));
   }
-  return {*index, *count};
+  return *given;
 }
 
 fs::path CommonFlags::out_folder(const std::vector<std::string>& arguments,

@@ -171,7 +171,7 @@ class Measurement {
 
   Results run_plan(Plan plan, Placement& placement, Runner& holder_of_reporters) {
     const Shard shard = flags_.chosen_shard();
-    plan.identity.set("shard", fmt::format("{}/{}", shard.index, shard.count))
+    plan.identity.set("shard", shard_name(shard))
         .set("isolation", placement.paired() ? "together" : "backend");
     plan.identity.set("timer", flags_.timer.value_or("default"))
         .set("cache", flags_.cache.value_or("default"));

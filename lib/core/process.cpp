@@ -43,6 +43,21 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
 
 }  // namespace
 
+SignalHandler::SignalHandler(std::initializer_list<int> signals, void (*handle)(int), int flags) {
+  struct sigaction action{};
+  action.sa_handler = handle;
+  action.sa_flags = flags;
+  for (const int number : signals) {
+    ::sigaction(number, &action, &earlier_[number]);
+  }
+}
+
+SignalHandler::~SignalHandler() {
+  for (const auto& [number, action] : earlier_) {
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
 Pipe::Pipe() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -43,6 +44,19 @@ class Process {
  private:
   pid_t pid_ = -1;
   std::optional<int> status_;
+};
+
+/// Handles some signals while it lives, and then puts their earlier handlers back.
+class SignalHandler {
+ public:
+  /// `flags` are those of `sigaction`.
+  SignalHandler(std::initializer_list<int> signals, void (*handle)(int), int flags);
+  SignalHandler(const SignalHandler&) = delete;
+  SignalHandler& operator=(const SignalHandler&) = delete;
+  ~SignalHandler();
+
+ private:
+  std::map<int, struct sigaction> earlier_;
 };
 
 struct Pipe {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
-#include <map>
 #include <tuple>
 
+#include "core/in_order.hpp"
 #include "core/quantities.hpp"
 #include "report/caveats.hpp"
 #include "report/change.hpp"
@@ -235,21 +235,17 @@ class Sentence {
 /// The workloads that call for the same choice, in the order of first appearance.
 std::vector<WorkloadGroup> group_by_choice(Scope all, const std::set<std::string>& wrong) {
   using Choice = std::tuple<Outcome, std::optional<std::string>, std::set<std::string>>;
-  std::map<Choice, std::size_t> index;
-  std::vector<WorkloadGroup> groups;
+  InOrder<Choice, WorkloadGroup> by_choice;
   for (std::size_t i = 0; i < all.size(); ++i) {
     const Finding finding = assess(all.subspan(i, 1), wrong);
     std::set<std::string> winners;
     for (const Standing& leader : finding.leaders) {
       winners.insert(leader.backend);
     }
-    const auto [entry, is_new] =
-        index.try_emplace(Choice(finding.outcome, finding.baseline, winners), groups.size());
-    if (is_new) {
-      groups.emplace_back();
-    }
-    groups[entry->second].push_back(all[i]);
+    by_choice[{finding.outcome, finding.baseline, winners}].push_back(all[i]);
   }
+  std::vector<WorkloadGroup> groups(by_choice.size());
+  std::ranges::transform(by_choice, groups.begin(), [](const auto& entry) { return entry.second; });
   return groups;
 }
 

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 
+#include "core/in_order.hpp"
 #include "report/phrases.hpp"
 #include "report/wording.hpp"
 #include "results/identity.hpp"
@@ -19,17 +19,14 @@ class Caveats {
  public:
   /// The workloads are named between `opening` and `ending`.
   void add(const std::string& opening, const std::string& ending, const std::string& workload) {
-    const auto [entry, is_new] = index_.try_emplace({opening, ending}, caveats_.size());
-    if (is_new) {
-      caveats_.push_back({opening, ending, {}});
-    }
-    caveats_[entry->second].workloads.push_back(workload);
+    caveats_[{opening, ending}].push_back(workload);
   }
 
-  /// What holds on as many workloads as `all` names none.
+  /// `all` is the study's number of workloads. A statement that holds on every one names none.
   std::vector<std::string> lines(std::size_t all) const {
     std::vector<std::string> lines;
-    for (const auto& [opening, ending, workloads] : caveats_) {
+    for (const auto& [words, workloads] : caveats_) {
+      const auto& [opening, ending] = words;
       if (lines.size() == kMaxCaveatLines) {
         lines.push_back(fmt::format("... and {} more.", caveats_.size() - kMaxCaveatLines));
         break;
@@ -42,14 +39,7 @@ class Caveats {
   }
 
  private:
-  struct Caveat {
-    std::string opening;
-    std::string ending;
-    std::vector<std::string> workloads;
-  };
-
-  std::map<std::pair<std::string, std::string>, std::size_t> index_;
-  std::vector<Caveat> caveats_;
+  InOrder<std::pair<std::string, std::string>, std::vector<std::string>> caveats_;
 };
 
 /// As in "flash crashed".

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/in_order.hpp"
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
@@ -14,38 +15,38 @@
 namespace torchlap::detail {
 namespace {
 
-/// Of each of a sweep's skips, notes and warnings.
+/// The most lines that a sweep's skips take, and likewise its notes and its warnings.
 constexpr std::ptrdiff_t kMaxSharedLines = 12;
 
-/// Texts, each with those of whom it is said, in the order of first appearance.
+/// Remarks, each with its subjects (the backends or workloads that it is about), in the order of
+/// first appearance.
 class Sayings {
  public:
   struct Saying {
     std::string text;
     std::vector<std::string> subjects;
-    /// Whether the others were told another text of the same kind.
+    /// Whether a later subject had another text under the same key.
     bool varies = false;
   };
 
   /// The first text given under a key stands for the rest.
   void add(const std::string& key, const std::string& text, const std::string& subject) {
-    const auto [entry, is_new] = index_.try_emplace(key, sayings_.size());
-    if (is_new) {
-      sayings_.push_back({text, {}});
+    Saying& saying = sayings_[key];
+    if (saying.subjects.empty()) {
+      saying.text = text;
     }
-    Saying& saying = sayings_[entry->second];
     saying.varies = saying.varies || saying.text != text;
     saying.subjects.push_back(shorten(printable(subject), 100));
   }
   void add(const std::string& text, const std::string& subject) { add(text, text, subject); }
 
-  const std::vector<Saying>& all() const { return sayings_; }
+  const InOrder<std::string, Saying>& all() const { return sayings_; }
 
-  /// "a, b: text". What is said of as many as `everyone` names nobody.
+  /// "a, b: text". A remark that has `everyone` subjects, and so holds for all, names none.
   std::vector<std::string> lines(std::size_t everyone = 0) const {
     std::vector<std::string> lines;
     lines.reserve(sayings_.size());
-    for (const Saying& saying : sayings_) {
+    for (const auto& [key, saying] : sayings_) {
       lines.push_back(saying.subjects.size() == everyone
                           ? saying.text
                           : fmt::format("{}: {}", join(saying.subjects, ", "), saying.text));
@@ -54,8 +55,7 @@ class Sayings {
   }
 
  private:
-  std::map<std::string, std::size_t> index_;
-  std::vector<Saying> sayings_;
+  InOrder<std::string, Saying> sayings_;
 };
 
 void add_remarks(std::vector<Remark>& remarks, const std::vector<std::string>& lines, Hidden hidden,
@@ -70,7 +70,7 @@ std::string reason_of(const CellResult& cell) {
                      cell.reason);
 }
 
-/// `in_table` names those that the table has shown.
+/// The cell's notes, without those in `in_table`, which a table shows already.
 std::vector<std::string> notes_of(const CellResult& cell,
                                   std::initializer_list<std::string_view> in_table) {
   std::vector<std::string> notes;
@@ -110,7 +110,8 @@ std::vector<std::string> shared_lines(const SweepSayings& by_backend, std::size_
   Sayings everywhere;
   std::vector<std::string> partial;
   for (const auto& [backend, sayings] : by_backend) {
-    for (const auto& [text, cases, varies] : sayings.all()) {
+    for (const auto& [key, saying] : sayings.all()) {
+      const auto& [text, cases, varies] = saying;
       if (cases.size() == workloads && !varies) {
         everywhere.add(text, backend);
       } else {

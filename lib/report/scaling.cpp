@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <tuple>
 
+#include "core/in_order.hpp"
 #include "core/strings.hpp"
 #include "report/phrases.hpp"
 #include "results/finding.hpp"
@@ -100,32 +100,27 @@ std::string stretches_text(const std::vector<Stretch>& stretches) {
 }  // namespace
 
 std::vector<Curve> curves_of(const std::vector<WorkloadView>& workloads) {
-  std::map<std::tuple<std::size_t, std::string, std::string>, std::size_t> places;
-  std::map<std::size_t, std::vector<Curve>> by_axis;
+  // For each position of an axis, the points under its name and their curve's title.
+  std::map<std::size_t, InOrder<std::pair<std::string, std::string>, std::vector<CurvePoint>>>
+      by_axis;
   for (const WorkloadView& workload : workloads) {
     const std::optional<AxisPoint>& point = workload.cells.front()->point;
     const auto values = point ? point->values.items() : Params().items();
     for (std::size_t axis = 0; axis < values.size(); ++axis) {
-      Curve curve{.axis = values[axis].first, .title = point->workload};
+      const auto& [along, position] = values[axis];
+      std::string title = point->workload;
       for (const auto& [name, value] : values) {
-        curve.title +=
-            name == curve.axis ? "" : fmt::format(" {}={}", name, Params::to_string(value));
+        title += name == along ? "" : fmt::format(" {}={}", name, Params::to_string(value));
       }
-      std::vector<Curve>& curves = by_axis[axis];
-      const auto [place, is_new] =
-          places.try_emplace(std::tuple(axis, curve.axis, curve.title), curves.size());
-      if (is_new) {
-        curves.push_back(std::move(curve));
-      }
-      curves[place->second].points.push_back({Params::to_string(values[axis].second), &workload});
+      by_axis[axis][{along, title}].push_back({Params::to_string(position), &workload});
     }
   }
   std::vector<Curve> all;
-  for (auto& [axis, curves] : by_axis) {
-    for (Curve& curve : curves) {
-      if (curve.points.size() > 1) {
-        sort_numbers(curve.points);
-        all.push_back(std::move(curve));
+  for (const auto& [axis, curves] : by_axis) {
+    for (const auto& [names, points] : curves) {
+      if (points.size() > 1) {
+        all.push_back({names.first, names.second, points});
+        sort_numbers(all.back().points);
       }
     }
   }

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "core/in_order.hpp"
+
 namespace torchlap::detail {
 namespace {
 
@@ -18,7 +20,7 @@ double real_seconds(const Json& run) {
 }
 
 struct StoredBenchmark {
-  CellResult cell;
+  CellResult cell{.status = Status::ok};
   /// Stands in for the repetitions where only aggregates were written.
   std::optional<double> aggregate;
 };
@@ -44,8 +46,7 @@ Results results_from_gbench(const Json& document, const std::string& source) {
   Results results{.study = "Google Benchmark", .complete = true};
   results.environment = reading_json(
       source, [&] { return params_from_json(document.value("context", Json::object())); });
-  std::vector<StoredBenchmark> benchmarks;
-  std::map<std::string, std::size_t> places;
+  InOrder<std::string, StoredBenchmark> benchmarks;
   const Json& runs = document.at("benchmarks");
   if (!runs.is_array()) {
     throw InputError(source + ": \"benchmarks\" must be a list");
@@ -58,21 +59,18 @@ Results results_from_gbench(const Json& document, const std::string& source) {
         continue;  // a spread, or a fitted complexity
       }
       const std::string name = run.at(run.contains("run_name") ? "run_name" : "name");
-      const auto [place, is_new] = places.try_emplace(name, benchmarks.size());
-      if (is_new) {
-        benchmarks.push_back({.cell = {.workload = name, .status = Status::ok}});
-      }
-      add_gbench_run(benchmarks[place->second], run, aggregate);
+      add_gbench_run(benchmarks[name], run, aggregate);
     } catch (const std::exception& error) {
       throw InputError(fmt::format("{}: benchmarks[{}]: {}", source, i, json_error_text(error)));
     }
   }
   results.cells.reserve(benchmarks.size());
-  for (auto& [cell, aggregate] : benchmarks) {
-    if (cell.samples_s.empty() && aggregate) {
-      cell.samples_s = {*aggregate};
+  for (const auto& [name, benchmark] : benchmarks) {
+    CellResult& cell = results.cells.emplace_back(benchmark.cell);
+    cell.workload = name;
+    if (cell.samples_s.empty() && benchmark.aggregate) {
+      cell.samples_s = {*benchmark.aggregate};
     }
-    results.cells.push_back(std::move(cell));
   }
   return results;
 }

@@ -16,17 +16,6 @@ std::optional<std::string> identity_value(const Params& identity, const std::str
   return identity.contains(name) ? std::optional(valid_utf8(identity.get(name, ""))) : std::nullopt;
 }
 
-template <class Keep>
-Params keys_where(const Params& identity, const Keep& keep) {
-  Params kept;
-  for (const auto& [name, value] : identity.items()) {
-    if (keep(name.starts_with(kWholeKey) ? name.substr(kWholeKey.size()) : name)) {
-      kept.set(name, value);
-    }
-  }
-  return kept;
-}
-
 bool is_under_test(const std::string& name) {
   return name.starts_with(kCodeKey) || name.starts_with(kBackendKey);
 }
@@ -63,6 +52,16 @@ bool differ_in_backend_params(const CellResult& baseline, const CellResult& cell
 }
 
 }  // namespace
+
+Params keys_where(const Params& params, const std::function<bool(const std::string&)>& keep) {
+  Params kept;
+  for (const auto& [name, value] : params.items()) {
+    if (keep(name)) {
+      kept.set(name, value);
+    }
+  }
+  return kept;
+}
 
 Differences differences(const Params& first, const Params& second) {
   Differences found;
@@ -118,7 +117,8 @@ Params gate_identity(const Results& results, const CellResult& cell) {
     return {};
   }
   const bool on_cpu = results.identity.get("device", "cpu") == "cpu";
-  return keys_where(Params(results.identity).update(cell.identity), [&](const std::string& name) {
+  return keys_where(Params(results.identity).update(cell.identity), [&](const std::string& key) {
+    const std::string name = key.starts_with(kWholeKey) ? key.substr(kWholeKey.size()) : key;
     return !is_under_test(name) && !is_of_this_machine(name) && !lists_the_cells(name) &&
            (on_cpu || name != "threads");
   });

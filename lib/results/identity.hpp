@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,6 +27,9 @@ inline constexpr std::string_view kWholeKey = "whole.";
 inline constexpr std::string_view kModifiedKey = "modified.";
 /// An amount of work that was left to chance.
 inline constexpr std::string_view kWorkKey = "work.";
+
+/// The entries whose names `keep` accepts.
+Params keys_where(const Params& params, const std::function<bool(const std::string&)>& keep);
 
 struct Difference {
   std::string name;

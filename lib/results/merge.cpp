@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_map>
 
+#include "core/in_order.hpp"
 #include "results/analysis.hpp"
 #include "results/fingerprints.hpp"
 #include "results/identity.hpp"
@@ -18,22 +18,16 @@ auto finished_cells(const detail::WorkloadView& workload) {
       workload.cells, [](const CellResult* cell) { return cell->status != Status::pending; });
 }
 
+bool is_finished(const detail::WorkloadView& workload) {
+  return !workload.cells.empty() && finished_cells(workload) == std::ssize(workload.cells);
+}
+
 void add_new(std::vector<std::string>& to, const std::vector<std::string>& from) {
   for (const std::string& text : from) {
     if (std::ranges::find(to, text) == to.end()) {
       to.push_back(text);
     }
   }
-}
-
-Params without_shard(const Params& environment) {
-  Params rest;
-  for (const auto& [name, value] : environment.items()) {
-    if (name != "shard") {
-      rest.set(name, value);
-    }
-  }
-  return rest;
 }
 
 void require_same_study(const Results& first, const Results& part) {
@@ -116,38 +110,32 @@ Results merge(const std::vector<Results>& parts) {
   }
   require_same_program(parts);
   Results merged{.study = first.study,
-                 .environment = without_shard(first.environment),
+                 .environment = detail::keys_where(
+                     first.environment, [](const std::string& key) { return key != "shard"; }),
                  .load_s = first.load_s,
                  .paired = first.paired,
                  .columns = first.columns,
                  .sweep = first.sweep,
                  .identity = merged_identity(parts),
                  .compares_builds = first.compares_builds};
-  std::vector<detail::WorkloadView> chosen;
-  std::unordered_map<std::string, std::size_t> index;
+  detail::InOrder<std::string, detail::WorkloadView> chosen;
   for (const Results& part : parts) {
     merged.planned_comparisons = std::max(merged.planned_comparisons, part.planned_comparisons);
     add_new(merged.warnings, part.warnings);
     add_new(merged.errors, part.errors);
     add_new(merged.warnings, environment_warnings(first, part));
     for (detail::WorkloadView& workload : detail::by_workload(part)) {
-      const auto [entry, is_new] = index.try_emplace(workload.name, chosen.size());
-      if (is_new) {
-        chosen.push_back(std::move(workload));
-        continue;
-      }
-      detail::WorkloadView& held = chosen[entry->second];
-      if (finished_cells(held) == std::ssize(held.cells) &&
-          finished_cells(workload) == std::ssize(workload.cells)) {
+      detail::WorkloadView& held = chosen[workload.name];
+      if (is_finished(held) && is_finished(workload)) {
         throw InputError(fmt::format("cannot merge: two parts have each measured the workload '{}'",
                                      workload.name));
       }
-      if (finished_cells(workload) > finished_cells(held)) {
+      if (held.cells.empty() || finished_cells(workload) > finished_cells(held)) {
         held = std::move(workload);
       }
     }
   }
-  for (const detail::WorkloadView& workload : chosen) {
+  for (const auto& [name, workload] : chosen) {
     for (const CellResult* cell : workload.cells) {
       merged.cells.push_back(*cell);
     }

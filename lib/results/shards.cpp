@@ -20,14 +20,11 @@ using HeldShards = std::map<std::int64_t, std::set<std::int64_t>>;
 
 void add_held_shards(HeldShards& held, const Results& part) {
   for (const std::string& shard : split(part.environment.get("shard", ""), ',')) {
-    const std::vector<std::string> numbers = split(shard, '/');
-    const auto index = parse_integer(numbers.front());
-    const auto count = parse_integer(numbers.back());
-    if (numbers.size() != 2 || !index || !count || *index < 0 || *index >= *count ||
-        *count > kMaxShards) {
+    const std::optional<Shard> parsed = parse_shard(shard);
+    if (!parsed) {
       throw InputError(fmt::format("cannot merge: a part's shard is '{}', and must be I/N", shard));
     }
-    held[*count].insert(*index);
+    held[parsed->count].insert(parsed->index);
   }
 }
 
@@ -38,7 +35,7 @@ std::optional<std::string> first_missing_shard(const HeldShards& held) {
     if (std::ranges::none_of(held, [&](const HeldShards::value_type& split) {
           return finest % split.first == 0 && split.second.contains(index % split.first);
         })) {
-      return fmt::format("{}/{}", index, finest);
+      return shard_name({index, finest});
     }
   }
   return std::nullopt;
@@ -65,13 +62,28 @@ bool has_whole_study(const std::vector<Results>& parts) {
 
 }  // namespace
 
+std::optional<Shard> parse_shard(std::string_view text) {
+  const std::vector<std::string> numbers = split(text, '/');
+  const Shard shard{parse_integer(numbers.front()).value_or(-1),
+                    parse_integer(numbers.back()).value_or(-1)};
+  const bool is_valid = numbers.size() == 2 && shard.index >= 0 && shard.index < shard.count &&
+                        shard.count <= kMaxShards;
+  return is_valid ? std::optional(shard) : std::nullopt;
+}
+
+std::string shard_name(const Shard& shard) {
+  return fmt::format("{}/{}", shard.index, shard.count);
+}
+
 bool is_sharded(const Results& results) { return results.environment.contains("shard"); }
 
 void account_for_shards(const std::vector<Results>& parts, Results& merged) {
-  // What a part was said to lack, when it was merged itself, is out of date.
+  HeldShards held;
   for (const Results& part : parts) {
-    HeldShards own;
     if (is_sharded(part)) {
+      add_held_shards(held, part);
+      // What the part was said to lack, when it was merged itself, is out of date.
+      HeldShards own;
       add_held_shards(own, part);
       std::erase(merged.warnings, missing_shard_warning(first_missing_shard(own).value_or("")));
     }
@@ -83,12 +95,6 @@ void account_for_shards(const std::vector<Results>& parts, Results& merged) {
         "themselves");
     return;
   }
-  HeldShards held;
-  for (const Results& part : parts) {
-    if (is_sharded(part)) {
-      add_held_shards(held, part);
-    }
-  }
   const auto missing = held.empty() ? std::nullopt : first_missing_shard(held);
   if (!missing || has_whole_study(parts)) {
     return;
@@ -98,7 +104,7 @@ void account_for_shards(const std::vector<Results>& parts, Results& merged) {
   std::vector<std::string> names;
   for (const auto& [count, indices] : held) {
     for (const std::int64_t index : indices) {
-      names.push_back(fmt::format("{}/{}", index, count));
+      names.push_back(shard_name({index, count}));
     }
   }
   merged.environment.set("shard", join(names, ","));

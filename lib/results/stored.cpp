@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
 #include <numeric>
-#include <set>
 
 #include "core/files.hpp"
+#include "core/in_order.hpp"
 #include "core/json.hpp"
 #include "core/unicode.hpp"
 #include "results/analysis.hpp"
@@ -42,13 +41,8 @@ std::string stored_name(const CellResult& cell) {
 }
 
 Params without_keys(const Params& identity, const std::vector<std::string>& keys) {
-  Params rest;
-  for (const auto& [name, value] : identity.items()) {
-    if (std::ranges::count(keys, name) == 0) {
-      rest.set(name, value);
-    }
-  }
-  return rest;
+  return keys_where(identity,
+                    [&](const std::string& key) { return std::ranges::count(keys, key) == 0; });
 }
 
 /// What to say of two cells' identities, or "". Throws InputError where a gate cannot compare them.
@@ -150,13 +144,9 @@ std::vector<std::string> environment_differences(const Params& before, const Par
 }
 
 Params shared_environment(const Params& before, const Params& after) {
-  Params shared;
-  for (const auto& [name, value] : after.items()) {
-    if (before.contains(name) && before.get(name, "") == after.get(name, "")) {
-      shared.set(name, value);
-    }
-  }
-  return shared;
+  return keys_where(after, [&](const std::string& key) {
+    return before.contains(key) && before.get(key, "") == after.get(key, "");
+  });
 }
 
 }  // namespace
@@ -166,21 +156,17 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
                        const StoredOptions& options) {
   const std::array runs{detail::read_stored_run(old_file), detail::read_stored_run(new_file)};
   const auto& [before, after] = runs;
-  std::map<std::string, std::array<const CellResult*, 2>> sides;
-  std::vector<std::string> names;
+  detail::InOrder<std::string, std::array<const CellResult*, 2>> sides;
   for (std::size_t side = 0; side < runs.size(); ++side) {
     for (const CellResult& cell : runs.at(side).cells) {
-      const auto [entry, is_new] = sides.try_emplace(detail::stored_name(cell));
-      if (is_new) {
-        names.push_back(entry->first);
-      }
-      if (std::exchange(entry->second.at(side), &cell) != nullptr) {
+      const std::string name = detail::stored_name(cell);
+      if (std::exchange(sides[name].at(side), &cell) != nullptr) {
         throw InputError(fmt::format("{}: two cells have the name '{}'",
-                                     (side == 0 ? old_file : new_file).string(), entry->first));
+                                     (side == 0 ? old_file : new_file).string(), name));
       }
     }
   }
-  if (names.size() == before.cells.size() + after.cells.size()) {
+  if (sides.size() == before.cells.size() + after.cells.size()) {
     throw InputError(
         fmt::format("{} and {} have no benchmark in common", old_file.string(), new_file.string()));
   }
@@ -206,9 +192,9 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
           fmt::format("the {} run had an error: {}", &run == &before ? "old" : "new", error));
     }
   }
-  results.cells.reserve(2 * names.size());
-  for (const std::string& name : names) {
-    const auto [old_cell, new_cell] = sides[name];
+  results.cells.reserve(2 * sides.size());
+  for (const auto& [name, cells] : sides) {
+    const auto [old_cell, new_cell] = cells;
     results.cells.push_back(detail::as_side(old_cell, name, "old", options));
     results.cells.push_back(detail::as_side(new_cell, name, "new", options));
     if (old_cell == nullptr || new_cell == nullptr || old_cell->status != Status::ok ||

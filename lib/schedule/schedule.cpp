@@ -144,8 +144,7 @@ class StudyRun {
     results_.environment.set("run_id", fmt::format("{:08x}{:08x}", entropy(), entropy()))
         .update(schedule_.environment);
     if (schedule_.shard.count > 1) {
-      results_.environment.set("shard",
-                               fmt::format("{}/{}", schedule_.shard.index, schedule_.shard.count));
+      results_.environment.set("shard", shard_name(schedule_.shard));
     }
     hide_secrets(results_, secrets_);
     require_resumed_identity();

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "results/shards.hpp"
 #include "schedule/rounds.hpp"
 
 namespace torchlap::detail {
@@ -36,11 +37,6 @@ class SharedRunner : public Placement {
 
  private:
   Runner& runner_;
-};
-
-struct Shard {
-  std::int64_t index = 0;
-  std::int64_t count = 1;
 };
 
 struct Schedule {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <csignal>
+#include <optional>
 
+#include "core/process.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
@@ -13,19 +14,9 @@ class InterruptWatch {
  public:
   InterruptWatch() {
     received = 0;
-    struct sigaction action{};
-    action.sa_handler = [](int number) { received = number; };
-    action.sa_flags = SA_RESETHAND | SA_RESTART;
-    for (std::size_t i = 0; i < kSignals.size(); ++i) {
-      ::sigaction(kSignals[i], &action, &before_[i]);
-    }
-  }
-  InterruptWatch(const InterruptWatch&) = delete;
-  InterruptWatch& operator=(const InterruptWatch&) = delete;
-  ~InterruptWatch() {
-    for (std::size_t i = 0; i < kSignals.size(); ++i) {
-      ::sigaction(kSignals[i], &before_[i], nullptr);
-    }
+    handler_.emplace(
+        {SIGINT, SIGTERM}, [](int number) { received = number; },
+        static_cast<int>(SA_RESETHAND | SA_RESTART));
   }
 
   /// Throws Stopped once a signal has come.
@@ -35,15 +26,14 @@ class InterruptWatch {
     }
   }
 
-  /// Of a run that was stopped: as a shell reports the signal, or 1 if there was none.
+  /// The exit status of a stopped run: the signal as a shell reports it, or 1 if there was none.
   static int exit_status() { return received != 0 ? 128 + received : 1; }
 
   /// The signal's number, or 0.
   static inline std::atomic<int> received{0};
 
  private:
-  static constexpr std::array kSignals{SIGINT, SIGTERM};
-  std::array<struct sigaction, 2> before_{};
+  std::optional<SignalHandler> handler_;
 };
 
 }  // namespace torchlap::detail

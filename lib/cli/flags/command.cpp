@@ -1,7 +1,6 @@
 #include "torchlap/cli/command.hpp"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdio>
 #include <iostream>
@@ -9,6 +8,7 @@
 #include "cli/flags/parse.hpp"
 #include "core/hub.hpp"
 #include "core/machine.hpp"
+#include "core/process.hpp"
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
@@ -17,31 +17,6 @@
 
 namespace torchlap {
 namespace {
-
-/// While it lives, a write to a closed pipe or past the limit on a file's size fails, and does not
-/// kill. Ignoring the signals would do that too, but programs that we start would inherit it.
-class SurviveFailedWrites {
- public:
-  SurviveFailedWrites() {
-    struct sigaction action{};
-    action.sa_handler = [](int /*number*/) {};
-    action.sa_flags = SA_RESTART;
-    for (std::size_t i = 0; i < kSignals.size(); ++i) {
-      ::sigaction(kSignals[i], &action, &before_[i]);
-    }
-  }
-  SurviveFailedWrites(const SurviveFailedWrites&) = delete;
-  SurviveFailedWrites& operator=(const SurviveFailedWrites&) = delete;
-  ~SurviveFailedWrites() {
-    for (std::size_t i = 0; i < kSignals.size(); ++i) {
-      ::sigaction(kSignals[i], &before_[i], nullptr);
-    }
-  }
-
- private:
-  static constexpr std::array kSignals{SIGPIPE, SIGXFSZ};
-  std::array<struct sigaction, 2> before_{};
-};
 
 /// Only an indented line continues a message. Any other line break came in with a name.
 std::string printable_message(std::string_view message) {
@@ -65,7 +40,9 @@ bool lost_standard_output() {
 
 int run_command(const std::vector<std::string>& arguments, const Usage& usage,
                 const std::function<int()>& body) {
-  const SurviveFailedWrites survive;
+  // A write to a closed pipe or past the limit on a file's size must fail, and not kill. Ignoring
+  // the signals would do that too, but programs that we start would inherit it.
+  const detail::SignalHandler survive({SIGPIPE, SIGXFSZ}, [](int /*number*/) {}, SA_RESTART);
   detail::Secrets secrets = detail::Secrets::of_this_process();
   secrets.add_arguments(arguments);
   const auto complain = [&](std::string_view message) {
