@@ -34,7 +34,7 @@ std::string journal_line(std::span<const CellResult> cells, const std::function<
   return dump_json(line) + "\n";
 }
 
-/// Another for a copy of the folder, and on another machine.
+/// Identifies the journal's folder. A copy of the folder, or another machine, gives another digest.
 std::string place_of(const fs::path& file) {
   utsname system{};
   struct stat folder{};

@@ -12,17 +12,17 @@ namespace torchlap::detail {
 
 /// What an earlier run left.
 struct Journal {
-  /// As they were given.
+  /// The run's settings, as the user gave them.
   Params settings;
   /// The run's id, start and program, which a resumed run keeps.
   Params environment;
   std::vector<CellResult> cells;
-  /// The study's, as in its results. Empty in a journal of release 0.1.
+  /// The study's identity, as in its results. Empty in a journal of release 0.1.
   Params identity;
-  /// The code that it had loaded. Empty in the journals of releases that recorded none.
+  /// The code that the run had loaded. Empty in the journals of releases that recorded none.
   CodeRecord code;
-  /// Whether it lies in the very folder where it was written, so that the paths in `code` mean what
-  /// they did.
+  /// Whether the journal lies in the very folder where it was written, so that the paths in `code`
+  /// mean what they did.
   bool is_in_place = false;
 
   /// Drops every cell of each workload that has such a cell, since a comparison needs its cells
@@ -35,7 +35,7 @@ struct Journal {
 /// that was given other settings: those are known without the wait for the pipeline to load.
 Journal read_journal(const std::filesystem::path& file, const Params& settings);
 
-/// The same, whatever its settings.
+/// Reads a journal without checking its settings.
 Journal read_journal(const std::filesystem::path& file);
 
 /// Appends cells to the journal as they finish, each time with what `new_code` gives: the files

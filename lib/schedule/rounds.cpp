@@ -34,13 +34,14 @@ class Attempt {
     sampler.run();
     if (prober != nullptr) {
       for (ScheduledCell& scheduled : cells_) {
-        context_.report_progress(
-            {.phase = Phase::probe, .backend = scheduled.cell.backend, .rounds = sampler.rounds()});
-        update_cell(scheduled.cell, *prober, &Runner::probe);
+        context_.report_progress({.phase = Phase::probe,
+                                  .backend = scheduled.result.backend,
+                                  .rounds = sampler.rounds()});
+        update_cell(scheduled.result, *prober, &Runner::probe);
       }
     }
     for (ScheduledCell& scheduled : cells_) {
-      *scheduled.destination = std::move(scheduled.cell);
+      *scheduled.destination = std::move(scheduled.result);
     }
   }
 
@@ -54,27 +55,27 @@ class Attempt {
         tune_and_prepare(runner_, {cell.workload, cell.backend, context_.baseline_file},
                          context_.settings, context_.now, report);
     cells_.push_back({.destination = &cell,
-                      .cell = std::move(prepared.cell),
-                      .warmed = {.backend = cell.backend,
-                                 .batchable = prepared.batchable,
-                                 .wants_lead_in = prepared.wants_lead_in,
-                                 .wants_hold = prepared.wants_hold && context_.may_hold},
-                      .unpairable = std::move(prepared.unpairable)});
+                      .result = std::move(prepared.cell),
+                      .state = {.warmed = {.backend = cell.backend,
+                                           .batchable = prepared.batchable,
+                                           .wants_lead_in = prepared.wants_lead_in,
+                                           .wants_hold = prepared.wants_hold && context_.may_hold},
+                                .unpairable = std::move(prepared.unpairable)}});
     drop_ended(cells_, context_);
   }
 
-  /// The baseline has warmed all that such a cell shares with it, and its own kernel has had every
-  /// call of a long run, at no more cost than a warm one's.
+  /// Whether the cell needs no warm-up of its own. It differs from the warm baseline only in its
+  /// kernel, and its cold run was long, and about as fast as the baseline's warm ones.
   bool is_warmed_by_baseline(const ScheduledCell& scheduled) const {
-    const double warm = cells_.front().warmed.call_seconds;
-    const auto cold = scheduled.cell.metric("cold_time");
-    return scheduled.unpairable.empty() && context_.settings.min_warm_up.count() == 0 &&
+    const double warm = cells_.front().state.warmed.call_seconds;
+    const auto cold = scheduled.result.metric("cold_time");
+    return scheduled.state.unpairable.empty() && context_.settings.min_warm_up.count() == 0 &&
            warm >= kLongRun.count() && cold && *cold <= 1.5 * warm;
   }
 
   void warm(ScheduledCell& scheduled) {
-    RoundLayout::WarmedCell& warmed = scheduled.warmed;
-    const std::optional<double> cold = scheduled.cell.metric("cold_time");
+    RoundLayout::WarmedCell& warmed = scheduled.state.warmed;
+    const std::optional<double> cold = scheduled.result.metric("cold_time");
     if (is_warmed_by_baseline(scheduled)) {
       warmed.call_seconds = warmed.cost_seconds = *cold;
       return;
@@ -83,7 +84,7 @@ class Attempt {
     const auto time_calls = [&](std::int64_t calls) {
       context_.report_progress({.phase = Phase::warm_up, .backend = warmed.backend});
       const Slot slot{warmed.backend, calls};
-      const Sample sample = runner_.sample(scheduled.cell.workload, {&slot, 1}).at(0);
+      const Sample sample = runner_.sample(scheduled.result.workload, {&slot, 1}).at(0);
       scheduled.note_failure(sample);
       if (sample.status != Status::ok) {
         throw Ended();
@@ -96,7 +97,7 @@ class Attempt {
       warmed.call_seconds = found.call_seconds;
       warmed.cost_seconds = warmed.batchable ? found.call_seconds : found.cost_seconds;
       if (found.capped) {
-        scheduled.cell.warnings.emplace_back(
+        scheduled.result.warnings.emplace_back(
             "warm-up reached its cap while times were still falling");
       }
     } catch (const Ended&) {
@@ -141,9 +142,7 @@ void measure_cells(Runner& runner, std::span<CellResult> cells, const RoundsCont
       });
       for (CellResult& cell : cells) {
         if (cell.status == Status::pending && (!has_culprit || cell.backend == lost.backend)) {
-          cell.status = lost.status;
-          cell.reason = lost.what();
-          cell.killed = lost.killed;
+          lost.end(cell);
           context.ended(cell);
         } else if (cell.status == Status::ok) {
           cell.warnings.emplace_back(

@@ -41,7 +41,7 @@ struct RoundsContext {
 /// probe. When a cell takes its process down, the others start over without it.
 void measure_cells(Runner& runner, std::span<CellResult> cells, const RoundsContext& context);
 
-/// The same without the probes, and only once. Throws ProcessLost.
+/// As `measure_cells`, but with no probes and no second attempt. Throws ProcessLost.
 void time_cells(CellRunner& runner, std::span<CellResult> cells, const RoundsContext& context);
 
 /// Asks `runner` to add to a cell, without sending its samples there and back.

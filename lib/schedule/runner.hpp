@@ -54,7 +54,7 @@ struct Plan {
   std::vector<std::string> warnings;
   bool console = true;
 
-  /// Those of its settings, and of this process.
+  /// The secrets in the study's settings, and in this process's arguments and environment.
   Secrets secrets() const {
     Secrets found = Secrets::of_this_process();
     found.add(identity);
@@ -88,8 +88,8 @@ struct CellRequest {
   std::string baseline_file;
   /// One of the backend's configurations, by index.
   std::optional<std::int64_t> configuration;
-  /// Whether that one is only being tried, beside the others. Slots then name it as their
-  /// candidate.
+  /// Whether `configuration` is only being tried, beside the backend's others. Slots then name it
+  /// as their candidate.
   bool candidate = false;
 };
 
@@ -102,8 +102,8 @@ struct Prepared {
   bool wants_lead_in = true;
   /// Why it cannot be paired by calls with the workload's first cell, or "".
   std::string unpairable = "its runner cannot time single calls";
-  /// If the backend has any and none was asked for. Nothing was bound then, and the cell is
-  /// `pending`.
+  /// The backend's configurations, if it has any and the request named none. Nothing was bound
+  /// then, and the cell is `pending`.
   std::vector<Params> configurations;
   /// Whether short calls are to be timed without their launch gaps.
   bool wants_hold = false;
@@ -117,8 +117,8 @@ struct Slot {
   bool kept = false;
   /// The stream is to be held while the calls are queued, which removes their launch gaps.
   bool short_calls = false;
-  /// Makes it one run that reads the time at these steps, or with none at every step. Its sample is
-  /// a timeline, or else a reason.
+  /// If set, the slot is one run that reads the time at these steps, or at every step if the list
+  /// is empty. Its sample has a timeline, or the reason why there is none.
   std::optional<MarkedSteps> marked;
   /// The configuration that runs, while the backend is tuned.
   std::optional<std::int64_t> candidate;
@@ -147,14 +147,21 @@ class ProcessLost : public Error {
               bool by_others = false)
       : Error(reason), status(how), backend(std::move(culprit)), killed(by_others) {}
 
+  /// Gives a cell this loss as its status and reason.
+  void end(CellResult& cell) const {
+    cell.status = status;
+    cell.reason = what();
+    cell.killed = killed;
+  }
+
   Status status;
-  /// The one that was running, if any was.
+  /// The backend that was running, if any was.
   std::string backend;
   /// As `CellResult::killed`.
   bool killed;
 };
 
-/// All that it takes to time cells.
+/// The part of a runner that tuning and sampling need.
 class CellRunner {
  public:
   virtual ~CellRunner() = default;

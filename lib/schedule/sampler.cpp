@@ -24,7 +24,8 @@ constexpr double kRoundsForCallInterval = 2.5;
 
 std::vector<RoundLayout::WarmedCell> warmed_cells_of(const ScheduledCells& cells) {
   std::vector<RoundLayout::WarmedCell> warmed_cells(cells.size());
-  std::ranges::transform(cells, warmed_cells.begin(), &ScheduledCell::warmed);
+  std::ranges::transform(cells, warmed_cells.begin(),
+                         [](const ScheduledCell& one) { return one.state.warmed; });
   return warmed_cells;
 }
 
@@ -44,6 +45,24 @@ class Looks {
 };
 
 }  // namespace
+
+void ScheduledCell::note_failure(const Sample& sample) {
+  if (sample.status != Status::ok && result.status == Status::ok) {
+    result.status = sample.status;
+    result.reason = sample.reason;
+  }
+}
+
+void drop_ended(ScheduledCells& cells, const RoundsContext& context) {
+  cells.remove_if([&](ScheduledCell& scheduled) {
+    if (scheduled.result.status == Status::ok) {
+      return false;
+    }
+    *scheduled.destination = std::move(scheduled.result);
+    context.ended(*scheduled.destination);
+    return true;
+  });
+}
 
 Sampler::Sampler(CellRunner& runner, const RoundsContext& context, ScheduledCells& cells)
     : runner_(runner),
@@ -77,18 +96,25 @@ std::int64_t Sampler::rounds_needed() const {
 
 const SampleLog& Sampler::log_of(const ScheduledCell& scheduled) const {
   // When most rounds are throttled, that is how this device runs this work.
-  return 2 * throttled_rounds_ > rounds_ ? scheduled.every_round : scheduled.unthrottled_rounds;
+  return 2 * throttled_rounds_ > rounds_ ? scheduled.state.every_round
+                                         : scheduled.state.unthrottled_rounds;
 }
 
-std::vector<double> Sampler::ratios_of(ScheduledCell& contender) {
-  for (ScheduledCell* scheduled : {&cells_.front(), &contender}) {
-    log_of(*scheduled).copy_times(scheduled->cell);
-  }
-  return log_ratios(cells_.front().cell, contender.cell, true);
+CellResult Sampler::times_of(const ScheduledCell& scheduled) const {
+  CellResult times{.backend = scheduled.result.backend,
+                   .paired_calls = scheduled.state.paired_calls};
+  log_of(scheduled).copy_times(times);
+  return times;
 }
 
-Evidence Sampler::evidence_on(ScheduledCell& contender) {
-  return weigh_evidence(cells_.front().cell, contender.cell, ratios_of(contender),
+std::vector<double> Sampler::ratios_of(const ScheduledCell& contender) const {
+  return log_ratios(times_of(cells_.front()), times_of(contender), true);
+}
+
+Evidence Sampler::evidence_on(const ScheduledCell& contender) const {
+  const CellResult baseline = times_of(cells_.front());
+  const CellResult cell = times_of(contender);
+  return weigh_evidence(baseline, cell, log_ratios(baseline, cell, true),
                         context_.planned_comparisons);
 }
 
@@ -113,7 +139,7 @@ void Sampler::take_rounds(const std::function<bool()>& stop) {
 void Sampler::take_round() {
   const Seconds start = context_.now();
   const std::vector<Slot> slots = layout_.next(context_.random);
-  const std::vector<Sample> samples = runner_.sample(cells_.front().cell.workload, slots);
+  const std::vector<Sample> samples = runner_.sample(cells_.front().result.workload, slots);
   const auto throttled =
       std::ranges::find_if(samples, [](const Sample& sample) { return !sample.throttled.empty(); });
   if (throttled != samples.end()) {
@@ -123,16 +149,17 @@ void Sampler::take_round() {
   layout_.observe(slots, samples);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     ScheduledCell& scheduled = *std::ranges::find_if(
-        cells_, [&](const ScheduledCell& s) { return s.cell.backend == slots[i].backend; });
+        cells_, [&](const ScheduledCell& s) { return s.result.backend == slots[i].backend; });
     scheduled.note_failure(samples.at(i));
-    double& slowest = slots[i].kept ? scheduled.slowest_sample : scheduled.slowest_lead_in;
+    double& slowest =
+        slots[i].kept ? scheduled.state.slowest_sample : scheduled.state.slowest_lead_in;
     slowest = std::max(slowest, samples[i].seconds);
-    if (scheduled.cell.status != Status::ok) {
-      layout_.remove(scheduled.cell.backend);
+    if (scheduled.result.status != Status::ok) {
+      layout_.remove(scheduled.result.backend);
     } else if (slots[i].kept) {
-      scheduled.every_round.add(samples[i], rounds_);
+      scheduled.state.every_round.add(samples[i], rounds_);
       if (throttled == samples.end()) {
-        scheduled.unthrottled_rounds.add(samples[i], rounds_);
+        scheduled.state.unthrottled_rounds.add(samples[i], rounds_);
       }
     }
   }
@@ -148,8 +175,8 @@ void Sampler::take_round() {
 void Sampler::start_over_unheld(const std::string& culprit) {
   layout_.stop_holding();
   for (ScheduledCell& scheduled : cells_) {
-    scheduled.every_round = scheduled.unthrottled_rounds = SampleLog();
-    scheduled.cell.warnings.emplace_back(
+    scheduled.state.every_round = scheduled.state.unthrottled_rounds = SampleLog();
+    scheduled.result.warnings.emplace_back(
         fmt::format("timed with launch gaps, like every backend here: the stream could not be held "
                     "for '{}', "
                     "whose call waits for the device, fills its queue or uses another stream",
@@ -161,7 +188,7 @@ void Sampler::start_over_unheld(const std::string& culprit) {
   start_ = context_.now();
 }
 
-std::int64_t Sampler::rounds_owed() {
+std::int64_t Sampler::rounds_owed() const {
   if (settings_.rounds) {
     return *settings_.rounds - rounds_;
   }
@@ -169,7 +196,7 @@ std::int64_t Sampler::rounds_owed() {
     return 1 - rounds_;
   }
   const bool by_calls =
-      call_rounds_ > 0 && std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
+      call_rounds_ > 0 && std::ranges::all_of(contenders(), [&](const ScheduledCell& contender) {
         const Evidence evidence = evidence_on(contender);
         return evidence.pairing == Pairing::calls && !evidence.wants_rounds;
       });
@@ -177,31 +204,31 @@ std::int64_t Sampler::rounds_owed() {
   return needed - log_of(cells_.front()).added();
 }
 
-bool Sampler::is_resolved() {
+bool Sampler::is_resolved() const {
   // Most calls are lead-ins. Where one was slow, the samples get their chance to meet such a call.
   constexpr std::int64_t kRoundsToMeetSlowCalls = 64;
-  if (rounds_ < kRoundsToMeetSlowCalls &&
-      std::ranges::any_of(
-          cells_,
-          [](const ScheduledCell& one) { return one.slowest_lead_in > 2 * one.slowest_sample; })) {
+  if (rounds_ < kRoundsToMeetSlowCalls && std::ranges::any_of(
+                                              cells_,
+                                              [](const ScheduledCell& one) {
+                                                return one.state.slowest_lead_in >
+                                                       2 * one.state.slowest_sample;
+                                              })) {
     return false;
   }
   if (cells_.size() > 1) {
     return rounds_ >= kMinWholeRounds &&
-           std::ranges::all_of(contenders(), [&](ScheduledCell& contender) {
+           std::ranges::all_of(contenders(), [&](const ScheduledCell& contender) {
              return evidence_on(contender).settled;
            });
   }
-  CellResult& alone = cells_.front().cell;
-  log_of(cells_.front()).copy_times(alone);
-  std::vector<double> times = alone.samples_s;
+  std::vector<double> times = times_of(cells_.front()).samples_s;
   for (double& time : times) {
     time = std::log(std::max(time, 1e-12));
   }
   return estimate(std::move(times), 1).half_width() <= 0.01;
 }
 
-std::string Sampler::opening_notice() {
+std::string Sampler::opening_notice() const {
   const Seconds total = static_cast<double>(rounds_needed()) * round_duration();
   if (settings_.rounds || context_.max_rounds || total <= budget_ || all_may_pair_calls()) {
     return "";
@@ -212,17 +239,17 @@ std::string Sampler::opening_notice() {
 }
 
 bool Sampler::may_pair_calls(const ScheduledCell& contender) const {
-  // Each was judged against the first baseline, which may have failed since.
-  return settings_.pairing != Pairing::runs && contender.unpairable.empty() &&
-         cells_.front().unpairable.empty();
+  // Each cell was judged against the first baseline, which may have failed since.
+  return settings_.pairing != Pairing::runs && contender.state.unpairable.empty() &&
+         cells_.front().state.unpairable.empty();
 }
 
-bool Sampler::all_may_pair_calls() {
+bool Sampler::all_may_pair_calls() const {
   return std::ranges::all_of(contenders(), [&](const auto& one) { return may_pair_calls(one); });
 }
 
-bool Sampler::should_pair_calls() {
-  return std::ranges::any_of(contenders(), [&](ScheduledCell& contender) {
+bool Sampler::should_pair_calls() const {
+  return std::ranges::any_of(contenders(), [&](const ScheduledCell& contender) {
     if (!may_pair_calls(contender)) {
       return false;
     }
@@ -247,7 +274,7 @@ bool Sampler::should_pair_calls() {
   });
 }
 
-Seconds Sampler::calls_deadline() {
+Seconds Sampler::calls_deadline() const {
   const Seconds left = budget_ - spent();
   if (!all_may_pair_calls()) {
     return budget_ - left / 2;
@@ -256,7 +283,7 @@ Seconds Sampler::calls_deadline() {
   return budget_ - std::min(left / 2, rounds * round_duration());
 }
 
-bool Sampler::wants_first_call_round(ScheduledCell& contender, Seconds deadline) {
+bool Sampler::wants_first_call_round(const ScheduledCell& contender, Seconds deadline) const {
   if (!may_pair_calls(contender) || settings_.pairing == Pairing::calls) {
     return may_pair_calls(contender);
   }
@@ -264,7 +291,7 @@ bool Sampler::wants_first_call_round(ScheduledCell& contender, Seconds deadline)
          evidence_on(contender).verdict() == Verdict::unresolved;
 }
 
-bool Sampler::wants_next_call_round(ScheduledCell& contender, Seconds deadline) {
+bool Sampler::wants_next_call_round(const ScheduledCell& contender, Seconds deadline) const {
   if (settings_.rounds) {
     return call_rounds_ < *settings_.rounds;
   }
@@ -283,32 +310,33 @@ bool Sampler::wants_next_call_round(ScheduledCell& contender, Seconds deadline) 
 void Sampler::take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted) {
   std::vector<Slot> slots = layout_.next(context_.random);
   std::erase_if(slots, [&](const Slot& slot) {
-    return slot.backend != cells_.front().cell.backend &&
-           std::ranges::none_of(
-               wanted, [&](const ScheduledCell* one) { return one->cell.backend == slot.backend; });
+    return slot.backend != cells_.front().result.backend &&
+           std::ranges::none_of(wanted, [&](const ScheduledCell* one) {
+             return one->result.backend == slot.backend;
+           });
   });
   std::map<std::string, std::string> declined;
   try {
     declined = calls.take(std::move(slots));
   } catch (const Unsupported& reason) {
     for (const ScheduledCell* contender : wanted) {
-      declined[contender->cell.backend] = reason.what();
+      declined[contender->result.backend] = reason.what();
     }
   }
   ++call_rounds_;
   std::erase_if(wanted, [&](ScheduledCell* contender) {
-    const auto why = declined.find(contender->cell.backend);
+    const auto why = declined.find(contender->result.backend);
     if (why != declined.end()) {
-      contender->unpairable = why->second;
-      contender->declined_calls = true;
-      contender->cell.paired_calls.reset();
+      contender->state.unpairable = why->second;
+      contender->state.declined_calls = true;
+      contender->state.paired_calls.reset();
     }
     return why != declined.end();
   });
 }
 
 void Sampler::take_call_rounds() {
-  CellResult& baseline = cells_.front().cell;
+  CellResult& baseline = cells_.front().result;
   CallRounds calls(runner_, baseline.workload, baseline.backend);
   const Seconds deadline = calls_deadline();
   std::vector<ScheduledCell*> wanted;
@@ -333,21 +361,24 @@ void Sampler::take_call_rounds() {
         time_to_look = kBudgetsForVerdict * budget_;
       }
       std::erase_if(wanted, [&](ScheduledCell* contender) {
-        contender->cell.paired_calls = calls.paired_calls(contender->cell.backend);
+        contender->state.paired_calls = calls.paired_calls(contender->result.backend);
         return !wants_next_call_round(*contender, deadline);
       });
     }
   }
-  const auto is_paired = [](const ScheduledCell& one) { return one.cell.paired_calls.has_value(); };
+  const auto is_paired = [](const ScheduledCell& one) {
+    return one.state.paired_calls.has_value();
+  };
   if (std::ranges::any_of(contenders(), is_paired)) {
-    log_of(cells_.front()).copy_times(baseline);
-    baseline.metrics["attention_share"] = {calls.attention_share(median(baseline.samples_s)), "%"};
+    const double sample_s = median(times_of(cells_.front()).samples_s);
+    baseline.metrics["attention_share"] = {calls.attention_share(sample_s), "%"};
   }
 }
 
 void Sampler::summarise(ScheduledCell& scheduled) {
-  CellResult& cell = scheduled.cell;
+  CellResult& cell = scheduled.result;
   log_of(scheduled).summarise(cell);
+  cell.paired_calls = std::move(scheduled.state.paired_calls);
   cell.metrics["calls_per_sample"] = {static_cast<double>(layout_.calls())};
   cell.metrics["sampling_time"] = {spent().count(), "s"};
   cell.without_launch_gaps = layout_.holds();
@@ -356,17 +387,21 @@ void Sampler::summarise(ScheduledCell& scheduled) {
   }
   if (throttled_rounds_ > 0) {
     cell.metrics["throttled_rounds"] = {static_cast<double>(throttled_rounds_), "", Better::lower};
-    cell.warnings.emplace_back(
-        &log_of(scheduled) == &scheduled.every_round
-            ? fmt::format("the device was throttled ({}) in {} of {} rounds, so all were kept",
-                          throttle_reason_, throttled_rounds_, rounds_)
-            : fmt::format("{} of {} rounds were dropped: the device was throttled ({})",
-                          throttled_rounds_, rounds_, throttle_reason_),
-        &log_of(scheduled) == &scheduled.every_round ? "throttled" : "dropped_rounds");
+    if (&log_of(scheduled) == &scheduled.state.every_round) {
+      cell.warnings.emplace_back(
+          fmt::format("the device was throttled ({}) in {} of {} rounds, so all were kept",
+                      throttle_reason_, throttled_rounds_, rounds_),
+          "throttled");
+    } else {
+      cell.warnings.emplace_back(
+          fmt::format("{} of {} rounds were dropped: the device was throttled ({})",
+                      throttled_rounds_, rounds_, throttle_reason_),
+          "dropped_rounds");
+    }
   }
-  const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.declined_calls;
-  const std::string& why =
-      scheduled.unpairable.empty() ? cells_.front().unpairable : scheduled.unpairable;
+  const bool wanted_calls = settings_.pairing == Pairing::calls || scheduled.state.declined_calls;
+  const std::string& why = scheduled.state.unpairable.empty() ? cells_.front().state.unpairable
+                                                              : scheduled.state.unpairable;
   if (wanted_calls && &scheduled != &cells_.front() && !why.empty()) {
     cell.warnings.emplace_back("not paired by calls: " + why, "unpaired");
   }

@@ -43,12 +43,12 @@ struct Schedule {
   std::vector<std::shared_ptr<Reporter>> reporters;
   std::function<bool()> stop_requested = [] { return false; };
   std::function<Seconds()> now = monotonic_now;
-  /// Laid over the runner's.
+  /// Added to the environment that the runner reports, and replaces any keys that it shares.
   Params environment;
   /// Cells that an interrupted run finished.
   std::vector<CellResult> resumed;
   Shard shard;
-  /// That of the interrupted run, if it recorded one.
+  /// The interrupted run's identity, if it recorded one.
   Params resumed_identity;
   /// The dtype that the user asked for by name, or "".
   std::string requested_dtype;
