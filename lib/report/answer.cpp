@@ -3,19 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iterator>
 #include <tuple>
+#include <utility>
 
 #include "core/in_order.hpp"
 #include "core/quantities.hpp"
+#include "core/strings.hpp"
 #include "report/caveats.hpp"
-#include "report/change.hpp"
 #include "report/losses.hpp"
-#include "report/phrases.hpp"
 #include "report/scaling.hpp"
 #include "report/wording.hpp"
+#include "results/finding.hpp"
 #include "results/shards.hpp"
+#include "torchlap/results/slowdown.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -101,18 +104,18 @@ class Sentence {
             ? fmt::format("Use {}{}:", names.front(), where_)
             : fmt::format("Use {}{}; they cannot be told apart{}. {} is", list_text(names, "or"),
                           where_, scope_.size() == 1 ? "" : " overall", names.front());
-    const std::string speedup =
-        speedup_with_interval(best.speedup, best.interval, best.comparisons.front()->paired);
+    const std::string speedup = speedup_with_interval(
+        best.overall.geometric_mean, best.overall.interval, best.comparisons.front()->paired);
     if (scope_.size() == 1) {
       return fmt::format("{} {} the speed of {}.", choice, speedup, baseline_);
     }
-    if (best.count(Verdict::faster) == std::ssize(scope_)) {
+    if (count_verdicts(best.comparisons, Verdict::faster) == std::ssize(scope_)) {
       return fmt::format("{} faster than {} on {}, {} overall.", choice, baseline_,
                          where_.empty() ? "every workload" : "each", speedup);
     }
-    return fmt::format("{} {}; {} overall.", choice,
-                       verdict_counts(best, Verdict::faster, baseline_, std::ssize(scope_)),
-                       speedup);
+    return fmt::format(
+        "{} {}; {} overall.", choice,
+        verdict_counts(best.comparisons, Verdict::faster, baseline_, std::ssize(scope_)), speedup);
   }
 
   /// What the leaders that the sentence names cost.
@@ -135,9 +138,9 @@ class Sentence {
 
   std::string mixed() const {
     const Standing& leader = finding_.leaders.front();
-    return fmt::format("No backend is known to win everywhere: {} is {}.",
-                       name_text(leader.backend),
-                       verdict_counts(leader, Verdict::faster, baseline_, std::ssize(scope_)));
+    return fmt::format(
+        "No backend is known to win everywhere: {} is {}.", name_text(leader.backend),
+        verdict_counts(leader.comparisons, Verdict::faster, baseline_, std::ssize(scope_)));
   }
 
   std::string contenders() const {
@@ -255,7 +258,8 @@ std::string group_line(Scope group, const std::set<std::string>& wrong) {
   return Sentence(group, wrong, " for " + workloads_text(names)).text();
 }
 
-/// None if all agree. Many workloads share a line for each choice, the commonest first.
+/// What to use on each workload, unless that is the same on all. Many workloads share a line for
+/// each choice, the commonest first.
 std::vector<std::string> workload_lines(Scope all, const std::set<std::string>& wrong) {
   std::vector<WorkloadGroup> groups = group_by_choice(all, wrong);
   if (groups.size() < 2) {
@@ -290,11 +294,89 @@ Answer choice_answer(const Results& results, const std::vector<WorkloadView>& wo
   return answer;
 }
 
+/// How many slower workloads get a line of their own, and how many faster ones.
+constexpr std::size_t kMaxChangeLines = 4;
+
+/// What is known where there is no verdict. A gate can pass without one, so it says what it rests
+/// on.
+std::string unresolved_opening(const Results& results, const Comparisons& comparisons) {
+  if (!results.environment.contains(kGateKey)) {
+    return comparisons.size() == 1 ? "No verdict" : "No verdict on any workload";
+  }
+  const std::optional<double> percent = parse_real(results.environment.get(kGateKey, ""));
+  const auto is_ruled_out = [&](const Comparison* comparison) {
+    return percent && judge_slowdown(*comparison, *percent / 100) == Slowdown::ruled_out;
+  };
+  return std::ranges::all_of(comparisons, is_ruled_out)
+             ? fmt::format("No slowdown past {:g}%", *percent)
+             : (comparisons.size() == 1 ? "An estimate only" : "Estimates only");
+}
+
+/// `where` is "", or as in " on batch".
+std::string change_sentence(const Results& results, const Comparison& comparison,
+                            const std::string& where) {
+  constexpr std::array kOpenings{"The new build is faster", "The new build is slower", "No change"};
+  return fmt::format(
+      "{}{}: {} the speed of the old.",
+      comparison.verdict == Verdict::unresolved
+          ? unresolved_opening(results, {&comparison})
+          : kOpenings.at(static_cast<std::size_t>(comparison.verdict)),
+      where, speedup_with_interval(comparison.speedup, comparison.interval, comparison.paired));
+}
+
+std::string change_headline(const Results& results, const Comparisons& all,
+                            std::int64_t workloads) {
+  if (workloads == 1) {
+    return change_sentence(results, *all.front(), "");
+  }
+  for (const Verdict verdict : {Verdict::slower, Verdict::faster, Verdict::same}) {
+    if (count_verdicts(all, verdict) > 0) {
+      return fmt::format("The new build is {}.",
+                         verdict_counts(all, verdict, "the old", workloads));
+    }
+  }
+  const auto [lowest, highest] = std::ranges::minmax(all, {}, &Comparison::speedup);
+  return fmt::format("{}. The {}estimates put the new build at {} to {} the speed of the old.",
+                     unresolved_opening(results, all), lowest->paired ? "" : "unpaired ",
+                     rounded_speedup(lowest->speedup), rounded_speedup(highest->speedup));
+}
+
+/// The largest changes first.
+void add_change_lines(std::vector<std::string>& lines, const Results& results,
+                      Comparisons changed) {
+  std::ranges::stable_sort(changed, std::greater(), [](const Comparison* comparison) {
+    return std::abs(std::log(comparison->speedup));
+  });
+  changed.resize(std::min(changed.size(), kMaxChangeLines));
+  for (const Comparison* comparison : changed) {
+    lines.push_back(
+        change_sentence(results, *comparison, " on " + name_text(comparison->workload)));
+  }
+}
+
+/// Between two builds the question is what changed, and not which to use. Slowdowns come first.
+Answer change_answer(const Results& results, std::int64_t workloads) {
+  Comparisons all(results.comparisons.size());
+  std::ranges::transform(results.comparisons, all.begin(),
+                         [](const Comparison& one) { return &one; });
+  Answer answer{.headline = change_headline(results, all, workloads)};
+  if (wrong_backends(results).contains(all.front()->backend)) {
+    answer.lines.push_back(
+        std::exchange(answer.headline, "The new build gives wrong results, whatever its speed."));
+  }
+  if (workloads > 1) {
+    add_change_lines(answer.lines, results, with_verdict(all, Verdict::slower));
+    add_change_lines(answer.lines, results, with_verdict(all, Verdict::faster));
+  }
+  return answer;
+}
+
 }  // namespace
 
 Answer answer_of(const Results& results, const std::vector<WorkloadView>& workloads) {
-  Answer answer = compares_old_with_new(results) ? change_answer(results, std::ssize(workloads))
-                                                 : choice_answer(results, workloads);
+  const bool between_builds = results.compares_builds && !results.comparisons.empty();
+  Answer answer = between_builds ? change_answer(results, std::ssize(workloads))
+                                 : choice_answer(results, workloads);
   if (is_sharded(results)) {
     answer.headline.insert(0, fmt::format("This is only shard {} of the study; merge joins them. ",
                                           name_text(results.environment.get("shard", ""))));
@@ -303,7 +385,7 @@ Answer answer_of(const Results& results, const std::vector<WorkloadView>& worklo
     answer.headline.insert(0, "The run is not complete. ");
   }
   answer.faults = fault_lines(results, workloads.size());
-  answer.notes = caveat_lines(workloads, compares_old_with_new(results));
+  answer.notes = caveat_lines(workloads, between_builds);
   return answer;
 }
 

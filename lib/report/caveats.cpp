@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "core/in_order.hpp"
-#include "report/phrases.hpp"
 #include "report/wording.hpp"
+#include "results/finding.hpp"
 #include "results/identity.hpp"
 
 namespace torchlap::detail {

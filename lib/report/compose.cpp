@@ -9,33 +9,20 @@
 #include "core/quantities.hpp"
 #include "core/unicode.hpp"
 #include "report/answer.hpp"
-#include "report/call_tables.hpp"
-#include "report/losses.hpp"
 #include "report/remarks.hpp"
 #include "report/wording.hpp"
+#include "report/workload_tables.hpp"
 #include "results/identity.hpp"
 #include "results/summary.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-/// The study's further columns go to a workload's second table.
-constexpr std::size_t kLeadingColumns = 3;
 constexpr std::size_t kSweepColumns = 2;
 
 template <class List>
 void extend(List& row, const std::type_identity_t<List>& more) {
   row.insert(row.end(), more.begin(), more.end());
-}
-
-std::span<const Column> leading(const std::vector<Column>& columns, std::size_t count) {
-  return std::span(columns).first(std::min(columns.size(), count));
-}
-
-std::string spread_text(const CellResult& cell) {
-  const auto deviation = cell.metric("mad_time");
-  const double median = cell.metric("median_time").value_or(0);
-  return deviation && median > 0 ? format_quantity(100 * *deviation / median, "%") : "";
 }
 
 /// The dtype and threads of each timed cell, for those of the two in which the study's cells
@@ -60,106 +47,6 @@ std::optional<Table> setup_table(const Results& results) {
     }
   }
   return table;
-}
-
-Table verdict_table(const WorkloadView& workload, std::span<const Column> columns) {
-  Table table{.header = {"backend", "status", "median", "spread"}};
-  for (const Column& column : columns) {
-    table.header.push_back(column.title);
-  }
-  extend(table.header, {"speedup", "95% interval", "verdict"});
-  for (const CellResult* cell : workload.cells) {
-    TableRow& row = table.rows.emplace_back(TableRow{cell->backend, status_entry(*cell)});
-    if (cell->status != Status::ok) {
-      continue;
-    }
-    extend(row, {metric_text(*cell, "median_time"), spread_text(*cell)});
-    for (const Column& column : columns) {
-      row.emplace_back(column_text(cell->metrics, column));
-    }
-    if (const Comparison* comparison = workload.comparison_of(*cell)) {
-      extend(row, {speedup_text(comparison->speedup), interval_text(comparison->interval),
-                   comparison->verdict});
-    } else if (!workload.comparisons.empty() &&
-               workload.comparisons.front()->baseline == cell->backend) {
-      extend(row, {"", "", {"baseline", Tone::quiet}});
-    }
-  }
-  table.drop_empty_columns();
-  return table;
-}
-
-/// The study's further columns, then what any study may have measured.
-std::vector<Column> detail_columns(const std::vector<Column>& own, const std::string& counted) {
-  const auto further = std::span(own).subspan(leading(own, kLeadingColumns).size());
-  std::vector<Column> columns(further.begin(), further.end());
-  for (const Column& column : std::vector<Column>{{"cold_time", "cold"},
-                                                  {"p95_time", "p95"},
-                                                  {"host_time", "host time"},
-                                                  {"peak_memory_bytes", "peak memory"},
-                                                  {"dispatch_count", counted},
-                                                  {"roofline_share", "of roofline"},
-                                                  {"gpu_utilization", "GPU busy"}}) {
-    if (std::ranges::find(own, column.metric, &Column::metric) == own.end()) {
-      columns.push_back(column);
-    }
-  }
-  return columns;
-}
-
-std::string stage_text(const StageTime& stage) {
-  return stage.count > 1 ? fmt::format("{} x {}", format_quantity(stage.count, ""),
-                                       format_seconds(stage.seconds / stage.count))
-                         : format_seconds(stage.seconds);
-}
-
-Table detail_table(const WorkloadView& workload, const std::vector<Column>& columns) {
-  Table table{.header = {"backend"}, .foldable = true, .is_detail = true};
-  for (const Column& column : columns) {
-    table.header.push_back(column.title);
-  }
-  std::map<std::string, std::size_t> stage_columns;
-  for (const CellResult* cell : workload.cells) {
-    if (cell->status != Status::ok) {
-      continue;
-    }
-    TableRow& row = table.rows.emplace_back(TableRow{cell->backend});
-    for (const Column& column : columns) {
-      row.emplace_back(column_text(cell->metrics, column));
-    }
-    for (const StageTime& stage : cell->stages) {
-      const auto [entry, is_new] = stage_columns.try_emplace(stage.name, table.header.size());
-      if (is_new) {
-        table.header.push_back(stage.name);
-      }
-      row.resize(table.header.size());
-      row[entry->second] = stage_text(stage);
-    }
-  }
-  table.drop_empty_columns();
-  return table;
-}
-
-Section workload_section(const WorkloadView& workload, std::vector<Column> columns,
-                         const std::set<std::string>& repeated) {
-  const std::string counted = what_is_dispatched(workload).value_or("dispatches");
-  if (const auto own = std::ranges::find(columns, "dispatch_count", &Column::metric);
-      own != columns.end()) {
-    own->title = counted;
-  }
-  const std::span<const Column> first = leading(columns, kLeadingColumns);
-  Section section{.title = workload.name.empty() ? "(unnamed)" : workload.name,
-                  .tables = pairs_calls(workload) ? call_tables(workload, first)
-                                                  : std::vector{verdict_table(workload, first)},
-                  .remarks = workload_remarks(workload, repeated)};
-  if (auto losses = loss_table(workload)) {
-    section.tables.push_back(std::move(*losses));
-  }
-  if (Table details = detail_table(workload, detail_columns(columns, counted));
-      details.header.size() > 1) {
-    section.tables.push_back(std::move(details));
-  }
-  return section;
 }
 
 /// One backend's part of a sweep's row: time or status, the columns, roofline, a lossy
@@ -211,7 +98,7 @@ Section sweep_section(const std::vector<WorkloadView>& workloads, const Row& bac
               .caption = by_calls ? "The times are of whole runs: noisier than paired calls, so do "
                                     "not rank by them"
                                   : ""};
-  std::vector<const Comparison*> shown;
+  Comparisons shown;
   for (const WorkloadView& workload : workloads) {
     TableRow& row = table.rows.emplace_back(TableRow{workload.name});
 
@@ -261,26 +148,14 @@ TableRow summary_row(const BackendSummary& summary, const Column& column) {
 }
 
 /// Where the backend gains and loses most. An estimate without that verdict names no workload.
-void add_extremes(std::vector<Remark>& remarks, const Results& results,
-                  const BackendSummary& summary) {
-  std::vector<const Comparison*> faster;
-  std::vector<const Comparison*> slower;
-  for (const Comparison& comparison : results.comparisons) {
-    if (comparison.backend != summary.backend ||
-        comparison.baseline != results.cells.front().backend) {
-      continue;
-    }
-    if (comparison.verdict == Verdict::faster && !summary.ever_wrong) {
-      faster.push_back(&comparison);
-    } else if (comparison.verdict == Verdict::slower) {
-      slower.push_back(&comparison);
-    }
-  }
+void add_extremes(std::vector<Remark>& remarks, const BackendSummary& summary) {
+  const Comparisons faster = with_verdict(summary.comparisons, Verdict::faster);
+  const Comparisons slower = with_verdict(summary.comparisons, Verdict::slower);
   const auto add = [&](std::string_view verb, const Comparison* comparison) {
     remarks.push_back({fmt::format("{} {} most on {}", printable(summary.backend), verb,
                                    shorten(printable(comparison->workload), 200))});
   };
-  if (!faster.empty()) {
+  if (!faster.empty() && !summary.ever_wrong) {
     add("gains", std::ranges::max(faster, {}, &Comparison::speedup));
   }
   if (!slower.empty()) {
@@ -304,14 +179,15 @@ Section summary_section(const Results& results, const Column& column, std::size_
     }
     const OverallSpeedup& overall = *summary.speedup;
     TableRow& row = spread.rows.emplace_back(TableRow{summary.backend});
-    for (const std::int64_t count : summary.verdicts) {
-      row.emplace_back(std::to_string(count));
+    for (const Verdict verdict :
+         {Verdict::faster, Verdict::slower, Verdict::same, Verdict::unresolved}) {
+      row.emplace_back(std::to_string(count_verdicts(summary.comparisons, verdict)));
     }
     for (const double speedup : {overall.mean, overall.geometric_mean, overall.median,
                                  overall.best->speedup, overall.worst->speedup}) {
       row.emplace_back(speedup_text(speedup));
     }
-    add_extremes(section.remarks, results, summary);
+    add_extremes(section.remarks, summary);
   }
   if (pairs_calls(results)) {
     totals.caption = "The means are of whole runs: noisier than the speedups from paired calls";
@@ -334,9 +210,12 @@ Document compose(const Results& results) {
   if (!is_sweep(results, workloads.size())) {
     const std::set<std::string> repeated = repeated_warnings(workloads);
     for (const WorkloadView& workload : workloads) {
-      document.sections.push_back(workload_section(workload, columns, repeated));
+      document.sections.push_back({.title = workload.name.empty() ? "(unnamed)" : workload.name,
+                                   .tables = workload_tables(workload, columns),
+                                   .remarks = workload_remarks(workload, repeated)});
     }
   } else if (!workloads.empty()) {
+    const auto leading = std::span(columns).first(std::min(columns.size(), kSweepColumns));
     Row backends = backends_of(results);
     // A table of nothing but "skipped" would say no more than its remark.
     const auto never_ran = [&](const std::string& backend) {
@@ -346,13 +225,11 @@ Document compose(const Results& results) {
     };
     backends.erase(std::remove_if(backends.begin() + 1, backends.end(), never_ran), backends.end());
     for (std::size_t b = backends.size() > 1 ? 1 : 0; b < backends.size(); ++b) {
-      document.sections.push_back(
-          sweep_section(workloads, b == 0 ? backends : Row{backends.front(), backends[b]},
-                        leading(columns, kSweepColumns)));
+      document.sections.push_back(sweep_section(
+          workloads, b == 0 ? backends : Row{backends.front(), backends[b]}, leading));
     }
     document.sections.back().remarks = sweep_remarks(
-        workloads,
-        std::ranges::count(leading(columns, kSweepColumns), "dispatch_count", &Column::metric) > 0);
+        workloads, std::ranges::count(leading, "dispatch_count", &Column::metric) > 0);
   }
   if (std::optional<Table> setup = setup_table(results)) {
     document.sections.push_back(

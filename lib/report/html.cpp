@@ -61,7 +61,7 @@ th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflo
 </style>
 )";
 
-/// Of a sweep, whose other workloads get no panel of samples.
+/// How many of a sweep's workloads get a panel of samples.
 constexpr std::size_t kMaxSamplePanels = 8;
 
 std::string style_of(const TableEntry& entry, bool numeric) {
@@ -164,13 +164,10 @@ std::string verdicts_html(Document document, bool sweep) {
   return html;
 }
 
-/// Those on which the backends differ most.
+/// The workloads on which the backends differ most.
 Workloads most_telling(Workloads workloads) {
   std::ranges::stable_sort(workloads, std::greater(), [](const WorkloadView& workload) {
-    double most =
-        std::ranges::any_of(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); })
-            ? 0
-            : -1;
+    double most = baseline_of(workload) != nullptr ? 0 : -1;
     for (const Comparison* comparison : workload.comparisons) {
       most = std::max(most, std::abs(std::log(comparison->speedup)));
     }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "report/phrases.hpp"
 #include "report/wording.hpp"
 
 namespace torchlap::detail {

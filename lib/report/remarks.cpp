@@ -9,8 +9,8 @@
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
-#include "report/phrases.hpp"
 #include "report/wording.hpp"
+#include "results/finding.hpp"
 
 namespace torchlap::detail {
 namespace {

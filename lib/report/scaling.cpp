@@ -8,7 +8,7 @@
 
 #include "core/in_order.hpp"
 #include "core/strings.hpp"
-#include "report/phrases.hpp"
+#include "report/wording.hpp"
 #include "results/finding.hpp"
 
 namespace torchlap::detail {
@@ -22,32 +22,6 @@ void sort_numbers(std::vector<CurvePoint>& points) {
                            [&](const CurvePoint& point) { return std::isnan(number(point)); })) {
     std::ranges::stable_sort(points, {}, number);
   }
-}
-
-/// The backends that may be the fastest on a workload. None if the verdicts leave that open.
-std::vector<std::string> possible_winners(const WorkloadView* workload,
-                                          const std::set<std::string>& wrong) {
-  const Finding finding = assess(Scope(&workload, 1), wrong);
-  const auto skipped = std::ranges::count(workload->cells, Status::skipped, &CellResult::status);
-  std::vector<std::string> names;
-  if (finding.outcome == Outcome::winner) {
-    for (const Standing& leader : finding.leaders) {
-      names.push_back(leader.backend);
-    }
-    for (const Comparison* contender : finding.contenders) {
-      names.push_back(contender->backend);
-    }
-  } else if (finding.outcome == Outcome::keep || (finding.outcome == Outcome::uncompared &&
-                                                  skipped + 1 == std::ssize(workload->cells))) {
-    names.push_back(finding.baseline.value());
-    for (const Comparison* comparison : workload->comparisons) {
-      if (comparison->verdict != Verdict::slower) {
-        names.push_back(comparison->backend);
-      }
-    }
-  }
-  std::erase_if(names, [&](const std::string& name) { return wrong.contains(name); });
-  return names;
 }
 
 /// Neighbouring points with a possible winner in common.

@@ -162,9 +162,38 @@ const Comparison* WorkloadView::comparison_of(const CellResult& cell) const {
   return found == comparisons.end() ? nullptr : *found;
 }
 
+bool WorkloadView::is_baseline(const CellResult& cell) const {
+  return !comparisons.empty() && comparisons.front()->baseline == cell.backend;
+}
+
 const CellResult* cell_of(const WorkloadView& workload, const std::string& backend) {
   const auto found = std::ranges::find(workload.cells, backend, &CellResult::backend);
   return found == workload.cells.end() ? nullptr : *found;
+}
+
+const CellResult* baseline_of(const WorkloadView& workload) {
+  const auto found =
+      std::ranges::find_if(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); });
+  return found == workload.cells.end() ? nullptr : *found;
+}
+
+std::int64_t count_verdicts(const Comparisons& comparisons, Verdict verdict) {
+  return std::ranges::count(comparisons, verdict, &Comparison::verdict);
+}
+
+Comparisons with_verdict(Comparisons comparisons, Verdict verdict) {
+  std::erase_if(comparisons, [&](const Comparison* one) { return one->verdict != verdict; });
+  return comparisons;
+}
+
+Comparisons against_first(const Results& results, const std::string& backend) {
+  Comparisons found;
+  for (const Comparison& comparison : results.comparisons) {
+    if (comparison.backend == backend && comparison.baseline == results.cells.front().backend) {
+      found.push_back(&comparison);
+    }
+  }
+  return found;
 }
 
 std::vector<WorkloadView> by_workload(const Results& results) {

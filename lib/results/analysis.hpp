@@ -12,20 +12,32 @@ namespace torchlap::detail {
 /// the new build may add, or true where only estimates are held to a limit.
 inline constexpr const char* kGateKey = "gate";
 
+using Comparisons = std::vector<const Comparison*>;
+
 /// The cells of one workload, with their comparisons.
 struct WorkloadView {
   std::string name;
   std::vector<const CellResult*> cells;
-  std::vector<const Comparison*> comparisons;
+  Comparisons comparisons;
 
   /// Null for the baseline and for cells that were not ranked.
   const Comparison* comparison_of(const CellResult& cell) const;
+  /// Whether some other cell was compared with this one.
+  bool is_baseline(const CellResult& cell) const;
 };
 
 /// Null if the workload has no such cell.
 const CellResult* cell_of(const WorkloadView& workload, const std::string& backend);
 
-/// In the order of first appearance. The views point into `results`.
+/// The first cell that has a time, or null.
+const CellResult* baseline_of(const WorkloadView& workload);
+
+std::int64_t count_verdicts(const Comparisons& comparisons, Verdict verdict);
+Comparisons with_verdict(Comparisons comparisons, Verdict verdict);
+/// A backend's comparisons with the study's first backend.
+Comparisons against_first(const Results& results, const std::string& backend);
+
+/// The workloads in the order of first appearance. The views point into `results`.
 std::vector<WorkloadView> by_workload(const Results& results);
 
 /// Whether the cell can be compared.

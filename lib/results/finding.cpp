@@ -1,11 +1,11 @@
 #include "results/finding.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <string_view>
 #include <unordered_map>
+
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -14,21 +14,6 @@ namespace {
 double lower_end(const Interval& interval) { return interval.low.value_or(0); }
 double upper_end(const Interval& interval) {
   return interval.high.value_or(std::numeric_limits<double>::infinity());
-}
-
-/// The single intervals hold together, so the mean of their ends does too.
-void average(Standing& standing) {
-  const double weight = 1 / static_cast<double>(standing.comparisons.size());
-  double low = 1;
-  double high = 1;
-  for (const Comparison* comparison : standing.comparisons) {
-    standing.speedup *= std::pow(comparison->speedup, weight);
-    low *= std::pow(lower_end(comparison->interval), weight);
-    high *= std::pow(upper_end(comparison->interval), weight);
-  }
-  if (low > 0 && std::isfinite(high)) {
-    standing.interval = {low, high};
-  }
 }
 
 /// The highest speedup first.
@@ -46,20 +31,24 @@ std::vector<Standing> standings_in(Scope scope, const std::set<std::string>& wro
       own->comparisons.push_back(comparison);
     }
   }
-  std::ranges::for_each(standings, average);
-  std::ranges::stable_sort(standings, std::greater(), &Standing::speedup);
+  for (Standing& standing : standings) {
+    standing.overall = overall_speedup(standing.comparisons);
+  }
+  std::ranges::stable_sort(standings, std::greater(), [](const Standing& standing) {
+    return standing.overall.geometric_mean;
+  });
   return standings;
 }
 
 std::vector<Standing> winners_among(std::vector<Standing> standings, std::int64_t workloads) {
   std::erase_if(standings, [&](const Standing& standing) {
-    const std::int64_t faster = standing.count(Verdict::faster);
-    return faster == 0 || faster + standing.count(Verdict::same) < workloads;
+    const std::int64_t faster = count_verdicts(standing.comparisons, Verdict::faster);
+    return faster == 0 || faster + count_verdicts(standing.comparisons, Verdict::same) < workloads;
   });
   if (!standings.empty()) {
-    const double bar = lower_end(standings.front().interval);
+    const double bar = lower_end(standings.front().overall.interval);
     std::erase_if(standings,
-                  [&](const Standing& other) { return upper_end(other.interval) < bar; });
+                  [&](const Standing& other) { return upper_end(other.overall.interval) < bar; });
   }
   return standings;
 }
@@ -145,10 +134,6 @@ Outcome outcome_without_leader(const Finding& finding, Scope scope) {
 
 }  // namespace
 
-std::int64_t Standing::count(Verdict verdict) const {
-  return std::ranges::count(comparisons, verdict, &Comparison::verdict);
-}
-
 bool is_fault(Status status) {
   return status != Status::ok && status != Status::skipped && status != Status::pending;
 }
@@ -161,12 +146,6 @@ std::set<std::string> wrong_backends(const Results& results) {
     }
   }
   return wrong;
-}
-
-const CellResult* baseline_of(const WorkloadView& workload) {
-  const auto found =
-      std::ranges::find_if(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); });
-  return found == workload.cells.end() ? nullptr : *found;
 }
 
 bool is_bounded_by_attention(Scope scope, const Comparison& comparison) {
@@ -205,7 +184,9 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
       }
     }
   }
-  const auto wins = [](const Standing& standing) { return standing.count(Verdict::faster); };
+  const auto wins = [](const Standing& standing) {
+    return count_verdicts(standing.comparisons, Verdict::faster);
+  };
   const auto most = std::ranges::max_element(standings, {}, wins);
   if (!finding.leaders.empty()) {
     finding.outcome = Outcome::winner;
@@ -222,15 +203,34 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
   return finding;
 }
 
-std::vector<std::pair<std::string, std::optional<std::string>>> choices_of(const Results& results) {
-  const std::set<std::string> wrong = wrong_backends(results);
-  std::vector<std::pair<std::string, std::optional<std::string>>> choices;
-  for (const WorkloadView& workload : by_workload(results)) {
-    const std::array scope{&workload};
-    choices.emplace_back(workload.name,
-                         results.compares_builds ? std::nullopt : assess(scope, wrong).choice);
+std::vector<std::string> possible_winners(const WorkloadView* workload,
+                                          const std::set<std::string>& wrong) {
+  const Finding finding = assess(Scope(&workload, 1), wrong);
+  const auto skipped = std::ranges::count(workload->cells, Status::skipped, &CellResult::status);
+  std::vector<std::string> names;
+  if (finding.outcome == Outcome::winner) {
+    for (const Standing& leader : finding.leaders) {
+      names.push_back(leader.backend);
+    }
+    for (const Comparison* contender : finding.contenders) {
+      names.push_back(contender->backend);
+    }
+  } else if (finding.outcome == Outcome::keep || (finding.outcome == Outcome::uncompared &&
+                                                  skipped + 1 == std::ssize(workload->cells))) {
+    names.push_back(finding.baseline.value());
+    for (const Comparison* comparison : workload->comparisons) {
+      if (comparison->verdict != Verdict::slower) {
+        names.push_back(comparison->backend);
+      }
+    }
   }
-  return choices;
+  std::erase_if(names, [&](const std::string& name) { return wrong.contains(name); });
+  return names;
+}
+
+std::optional<std::string> choice_on(const WorkloadView* workload, const Results& results,
+                                     const std::set<std::string>& wrong) {
+  return results.compares_builds ? std::nullopt : assess(Scope(&workload, 1), wrong).choice;
 }
 
 }  // namespace torchlap::detail

@@ -7,13 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "results/analysis.hpp"
+#include "results/summary.hpp"
 
 // What the statuses, verdicts and intervals allow a report to claim. report/answer.hpp words it.
 namespace torchlap::detail {
 
 using Scope = std::span<const WorkloadView* const>;
-using Comparisons = std::vector<const Comparison*>;
 
 enum class Outcome : std::uint8_t {
   untimed,     ///< No cell has a time.
@@ -29,18 +28,14 @@ enum class Outcome : std::uint8_t {
 struct Standing {
   std::string backend{};
   Comparisons comparisons{};
-  /// The geometric mean.
-  double speedup = 1;
-  Interval interval{};
-
-  std::int64_t count(Verdict verdict) const;
+  OverallSpeedup overall{};
 };
 
 struct Finding {
   Outcome outcome = Outcome::untimed;
   /// The workloads on which some cell has a time.
   std::int64_t timed = 0;
-  /// Missing unless it is the same on all of them.
+  /// The baseline's name, if it is the same on every timed workload.
   std::optional<std::string> baseline{};
   /// For `winner`, the best and those whose intervals overlap its own. For `mixed`, the one that is
   /// faster most often.
@@ -62,10 +57,8 @@ struct Finding {
 
 /// Whether the cell went wrong, as opposed to being skipped or not reached.
 bool is_fault(Status status);
-/// Those that are `wrong` on any workload, or far past the device's ceiling.
+/// The backends that are `wrong` on any workload, or far past the device's ceiling.
 std::set<std::string> wrong_backends(const Results& results);
-/// Null if no cell has a time.
-const CellResult* baseline_of(const WorkloadView& workload);
 
 /// Whether attention's share of the time bounds the speedup: the results show that nothing but
 /// the kernel sets the two cells apart.
@@ -74,7 +67,12 @@ bool is_bounded_by_attention(Scope scope, const Comparison& comparison);
 /// No backend in `wrong` is ever a leader or a contender.
 Finding assess(Scope scope, const std::set<std::string>& wrong);
 
-/// Each workload's name and `Finding::choice`. Nobody chooses between builds.
-std::vector<std::pair<std::string, std::optional<std::string>>> choices_of(const Results& results);
+/// The backends that may be the fastest on a workload. None if the verdicts leave that open.
+std::vector<std::string> possible_winners(const WorkloadView* workload,
+                                          const std::set<std::string>& wrong);
+
+/// `Finding::choice` for one workload of the results. Nothing where they compare two builds.
+std::optional<std::string> choice_on(const WorkloadView* workload, const Results& results,
+                                     const std::set<std::string>& wrong);
 
 }  // namespace torchlap::detail

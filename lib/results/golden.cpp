@@ -305,37 +305,37 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
   bool lacks_outputs = false;
   for (const Json& entry : devices.value(report.device, Json::array())) {
     lacks_time = lacks_time || entry.value("time_ms", Json(0)).is_null();
-    const auto cell = cells.find(key_of(entry));
-    if (cell != cells.end() && cell->second->status == Status::ok) {
-      const Params identity = gate_identity(results, *cell->second);
+    const CellKey key = key_of(entry);
+    const CellResult* cell = cells[key];
+    const bool is_ok = cell != nullptr && cell->status == Status::ok;
+    if (is_ok) {
+      const Params identity = gate_identity(results, *cell);
       if (identity.empty() || !entry.contains("identity")) {
         lacks_identity = true;
       } else if (std::optional<GoldenCheck> fault = identity_fault(entry, identity)) {
-        checked.insert(cell->first);
+        checked.insert(key);
         report.checks.push_back(std::move(*fault));
         continue;
       }
     }
-    for (GoldenCheck& check :
-         evaluate_entry(entry, cell == cells.end() ? nullptr : cell->second, options)) {
-      checked.insert(key_of(entry));
+    for (GoldenCheck& check : evaluate_entry(entry, cell, options)) {
+      checked.insert(key);
       report.checks.push_back(std::move(check));
     }
     if (entry.value("outputs", Json()).is_null()) {
-      lacks_outputs = lacks_outputs || (cell != cells.end() && !cell->second->outputs.empty());
-    } else if (cell == cells.end() || cell->second->status != Status::ok) {
-      if (checked.insert(key_of(entry)).second) {
-        report.checks.push_back(
-            evaluate(key_of(entry), cell == cells.end() ? nullptr : cell->second, "outputs", 0, 1));
+      lacks_outputs = lacks_outputs || (cell != nullptr && !cell->outputs.empty());
+    } else if (!is_ok) {
+      if (checked.insert(key).second) {
+        report.checks.push_back(evaluate(key, cell, "outputs", 0, 1));
       }
-    } else if (auto check = check_outputs(entry, *cell->second, rounding_machine(results))) {
-      checked.insert(cell->first);
+    } else if (auto check = check_outputs(entry, *cell, rounding_machine(results))) {
+      checked.insert(key);
       report.checks.push_back(std::move(*check));
     } else {
       report.notes.push_back(printable(fmt::format(
           "The outputs of {} on {} differ, but cannot be judged: the golden is from another "
           "machine, and in half precision rounding can pick other tokens.",
-          cell->first.second, cell->first.first)));
+          key.second, key.first)));
     }
   }
   if (report.checks.empty()) {

@@ -62,9 +62,9 @@ const Comparison& Results::comparison(std::string_view workload, std::string_vie
 }
 
 std::optional<std::string> Results::choice(std::string_view workload) const {
-  for (const auto& [name, backend] : detail::choices_of(*this)) {
-    if (name == workload) {
-      return backend;
+  for (const detail::WorkloadView& view : detail::by_workload(*this)) {
+    if (view.name == workload) {
+      return detail::choice_on(&view, *this, detail::wrong_backends(*this));
     }
   }
   throw Error(fmt::format("there is no workload '{}'", workload));

@@ -130,9 +130,11 @@ std::vector<StageTime> stages_from_json(const Json& array) {
 
 Json choices_to_json(const Results& results) {
   Json::object_t choices;
-  for (auto& [workload, backend] : choices_of(results)) {
-    // Not by key, which would search those before it.
-    choices.emplace_back(std::move(workload), backend ? Json(*backend) : Json());
+  const std::set<std::string> wrong = wrong_backends(results);
+  for (const WorkloadView& workload : by_workload(results)) {
+    const std::optional<std::string> backend = choice_on(&workload, results, wrong);
+    // Inserting by key would search all the earlier keys.
+    choices.emplace_back(workload.name, backend ? Json(*backend) : Json());
   }
   return choices;
 }

@@ -3,39 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "results/analysis.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
 namespace {
 
-OverallSpeedup overall_speedup(const std::vector<const Comparison*>& comparisons) {
-  const auto geometric_mean = [&](const auto& value_of) -> std::optional<double> {
-    double sum = 0;
-    for (const Comparison* comparison : comparisons) {
-      const std::optional<double> value = value_of(*comparison);
-      if (!value) {
-        return std::nullopt;
-      }
-      sum += std::log(*value);
-    }
-    return std::exp(sum / static_cast<double>(comparisons.size()));
-  };
-  std::vector<double> speedups(comparisons.size());
-  std::ranges::transform(comparisons, speedups.begin(), &Comparison::speedup);
-  const auto [worst, best] = std::ranges::minmax(comparisons, {}, &Comparison::speedup);
-  return {
-      .mean = mean(speedups),
-      .geometric_mean = geometric_mean([](const Comparison& c) { return c.speedup; }).value_or(1),
-      .interval = {geometric_mean([](const Comparison& c) { return c.interval.low; }),
-                   geometric_mean([](const Comparison& c) { return c.interval.high; })},
-      .median = median(speedups),
-      .best = best,
-      .worst = worst};
-}
-
 BackendSummary summarise_backend(const Results& results, const std::string& backend) {
-  BackendSummary summary{.backend = backend};
+  BackendSummary summary{.backend = backend, .comparisons = against_first(results, backend)};
   std::map<std::string, double> counts;
   bool believable = true;
   for (const CellResult& cell : results.cells) {
@@ -56,20 +30,38 @@ BackendSummary summarise_backend(const Results& results, const std::string& back
       running.value += (metric.value - running.value) / ++counts[name];
     }
   }
-  std::vector<const Comparison*> comparisons;
-  for (const Comparison& comparison : results.comparisons) {
-    if (comparison.backend == backend && comparison.baseline == results.cells.front().backend) {
-      comparisons.push_back(&comparison);
-      ++summary.verdicts.at(static_cast<std::size_t>(comparison.verdict));
-    }
-  }
-  if (!comparisons.empty() && believable) {
-    summary.speedup = overall_speedup(comparisons);
+  if (!summary.comparisons.empty() && believable) {
+    summary.speedup = overall_speedup(summary.comparisons);
   }
   return summary;
 }
 
 }  // namespace
+
+OverallSpeedup overall_speedup(const Comparisons& comparisons) {
+  const auto geometric_mean = [&](const auto& value_of) -> std::optional<double> {
+    double product = 1;
+    for (const Comparison* comparison : comparisons) {
+      const std::optional<double> value = value_of(*comparison);
+      if (!value) {
+        return std::nullopt;
+      }
+      product *= std::pow(*value, 1 / static_cast<double>(comparisons.size()));
+    }
+    return product;
+  };
+  std::vector<double> speedups(comparisons.size());
+  std::ranges::transform(comparisons, speedups.begin(), &Comparison::speedup);
+  const auto [worst, best] = std::ranges::minmax(comparisons, {}, &Comparison::speedup);
+  return {
+      .mean = mean(speedups),
+      .geometric_mean = geometric_mean([](const Comparison& c) { return c.speedup; }).value_or(1),
+      .interval = {geometric_mean([](const Comparison& c) { return c.interval.low; }),
+                   geometric_mean([](const Comparison& c) { return c.interval.high; })},
+      .median = median(speedups),
+      .best = best,
+      .worst = worst};
+}
 
 std::vector<BackendSummary> summarise(const Results& results) {
   std::vector<BackendSummary> summaries;

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "torchlap/results/results.hpp"
+#include "results/analysis.hpp"
 
 namespace torchlap::detail {
 
@@ -15,12 +14,16 @@ namespace torchlap::detail {
 struct OverallSpeedup {
   double mean = 0;
   double geometric_mean = 0;
-  /// Of the geometric mean. The single intervals hold together, so the mean of their ends does too.
+  /// Bounds on the geometric mean. The single intervals hold together, so the mean of their ends
+  /// does too.
   Interval interval;
   double median = 0;
   const Comparison* best = nullptr;
   const Comparison* worst = nullptr;
 };
+
+/// `comparisons` must not be empty.
+OverallSpeedup overall_speedup(const Comparisons& comparisons);
 
 /// One backend over all workloads.
 struct BackendSummary {
@@ -31,8 +34,8 @@ struct BackendSummary {
   /// Wrong, unused, failed, crashed or timed out.
   std::int64_t failed = 0;
   bool ever_wrong = false;
-  /// Indexed by Verdict.
-  std::array<std::int64_t, 4> verdicts{};
+  /// Its comparisons with the study's first backend.
+  Comparisons comparisons;
   /// Means over the cells that are `ok`.
   std::map<std::string, Metric> mean_metrics;
   std::optional<OverallSpeedup> speedup;

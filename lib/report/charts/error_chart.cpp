@@ -33,7 +33,7 @@ std::vector<ErrorDot> error_dots(const Workloads& workloads) {
       }
       if (const Comparison* comparison = workload.comparison_of(*cell)) {
         dots.push_back({cell, *error, comparison->speedup, comparison->interval});
-      } else if (cell->backend == workload.comparisons.front()->baseline) {
+      } else if (workload.is_baseline(*cell)) {
         dots.push_back({cell, *error, 1, {}});
       }
     }
@@ -73,12 +73,7 @@ std::optional<Drawing> speed_against_error(const Results& results, const Workloa
   }
   Page page(kErrorChartWidth, results.study + ": speed against error", describe_setup(results));
   page.caption("Up is faster, with 95% intervals. Right is more relative RMS error.");
-  const std::vector<std::string> backends = backends_of(results);
-  std::vector<LegendEntry> legend;
-  legend.reserve(backends.size());
-  for (const std::string& backend : backends) {
-    legend.push_back({backend, series_colour(legend.size())});
-  }
+  const std::vector<LegendEntry> legend = backend_legend(results);
   page.legend(legend);
   page.take(10);
 

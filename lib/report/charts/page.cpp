@@ -108,6 +108,21 @@ TickText ticks_in(std::string unit) {
   };
 }
 
+std::vector<LegendEntry> backend_legend(const Results& results) {
+  std::vector<LegendEntry> legend;
+  for (const std::string& backend : backends_of(results)) {
+    legend.push_back({backend, series_colour(legend.size())});
+  }
+  return legend;
+}
+
+Label verdict_label(const Comparison& comparison, Point at) {
+  return {.at = at,
+          .text = fmt::format("{}: {}", to_string(comparison.verdict),
+                              speedup_text(comparison.speedup)),
+          .bold = comparison.verdict == Verdict::faster || comparison.verdict == Verdict::slower};
+}
+
 Page::Page(double width, const std::string& title, const std::string& subtitle)
     : drawing_{.title = title, .width = width, .height = 14} {
   add(Label{.at = {kPageMargin, take(26)},
@@ -200,6 +215,15 @@ void Page::status_strip(const CellResult& cell, double left, double y) {
             .colour = fault ? kFaultInk : kMutedInk,
             .size = 11,
             .room = right() - left - 12});
+}
+
+void Page::figures(const Comparison& comparison, double left, double y) {
+  add(verdict_label(comparison, {left, y}));
+  add(Label{.at = {right(), y},
+            .text = interval_text(comparison.interval),
+            .anchor = Anchor::end,
+            .colour = kMutedInk,
+            .size = 11});
 }
 
 void Page::whisker(double from, double to, double y) {

@@ -55,6 +55,12 @@ struct LegendEntry {
   Colour colour;
 };
 
+/// A colour for each backend.
+std::vector<LegendEntry> backend_legend(const Results& results);
+
+/// As in "faster: 1.080x", in bold where there is a difference.
+Label verdict_label(const Comparison& comparison, Point at);
+
 /// A drawing that is filled from the top down.
 class Page {
  public:
@@ -79,6 +85,8 @@ class Page {
   double row(const std::string& name, double left, double height);
   /// The cell's status and reason, from `left` to the margin, where a result would have been.
   void status_strip(const CellResult& cell, double left, double y);
+  /// A comparison's verdict and speedup from `left`, and its interval at the right margin.
+  void figures(const Comparison& comparison, double left, double y);
   /// An error bar.
   void whisker(double from, double to, double y);
 

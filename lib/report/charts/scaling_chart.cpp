@@ -153,8 +153,7 @@ void add_missing_points(Page& page, const Curve& curve, const std::vector<Legend
 
 bool has_timed_point(const Curve& curve) {
   return std::ranges::any_of(curve.points, [](const CurvePoint& point) {
-    return std::ranges::any_of(point.workload->cells,
-                               [](const CellResult* cell) { return is_ranked(*cell); });
+    return baseline_of(*point.workload) != nullptr;
   });
 }
 
@@ -178,10 +177,7 @@ std::optional<Drawing> scaling_lines(const Results& results, const Workloads& wo
         fmt::format("The first {} of {} panels. results.csv has all.", kMaxPanels, curves.size()));
     curves.resize(kMaxPanels);
   }
-  std::vector<LegendEntry> legend;
-  for (const std::string& backend : backends_of(results)) {
-    legend.push_back({backend, series_colour(legend.size())});
-  }
+  const std::vector<LegendEntry> legend = backend_legend(results);
   page.legend(legend);
   const Plotted throughput = plotted_throughput(results);
   constexpr double kMiddle = kScalingWidth / 2;

@@ -45,19 +45,12 @@ void add_interval_mark(Page& page, const Axis& axis, const Comparison& compariso
 
 /// At the right margin. A narrow chart has room for the verdict and the estimate only.
 void add_figures(Page& page, const Comparison& comparison, double y, bool narrow) {
-  const bool differs =
-      comparison.verdict == Verdict::faster || comparison.verdict == Verdict::slower;
-  page.add(Label{.at = {narrow ? page.right() : page.right() - kFigureRoom + 16, y},
-                 .text = fmt::format("{}: {}", to_string(comparison.verdict),
-                                     speedup_text(comparison.speedup)),
-                 .anchor = narrow ? Anchor::end : Anchor::start,
-                 .bold = differs});
-  if (!narrow) {
-    page.add(Label{.at = {page.right(), y},
-                   .text = interval_text(comparison.interval),
-                   .anchor = Anchor::end,
-                   .colour = kMutedInk,
-                   .size = 11});
+  if (narrow) {
+    Label label = verdict_label(comparison, {page.right(), y});
+    label.anchor = Anchor::end;
+    page.add(std::move(label));
+  } else {
+    page.figures(comparison, page.right() - kFigureRoom + 16, y);
   }
 }
 

@@ -25,7 +25,8 @@ constexpr std::size_t kNamedAtEachEnd = 6;
 /// One a pixel. The bars are sorted, so those between two drawn ones lie between them.
 constexpr std::size_t kMaxRatioBars = 1000;
 
-using Ranking = std::vector<const Comparison*>;
+/// The highest speedup comes first.
+using Ranking = Comparisons;
 
 std::string percent_text(double speedup) { return format_quantity(100 * speedup, "%"); }
 std::string percent_tick(double speedup) { return ticks_in("%")(100 * speedup); }
@@ -95,10 +96,8 @@ std::vector<LegendEntry> verdict_legend(const Ranking& ranking, std::size_t case
   std::vector<LegendEntry> legend;
   for (const Verdict verdict :
        {Verdict::faster, Verdict::slower, Verdict::same, Verdict::unresolved}) {
-    legend.push_back(
-        {fmt::format("{} {}", std::ranges::count(ranking, verdict, &Comparison::verdict),
-                     to_string(verdict)),
-         verdict_colour(verdict)});
+    legend.push_back({fmt::format("{} {}", count_verdicts(ranking, verdict), to_string(verdict)),
+                      verdict_colour(verdict)});
   }
   if (cases > ranking.size()) {
     legend.push_back(
@@ -188,12 +187,7 @@ std::optional<Drawing> sweep_ratios(const Results& results, const Workloads& wor
             describe_setup(results));
   bool any = false;
   for (const std::string& backend : backends) {
-    Ranking ranking;
-    for (const Comparison& comparison : results.comparisons) {
-      if (comparison.backend == backend && comparison.baseline == backends.front()) {
-        ranking.push_back(&comparison);
-      }
-    }
+    Ranking ranking = against_first(results, backend);
     if (ranking.empty()) {
       continue;
     }
@@ -225,12 +219,7 @@ Drawing sweep_times(const Results& results, const Workloads& workloads) {
   Page page(kSweepWidth, results.study + ": median time per call, on a log scale",
             describe_setup(results));
   add_whole_run_caption(page, results);
-  std::vector<LegendEntry> legend;
-  legend.reserve(backends.size());
-  for (const std::string& backend : backends) {
-    legend.push_back({backend, series_colour(legend.size())});
-  }
-  page.legend(legend);
+  page.legend(backend_legend(results));
   page.take(10);
   if (cases.empty() || cases.size() > kMaxNamedCases) {
     add_time_columns(page, std::move(cases), extent);

@@ -25,8 +25,7 @@ double panel_left(const Results& results) { return after_names(backends_of(resul
 template <class Draw>
 void add_panel(Page& page, const WorkloadView& workload, const Axis& axis, const Draw& draw) {
   page.heading(workload.name);
-  const bool any =
-      std::ranges::any_of(workload.cells, [](const CellResult* cell) { return is_ranked(*cell); });
+  const bool any = baseline_of(workload) != nullptr;
   if (any) {
     page.horizontal_axis(axis, kPanelRow * static_cast<double>(workload.cells.size()),
                          ticks_in("s"));
@@ -73,18 +72,8 @@ void add_time_bar(Page& page, const WorkloadView& workload, const Axis& axis,
       Label{.at = {axis.at(bounds ? bounds->high : time) + 6, y}, .text = format_seconds(time)});
   const double x = axis.to + 78;
   if (comparison != nullptr) {
-    page.add(Label{
-        .at = {x, y},
-        .text = fmt::format("{}: {}", to_string(comparison->verdict),
-                            speedup_text(comparison->speedup)),
-        .bold = comparison->verdict == Verdict::faster || comparison->verdict == Verdict::slower});
-    page.add(Label{.at = {page.right(), y},
-                   .text = interval_text(comparison->interval),
-                   .anchor = Anchor::end,
-                   .colour = kMutedInk,
-                   .size = 11});
-  } else if (!workload.comparisons.empty() &&
-             workload.comparisons.front()->baseline == cell.backend) {
+    page.figures(*comparison, x, y);
+  } else if (workload.is_baseline(cell)) {
     page.add(Label{.at = {x, y}, .text = "baseline", .colour = kMutedInk});
   }
 }
