@@ -78,7 +78,7 @@ class Measurement {
   /// False once the study has asked for no console.
   bool prints() const { return console_ != nullptr; }
 
-  /// Nothing on a rank that only follows.
+  /// Measures the study. A rank that only follows gets no results.
   std::optional<Results> run(std::shared_ptr<Reporter> console) {
     console_ = std::move(console);
     if (flags_.isolate == "none") {

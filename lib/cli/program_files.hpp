@@ -13,7 +13,7 @@ namespace torchlap::detail {
 /// The code that this process has loaded so far: its executable, libraries and scripts.
 std::vector<std::filesystem::path> loaded_code(const Program& program);
 
-/// Of the executable, and of the script that it runs.
+/// A digest of the executable, and of the script that it runs.
 std::string program_digest(const Program& program);
 
 /// Throws InputError if the journal's cells were measured with other code than this run has loaded.

@@ -13,7 +13,7 @@
 namespace torchlap::detail {
 namespace {
 
-/// Empty if there is no such file.
+/// The file's size and time of change. Empty if there is no such file.
 std::string stamp_of(const fs::path& file) {
   std::error_code absent;
   const std::uintmax_t size = fs::file_size(file, absent);
@@ -22,9 +22,9 @@ std::string stamp_of(const fs::path& file) {
                               fs::last_write_time(file, absent).time_since_epoch().count());
 }
 
-/// Empty if the file cannot be read. libtorch's and CUDA's libraries are gigabytes, of which a run
-/// touches little, so a large file goes by its stamp. One in a temporary folder is read all the
-/// same, since each run unpacks it anew.
+/// A digest of the file, or "" if it cannot be read. libtorch's and CUDA's libraries are gigabytes,
+/// of which a run touches little, so a large file goes by its stamp. One in a temporary folder is
+/// read all the same, since each run unpacks it anew.
 std::string version_of(const fs::path& file, const std::string& stamp) {
   constexpr std::uintmax_t kMaxReadBytes = std::uintmax_t{32} << 20U;
   constexpr std::size_t kDigits = 8;

@@ -11,20 +11,20 @@ namespace torchlap::detail {
 
 std::string text_digest(std::string_view text);
 
-/// Of every byte of one file. Throws InputError.
+/// A digest of every byte of one file. Throws InputError.
 std::string file_digest(const std::filesystem::path& path);
-/// The same for bytes in memory.
+/// What `file_digest` gives for a file with these bytes.
 std::string bytes_digest(std::string_view bytes);
 
 /// Digests of some files, wherever they lie.
 struct FilesDigest {
-  /// Of every byte.
+  /// The digest of every byte.
   std::string whole;
   /// What stored identities without `whole` are matched by: of a file above 16 MiB it takes only
   /// the size and 256 blocks.
   std::string sampled;
-  /// For the same identities: when the files that were only sampled were last changed. Empty if
-  /// there are none.
+  /// Also for stored identities without `whole`: when the files that were only sampled were last
+  /// changed. Empty if there are none.
   std::string modified;
 };
 

@@ -58,9 +58,9 @@ TORCHLAP_API std::string last_system_error();
 TORCHLAP_API Descriptor open_for_reading(const fs::path& path);
 /// The file's bytes. Throws InputError, also past kMaxFileBytes.
 TORCHLAP_API std::string read_bytes(const fs::path& path);
-/// Its first `count` bytes, or fewer. Empty if it cannot be read.
+/// The file's first `count` bytes, or fewer. Empty if it cannot be read.
 std::string first_bytes(const fs::path& path, std::size_t count);
-/// `decode_text` of its bytes.
+/// The file's bytes, after `decode_text`.
 TORCHLAP_API std::string read_text(const fs::path& path);
 
 struct Line {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <fmt/format.h>
+
 #include <cstdint>
 #include <filesystem>
-
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>

@@ -22,7 +22,7 @@ bool is_secret(std::string_view name, std::string_view value);
 /// The secrets that some settings hold, to be taken out of any text that repeats them.
 class Secrets {
  public:
-  /// Those on this process's command line and in its environment.
+  /// The secrets on this process's command line and in its environment.
   static Secrets of_this_process();
 
   /// Takes the value if it is a secret, or else the password of a URL in it.

@@ -9,7 +9,7 @@
 namespace torchlap::detail {
 
 struct NamedChart {
-  /// Of its files.
+  /// The name of its files, without their ending.
   std::string name;
   Drawing drawing;
 };

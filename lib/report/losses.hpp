@@ -9,7 +9,7 @@
 // What reports say of lossy backends.
 namespace torchlap::detail {
 
-/// Its status, or "ok, lossy".
+/// The cell's status, or "ok, lossy".
 TableEntry status_entry(const CellResult& cell);
 
 /// Each backend's error and quality. Nothing unless one of them is lossy.

@@ -18,8 +18,8 @@ bool is_own_file(const std::filesystem::path& file);
 
 /// Throws InputError if writing this file would lose one that torchlap did not write.
 void require_replaceable(const std::filesystem::path& file);
-/// The same for a log. One that an earlier release wrote is marked, so that it stays ours once that
-/// release's results are gone.
+/// `require_replaceable` for a log. A log of an earlier release gets our mark, so that it stays
+/// ours once that release's results are gone.
 void claim_log(const std::filesystem::path& file);
 
 /// Removes the file if torchlap wrote it. A link is the user's own arrangement, and stays.

@@ -6,7 +6,7 @@
 
 namespace torchlap::detail {
 
-// Each takes any bytes, and writes them as one line of text.
+// Each of these functions takes any bytes, and writes them as one line of text.
 void set_attribute(pugi::xml_node element, const char* name, std::string_view text);
 void append_text(pugi::xml_node element, std::string_view text);
 /// For the content of an HTML element.

@@ -17,7 +17,8 @@ constexpr double kMinWatchedFactor = 1.1;
 /// The times of the runs can narrow or move the interval, so their error rate is this many times
 /// less.
 constexpr double kRunTimesCaution = 3;
-/// The same for a dispute, after which the calls get no more rounds.
+/// The error rate of a dispute is this many times less, since the calls get no more rounds after
+/// one.
 constexpr double kDisputeCaution = 20;
 /// Two rounds can give bounds that are further apart than this, in log units, and say nothing.
 constexpr double kMaxHalfWidth = 3;

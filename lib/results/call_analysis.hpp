@@ -6,7 +6,7 @@
 namespace torchlap::detail {
 
 struct CallEstimate {
-  /// Of ln(baseline time / backend time) in whole runs.
+  /// The estimate of ln(baseline time / backend time) in whole runs.
   Estimate speedup;
   /// The half-width that the scatter of the rounds and of the clock's slices alone would give.
   double noise = 0;

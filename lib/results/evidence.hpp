@@ -6,7 +6,7 @@ namespace torchlap::detail {
 
 /// What whole rounds and paired calls say of one backend, weighed against each other.
 struct Evidence {
-  /// Of ln(baseline time / backend time).
+  /// The estimate of ln(baseline time / backend time).
   Estimate speedup;
   Pairing pairing = Pairing::runs;
   /// More sampling would add little.

@@ -149,7 +149,8 @@ std::optional<GoldenCheck> identity_fault(const Json& entry, const Params& ident
       .message = "the golden is of other work: " + describe(found, "the golden", "this run")};
 }
 
-/// Nothing if the outputs changed as they may on another machine, and so cannot be judged.
+/// Compares the cell's outputs with the entry's. Nothing if they changed as they may on another
+/// machine, and so cannot be judged.
 std::optional<GoldenCheck> check_outputs(const Json& entry, const CellResult& cell,
                                          const std::string& machine) {
   const Fingerprints stored = fingerprints_from_json(entry["outputs"]);

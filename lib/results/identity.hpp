@@ -49,7 +49,8 @@ Differences merge_differences(const Params& first, const Params& second, bool ar
 /// What a gate holds fixed: the cell's identity over the study's, without the code under test, the
 /// machine and the other cells. Empty if either is not recorded.
 Params gate_identity(const Results& results, const CellResult& cell);
-/// Of two gate identities. A run may be checked where the earlier one was not.
+/// The differences between two results of `gate_identity`. A run may be checked where the earlier
+/// one was not.
 Differences gate_differences(const Params& earlier, const Params& later);
 
 struct UnequalWork {
@@ -59,7 +60,7 @@ struct UnequalWork {
   bool asked_for = false;
 };
 std::optional<UnequalWork> unequal_work(const CellResult& baseline, const CellResult& cell);
-/// That text, where it rules a verdict out.
+/// The text of `unequal_work`, unless a backend asked for the difference. It rules a verdict out.
 std::optional<std::string> unfair_work(const CellResult& baseline, const CellResult& cell);
 
 bool is_checked(const CellResult& cell);

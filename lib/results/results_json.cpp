@@ -7,7 +7,6 @@
 #include <set>
 
 #include "core/files.hpp"
-#include "core/json.hpp"
 #include "results/finding.hpp"
 #include "results/fingerprints.hpp"
 #include "results/secrets.hpp"
@@ -22,7 +21,7 @@ using Strings = std::vector<std::string>;
 /// Thirty years. Below it, no sum or ratio of times overflows.
 constexpr double kMaxSampleSeconds = 1e9;
 
-/// Each is stored only if it is true.
+/// Each of these flags is stored only if it is true.
 constexpr std::array<std::pair<const char*, bool CellResult::*>, 4> kCellFlags{
     {{"kernel_alone", &CellResult::kernel_alone},
      {"constant_inputs", &CellResult::constant_inputs},

@@ -11,7 +11,7 @@ namespace torchlap::detail {
 
 /// Hides these secrets, and those of the cell's own parameters, in all of a cell but its name.
 void hide_secrets(CellResult& cell, Secrets secrets);
-/// The same for a whole study, whose backends' names it also mends.
+/// Hides these secrets, and those of the study's own settings, everywhere: in backends' names too.
 void hide_secrets(Results& results, Secrets secrets);
 
 /// Gives stored backends the names that a study gives them now: without their secrets, and

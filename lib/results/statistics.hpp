@@ -57,7 +57,8 @@ TORCHLAP_API double observations_to_resolve(const std::vector<double>& log_ratio
 /// no amount would. More sampling narrows only the statistical part of the interval.
 std::optional<double> sampling_to_resolve(double centre, double statistical_half_width,
                                           double systematic_half_width);
-/// The same from whole rounds. Nothing where they are too few to show their noise.
+/// How many times as much sampling brings a verdict, judged from whole rounds. Nothing where they
+/// are too few to show their noise.
 std::optional<double> sampling_to_resolve(const std::vector<double>& log_ratios,
                                           std::int64_t comparisons);
 

@@ -41,7 +41,7 @@ std::vector<MeanTimes> mean_times(const CellResult& baseline, const CellResult& 
   return times;
 }
 
-/// Of ln(baseline's total time / backend's), with Student's bounds.
+/// Estimates ln(baseline's total time / backend's), with Student's bounds.
 Estimate total_speedup(const std::vector<MeanTimes>& times, std::int64_t comparisons) {
   MeanTimes means{};
   for (const auto& [baseline, backend] : times) {

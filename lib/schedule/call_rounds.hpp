@@ -16,7 +16,7 @@ class CallRounds {
   /// paired by calls, each with the reason. Throws Unsupported if the baseline cannot.
   std::map<std::string, std::string> take(std::vector<Slot> slots);
 
-  /// Of a backend that has had a round.
+  /// Compares a backend's rounds so far with the baseline's. It must have had one.
   PairedCalls paired_calls(const std::string& backend) const;
   /// The baseline's share of its time in attention, in percent, once there has been a round.
   /// `sample_s` is what a run takes when nothing watches.

@@ -89,7 +89,7 @@ class GroupClock {
   std::vector<std::size_t> slices_;
 };
 
-/// One for each group, or none if too little of the run can serve as a clock.
+/// A clock for each group, or none if too little of the run can serve as a clock.
 std::vector<GroupClock> clocks_of(std::span<const RunTimes> baseline,
                                   std::span<const RunTimes> backend) {
   double tests = 0;

@@ -17,7 +17,7 @@ class RoundLayout {
   struct WarmedCell {
     std::string backend;
     double call_seconds = 0;
-    /// With its reset or flush.
+    /// The seconds of a call with its reset or cache flush.
     double cost_seconds = 0;
     bool batchable = true;
     bool wants_lead_in = true;

@@ -24,7 +24,7 @@ class TORCHLAP_API SampleLog {
 
   /// Writes the times and rounds alone, which is all that a comparison needs.
   void copy_times(CellResult& cell) const;
-  /// Writes those, the medians of metrics and stages, and a warning for each flag.
+  /// Writes the times and rounds, the medians of metrics and stages, and a warning for each flag.
   void summarise(CellResult& cell) const;
 
  private:

@@ -37,7 +37,7 @@ class StretchMarks {
   /// In one run.
   std::int64_t calls() const { return std::ssize(stretches_) - 1; }
 
-  /// One for each group. The run must fit, and have a time for each marked step.
+  /// The times of each group. The run must fit, and have a time for each marked step.
   std::vector<GroupTimes> times_of(const Timeline& run) const;
 
  private:

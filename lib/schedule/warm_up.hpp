@@ -14,9 +14,9 @@ inline constexpr Seconds kLongRun{0.25};
 struct WarmUp {
   /// The best window's time per call.
   double call_seconds = 0;
-  /// The last window's, with all that is untimed.
+  /// The last window's time per call, with its resets and all else that is untimed.
   double cost_seconds = 0;
-  /// It ended at the cap, while times were still falling.
+  /// Whether the warm-up ended at its cap, while times were still falling.
   bool capped = false;
 };
 

@@ -40,7 +40,7 @@ class SeparateWorkers : public Placement {
   bool is_decided(std::span<const CellResult> cells, std::int64_t planned) const;
 
   Options options_;
-  /// The first backend's, loaded and not yet used.
+  /// The first backend's worker, loaded and not yet used.
   std::unique_ptr<WorkerRunner> spare_;
 };
 

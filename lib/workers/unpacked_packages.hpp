@@ -18,7 +18,7 @@ class UnpackedPackages {
   UnpackedPackages& operator=(const UnpackedPackages&) = delete;
   ~UnpackedPackages();
 
-  /// Notes those in which the process has a file open or mapped.
+  /// Notes the folders in which the process has a file open or mapped.
   void look_at(pid_t worker);
 
  private:

@@ -15,7 +15,7 @@ namespace torchlap::detail {
 
 struct WorkerOptions {
   Command command;
-  /// For one call, or the load.
+  /// The longest that one call, or the load, may take.
   Seconds timeout{600};
   std::shared_ptr<WorkerLog> log;
   /// Called while waiting. It may throw, which ends the worker.
@@ -35,9 +35,9 @@ class WorkerProcess {
 
   /// Throws ProcessLost if the worker dies or hangs. A task names its steps before it replies.
   Json exchange(const Json& request, const std::function<void(const std::string&)>& on_step = {});
-  /// The slot of the request that it was last at.
+  /// The slot of the request that the worker last started.
   std::int64_t slot() const { return heartbeat_memory_.slot(); }
-  /// A paused worker's threads take no time from another's.
+  /// Stops the worker until the next request, so that its threads take no time from another's.
   void pause();
 
  private:

@@ -16,7 +16,7 @@ constexpr double kSpeedupRow = 26;
 constexpr double kWordsRow = 16;
 constexpr double kFigureRoom = 250;
 
-/// One for all workloads, so that their panels can be read against each other.
+/// All workloads share one extent, so that their panels can be read against each other.
 Extent speedup_extent(const Results& results) {
   Extent extent{0.97, 1.03};
   for (const Comparison& comparison : results.comparisons) {

@@ -22,7 +22,7 @@ constexpr double kPlotHeight = 280;
 constexpr std::size_t kMaxNamedCases = 40;
 /// Past kMaxNamedCases, so many are named at each end.
 constexpr std::size_t kNamedAtEachEnd = 6;
-/// One a pixel. The bars are sorted, so those between two drawn ones lie between them.
+/// About one bar a pixel. The bars are sorted, so any that is left out lies between its neighbours.
 constexpr std::size_t kMaxRatioBars = 1000;
 
 /// The highest speedup comes first.

@@ -199,7 +199,7 @@ void add_strip(Page& page, const Axis& axis, const CellResult& cell, double y) {
                  .size = 11});
 }
 
-/// Of what `extent_of(cell)` gives for the ranked cells.
+/// The extent that covers what `extent_of(cell)` gives for the ranked cells.
 template <class ExtentOf>
 Extent panel_extent(const WorkloadView& workload, const ExtentOf& extent_of) {
   Extent extent;
