@@ -78,7 +78,7 @@ class Measurement {
   /// False once the study has asked for no console.
   bool prints() const { return console_ != nullptr; }
 
-  /// Nothing on a rank that only follows.
+  /// Measures the study. A rank that only follows gets no results.
   std::optional<Results> run(std::shared_ptr<Reporter> console) {
     console_ = std::move(console);
     if (flags_.isolate == "none") {
@@ -171,7 +171,7 @@ class Measurement {
 
   Results run_plan(Plan plan, Placement& placement, Runner& holder_of_reporters) {
     const Shard shard = flags_.chosen_shard();
-    plan.identity.set("shard", fmt::format("{}/{}", shard.index, shard.count))
+    plan.identity.set("shard", shard_name(shard))
         .set("isolation", placement.paired() ? "together" : "backend");
     plan.identity.set("timer", flags_.timer.value_or("default"))
         .set("cache", flags_.cache.value_or("default"));

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -43,6 +42,21 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
 }
 
 }  // namespace
+
+SignalHandler::SignalHandler(std::initializer_list<int> signals, void (*handle)(int), int flags) {
+  struct sigaction action{};
+  action.sa_handler = handle;
+  action.sa_flags = flags;
+  for (const int number : signals) {
+    ::sigaction(number, &action, &earlier_[number]);
+  }
+}
+
+SignalHandler::~SignalHandler() {
+  for (const auto& [number, action] : earlier_) {
+    ::sigaction(number, &action, nullptr);
+  }
+}
 
 Pipe::Pipe() {
   std::array<int, 2> ends{};
@@ -148,22 +162,21 @@ std::optional<std::filesystem::path> find_program(const std::string& name) {
   return std::nullopt;
 }
 
-Finished run_to_end(const Command& command, const std::function<void()>& while_quiet) {
+Finished run_to_end(const Command& command,
+                    const std::function<void(const std::string&)>& on_output) {
   Pipe output;
   Process process(command,
                   {{STDOUT_FILENO, output.writer.get()}, {STDERR_FILENO, output.writer.get()}});
   output.writer = Descriptor();
   std::string text;
   std::array<char, 4096> buffer{};
-  const auto read_some = [&] {
-    for (pollfd source{output.reader.get(), POLLIN, 0}; ::poll(&source, 1, 250) == 0;) {
-      while_quiet();
-    }
-    return ::read(output.reader.get(), buffer.data(), buffer.size());
-  };
-  for (ssize_t count = 0; (count = read_some()) != 0;) {
+  for (ssize_t count = 0;
+       (count = ::read(output.reader.get(), buffer.data(), buffer.size())) != 0;) {
     if (count > 0) {
       text.append(buffer.data(), count);
+      if (on_output) {
+        on_output({buffer.data(), static_cast<std::size_t>(count)});
+      }
     } else if (errno != EINTR) {
       break;
     }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -45,6 +46,19 @@ class Process {
   std::optional<int> status_;
 };
 
+/// Handles some signals while it lives, and then puts their earlier handlers back.
+class SignalHandler {
+ public:
+  /// `flags` are those of `sigaction`.
+  SignalHandler(std::initializer_list<int> signals, void (*handle)(int), int flags);
+  SignalHandler(const SignalHandler&) = delete;
+  SignalHandler& operator=(const SignalHandler&) = delete;
+  ~SignalHandler();
+
+ private:
+  std::map<int, struct sigaction> earlier_;
+};
+
 struct Pipe {
   Pipe();
   Descriptor reader;
@@ -64,7 +78,8 @@ struct Finished {
   /// Standard output and standard error together.
   std::string output;
 };
-/// `while_quiet` is called a few times a second while the program prints nothing.
-Finished run_to_end(const Command& command, const std::function<void()>& while_quiet = [] {});
+/// `on_output` is given each piece of the output as it comes.
+Finished run_to_end(const Command& command,
+                    const std::function<void(const std::string&)>& on_output = {});
 
 }  // namespace torchlap::detail

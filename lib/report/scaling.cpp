@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <tuple>
 
+#include "core/in_order.hpp"
 #include "core/strings.hpp"
-#include "report/phrases.hpp"
+#include "report/wording.hpp"
 #include "results/finding.hpp"
 
 namespace torchlap::detail {
@@ -22,32 +22,6 @@ void sort_numbers(std::vector<CurvePoint>& points) {
                            [&](const CurvePoint& point) { return std::isnan(number(point)); })) {
     std::ranges::stable_sort(points, {}, number);
   }
-}
-
-/// The backends that may be the fastest on a workload. None if the verdicts leave that open.
-std::vector<std::string> possible_winners(const WorkloadView* workload,
-                                          const std::set<std::string>& wrong) {
-  const Finding finding = assess(Scope(&workload, 1), wrong);
-  const auto skipped = std::ranges::count(workload->cells, Status::skipped, &CellResult::status);
-  std::vector<std::string> names;
-  if (finding.outcome == Outcome::winner) {
-    for (const Standing& leader : finding.leaders) {
-      names.push_back(leader.backend);
-    }
-    for (const Comparison* contender : finding.contenders) {
-      names.push_back(contender->backend);
-    }
-  } else if (finding.outcome == Outcome::keep || (finding.outcome == Outcome::uncompared &&
-                                                  skipped + 1 == std::ssize(workload->cells))) {
-    names.push_back(finding.baseline.value());
-    for (const Comparison* comparison : workload->comparisons) {
-      if (comparison->verdict != Verdict::slower) {
-        names.push_back(comparison->backend);
-      }
-    }
-  }
-  std::erase_if(names, [&](const std::string& name) { return wrong.contains(name); });
-  return names;
 }
 
 /// Neighbouring points with a possible winner in common.
@@ -100,32 +74,27 @@ std::string stretches_text(const std::vector<Stretch>& stretches) {
 }  // namespace
 
 std::vector<Curve> curves_of(const std::vector<WorkloadView>& workloads) {
-  std::map<std::tuple<std::size_t, std::string, std::string>, std::size_t> places;
-  std::map<std::size_t, std::vector<Curve>> by_axis;
+  // For each position of an axis, the points under its name and their curve's title.
+  std::map<std::size_t, InOrder<std::pair<std::string, std::string>, std::vector<CurvePoint>>>
+      by_axis;
   for (const WorkloadView& workload : workloads) {
     const std::optional<AxisPoint>& point = workload.cells.front()->point;
     const auto values = point ? point->values.items() : Params().items();
     for (std::size_t axis = 0; axis < values.size(); ++axis) {
-      Curve curve{.axis = values[axis].first, .title = point->workload};
+      const auto& [along, position] = values[axis];
+      std::string title = point->workload;
       for (const auto& [name, value] : values) {
-        curve.title +=
-            name == curve.axis ? "" : fmt::format(" {}={}", name, Params::to_string(value));
+        title += name == along ? "" : fmt::format(" {}={}", name, Params::to_string(value));
       }
-      std::vector<Curve>& curves = by_axis[axis];
-      const auto [place, is_new] =
-          places.try_emplace(std::tuple(axis, curve.axis, curve.title), curves.size());
-      if (is_new) {
-        curves.push_back(std::move(curve));
-      }
-      curves[place->second].points.push_back({Params::to_string(values[axis].second), &workload});
+      by_axis[axis][{along, title}].push_back({Params::to_string(position), &workload});
     }
   }
   std::vector<Curve> all;
-  for (auto& [axis, curves] : by_axis) {
-    for (Curve& curve : curves) {
-      if (curve.points.size() > 1) {
-        sort_numbers(curve.points);
-        all.push_back(std::move(curve));
+  for (const auto& [axis, curves] : by_axis) {
+    for (const auto& [names, points] : curves) {
+      if (points.size() > 1) {
+        all.push_back({names.first, names.second, points});
+        sort_numbers(all.back().points);
       }
     }
   }
