@@ -1,6 +1,6 @@
 torchlap_sources(sources command)
 add_executable(torchlap_command ${sources})
-torchlap_client(torchlap_command PCH aten)
+torchlap_internal(torchlap_command PCH aten)
 target_link_libraries(torchlap_command PRIVATE torchlap::torchlap torchlap::models)
 set_target_properties(torchlap_command PROPERTIES OUTPUT_NAME torchlap)
 

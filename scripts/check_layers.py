@@ -26,12 +26,19 @@ PLACED = {
     "torchlap.hpp": "cli",
     "export.hpp": "core",
     "version.hpp": "core",
-    "cli/compare.hpp": "workers",
     "run/pipeline.hpp": "checks",
     "run/backend.hpp": "checks",
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 CLIENTS = ["bench/command", "examples", "python"]
+# What only the command needs. These are not installed.
+FOR_THE_COMMAND = {
+    "cli/measure_lines.hpp",
+    "cli/task.hpp",
+    "results/slowdown.hpp",
+    "run/self_test.hpp",
+    "workers/compare_builds.hpp",
+}
 
 
 def includes(folder: Path) -> Iterator[tuple[Path, str]]:
@@ -73,7 +80,8 @@ def faults(root: Path) -> Iterator[str]:
     yield from library_faults(root, root / "include/torchlap")
     for client in ["include", *CLIENTS]:
         for file, name in includes(root / client):
-            if is_internal(root, file, name):
+            is_lent = client == "bench/command" and name in FOR_THE_COMMAND
+            if is_internal(root, file, name) and not is_lent:
                 yield f"{file}: {name} is not public"
 
 

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "cli/measure_lines.hpp"
 #include "model_flags.hpp"
 #include "prompt_file.hpp"
 #include "subcommands.hpp"
-#include "torchlap/cli/measure_lines.hpp"
 #include "torchlap/torchlap.hpp"
 
 namespace torchlap::command {

@@ -1,4 +1,4 @@
-#include "torchlap/cli/compare.hpp"
+#include "workers/compare_builds.hpp"
 
 #include <fmt/format.h>
 
@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "results/slowdown.hpp"
 #include "subcommands.hpp"
 #include "torchlap/cli/command.hpp"
 #include "torchlap/core/error.hpp"
-#include "torchlap/results/slowdown.hpp"
 #include "torchlap/results/stored.hpp"
 
 namespace torchlap::command {

@@ -6,11 +6,11 @@
 #include <cctype>
 #include <charconv>
 
+#include "cli/task.hpp"
 #include "printable_lines.hpp"
 #include "subcommands.hpp"
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
-#include "torchlap/cli/task.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/run/backend.hpp"
 #include "torchlap/timing/device.hpp"

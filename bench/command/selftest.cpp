@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "run/self_test.hpp"
 #include "subcommands.hpp"
 #include "torchlap/cli/command.hpp"
 #include "torchlap/report/markdown.hpp"
-#include "torchlap/run/self_test.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::command {

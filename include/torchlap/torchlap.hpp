@@ -14,7 +14,7 @@
 /// | Define a backend | \ref torchlap::Backend, \ref torchlap::attention::Kernel |
 /// | Test an attention kernel | \ref torchlap::attention::check_conformance |
 /// | Read or report results | \ref torchlap::Results, \ref torchlap::Reporter |
-/// | Guard a build | \ref torchlap::check_golden, \ref torchlap::compare_builds |
+/// | Guard a build | \ref torchlap::check_golden, \ref torchlap::compare_stored |
 /// | Time a live server | \ref torchlap::Recorder |
 /// | Use the reference models | \ref torchlap::models |
 /// | Run under Google Benchmark or Catch2 | \ref torchlap::gbench, \ref torchlap::Conforms |

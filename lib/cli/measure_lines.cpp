@@ -1,4 +1,4 @@
-#include "torchlap/cli/measure_lines.hpp"
+#include "cli/measure_lines.hpp"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "torchlap/cli/task.hpp"
+#include "cli/task.hpp"
 
 #include "workers/protocol.hpp"
 #include "workers/worker_process.hpp"

@@ -18,7 +18,7 @@
 #include "report/wording.hpp"
 #include "results/finding.hpp"
 #include "results/shards.hpp"
-#include "torchlap/results/slowdown.hpp"
+#include "results/slowdown.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "torchlap/results/slowdown.hpp"
+#include "results/slowdown.hpp"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "torchlap/run/self_test.hpp"
+#include "run/self_test.hpp"
 
 #include <ATen/ATen.h>
 #include <c10/core/StreamGuard.h>

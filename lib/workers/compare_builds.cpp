@@ -5,8 +5,8 @@
 #include "report/own_files.hpp"
 #include "results/analysis.hpp"
 #include "results/identity.hpp"
-#include "torchlap/cli/compare.hpp"
-#include "torchlap/results/slowdown.hpp"
+#include "results/slowdown.hpp"
+#include "workers/compare_builds.hpp"
 #include "workers/interrupt.hpp"
 #include "workers/separate_workers.hpp"
 

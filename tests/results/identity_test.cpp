@@ -2,11 +2,11 @@
 
 #include "core/files.hpp"
 #include "core/json.hpp"
+#include "results/slowdown.hpp"
 #include "support/catch.hpp"
 #include "support/sample_results.hpp"
 #include "support/warnings.hpp"
 #include "torchlap/results/golden.hpp"
-#include "torchlap/results/slowdown.hpp"
 #include "torchlap/results/stored.hpp"
 
 namespace torchlap::detail {

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "results/slowdown.hpp"
 #include "results/summary.hpp"
 #include "support/catch.hpp"
 #include "support/warnings.hpp"
 #include "torchlap/core/error.hpp"
-#include "torchlap/results/slowdown.hpp"
 
 namespace torchlap::detail {
 namespace {

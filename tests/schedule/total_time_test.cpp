@@ -1,8 +1,8 @@
 #include "report/answer.hpp"
+#include "results/slowdown.hpp"
 #include "support/catch.hpp"
 #include "support/fake_runner.hpp"
 #include "support/warnings.hpp"
-#include "torchlap/results/slowdown.hpp"
 
 namespace torchlap::detail {
 namespace {

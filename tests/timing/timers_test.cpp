@@ -1,10 +1,10 @@
 #include <ATen/ATen.h>
 
+#include "run/self_test.hpp"
 #include "support/catch.hpp"
 #include "support/warnings.hpp"
 #include "timing/roofline.hpp"
 #include "timing/simulate.hpp"
-#include "torchlap/run/self_test.hpp"
 #include "torchlap/timing/recorder.hpp"
 #include "torchlap/torchlap.hpp"
 
