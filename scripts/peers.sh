@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth)
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth layer_check)
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
@@ -12,6 +12,8 @@ for part in "${parts[@]}"; do
     python bench/peers/pairing.py "$part" --build build/cpu
   elif [[ $part == coverage ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/interval_coverage.py --build build/cpu
+  elif [[ $part == layer_check ]]; then
+    PYTHONPATH=build/cpu/python python bench/peers/layer_check.py
   elif [[ $part =~ ^python_(call|generate)$ ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/python_package.py "${part#python_}"
   elif [[ -f bench/peers/$part.py ]]; then

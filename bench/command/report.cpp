@@ -14,6 +14,7 @@ int report(const Arguments& arguments) {
   std::string file;
   std::optional<std::string> out;
   std::optional<std::string> history;
+  std::optional<std::string> quality;
   const Usage usage{
       .subcommand = "report",
       .description = "Analyse stored results again and make every report, without measuring.",
@@ -24,9 +25,13 @@ int report(const Arguments& arguments) {
                  .help = "The folder for the reports; without it, only the tables are printed"},
                 {.names = "--benchmark-dir DIR",
                  .target = &history,
-                 .help = "Add the run to the history in this folder"}}};
+                 .help = "Add the run to the history in this folder"},
+                {.names = "--quality BAR",
+                 .target = &quality,
+                 .help = "Decide again by this bar: measure, or limits such as kl=0.02,top1=95"}}};
   return run_command(arguments, usage, [&] {
     Results results = read_results(file);
+    results.quality = quality.value_or(results.quality);
     analyse(results);
     Reporters reporters{console_reporter()};
     if (out) {

@@ -23,6 +23,7 @@
 /// Studies, timers, results and reports. Nothing in a `detail` namespace is API.
 
 #include "torchlap/attention/scope.hpp"
+#include "torchlap/calls/layer.hpp"
 #include "torchlap/cli/main.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/report/reporters.hpp"

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <limits>
 
+#include <ATen/record_function.h>
 #include "checks/shortcuts.hpp"
 #include "core/strings.hpp"
 #include "timing/device_ops.hpp"
@@ -107,6 +108,7 @@ at::Tensor Audit::run_noting_choices(const Call& call) {
 bool Audit::check(const Call& call, const at::Tensor& output, const Tensors& before,
                   const Turn& turn) {
   const c10::NoGradGuard no_gradients;
+  const at::RecordFunctionGuard unobserved(false);  // its operators are not the run's
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   Scrutiny scrutiny = turn.scrutiny.value_or(Scrutiny());
   scrutiny.tolerance = turn.tolerance;

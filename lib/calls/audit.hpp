@@ -32,6 +32,8 @@ class Audit {
 
   /// The first fault, with its shapes, worst element and likely cause.
   std::optional<std::string> fault() const;
+  /// Whether that fault is only more error than is allowed, with no mistake behind it.
+  bool is_only_lossy() const { return excess_ && !fault_; }
   /// The worst among the calls that were held against the reference.
   std::optional<Accuracy> accuracy() const { return accuracy_; }
   /// Whether the same inputs were seen to give different bits.

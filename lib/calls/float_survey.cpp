@@ -1,7 +1,9 @@
 #include "calls/float_survey.hpp"
 
+#include <ATen/autocast_mode.h>
 #include "calls/observer.hpp"
 #include "tensors/dtypes.hpp"
+#include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
 
@@ -13,19 +15,48 @@ void tally_floats(const c10::IValue& value, Tally<at::ScalarType>& floats) {
   }
 }
 
+at::ScalarType precision_in_force(const at::Tensor& tensor, bool convolves) {
+  const at::ScalarType own = tensor.scalar_type();
+  const at::DeviceType device = tensor.device().type();
+  if (own != at::kFloat || !(tensor.is_cpu() || tensor.is_cuda())) {
+    return own;
+  }
+  if (at::autocast::is_autocast_enabled(device)) {
+    return at::autocast::get_autocast_dtype(device);
+  }
+  return tensor.is_cuda() && allows_tf32(convolves) ? at::kHalf : own;
+}
+
 void FloatSurvey::watch(const std::function<void()>& run) {
-  const auto add = [this](const OperatorCall& call) {
-    if (call.depth > 0) {
-      return;
-    }
+  const auto start = [this](const OperatorCall& call) {
+    ran_compiled_code = ran_compiled_code || is_compiled_region(call);
+    ran_dropout = ran_dropout || (call.name == "aten::dropout" && call.arguments.size() == 3 &&
+                                  call.arguments[1].toDouble() > 0 && call.arguments[2].toBool());
+    const bool convolves = call.name == "aten::convolution";
     for (const c10::IValue& operand : call.arguments) {
-      tally_floats(operand, operands);
+      if (call.depth == 0) {
+        tally_floats(operand, operands);
+      }
+      if (operand.isTensor() && operand.toTensor().defined() &&
+          operand.toTensor().scalar_type() == at::kFloat) {
+        mode = coarser(mode, precision_in_force(operand.toTensor(), convolves));
+      }
     }
-    for (const c10::IValue& result : call.outputs) {
+  };
+  const auto end = [this](const OperatorCall& call) {
+    for (const c10::IValue& result :
+         call.depth == 0 ? call.outputs : c10::ArrayRef<c10::IValue>()) {
       tally_floats(result, results);
     }
   };
-  observe_operators({add, add, /*wants_arguments=*/true, /*wants_outputs=*/true}, run);
+  observe_operators({start, end, /*wants_arguments=*/true, /*wants_outputs=*/true}, run);
+}
+
+at::ScalarType FloatSurvey::precision(at::ScalarType expected, const Outputs& outputs) const {
+  const bool had_expected =
+      ran_compiled_code || operands.contains(expected) || results.contains(expected);
+  const at::ScalarType ran = dtype_that_ran(expected, std::nullopt, outputs).value_or(expected);
+  return coarser(coarser(ran, mode), had_expected ? expected : ran).value();
 }
 
 std::optional<at::ScalarType> FloatSurvey::dtype_that_ran(at::ScalarType expected,

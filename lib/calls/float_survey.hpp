@@ -24,6 +24,11 @@ struct Tally : std::map<Value, std::int64_t> {
 /// of the precision of the work, and are left out.
 void tally_floats(const c10::IValue& value, Tally<at::ScalarType>& floats);
 
+/// The coarsest dtype that this thread's operators may now round a float tensor's values to: its
+/// own, autocast's, or fp16 for TF32, which has as many digits. libtorch allows TF32 in
+/// convolutions by default, so that counts only in a run that `convolves`.
+at::ScalarType precision_in_force(const at::Tensor& tensor, bool convolves);
+
 /// The floats that a run's outermost operators took and gave. An operator may convert its operands
 /// for its own purposes, so those inside it do not count.
 struct FloatSurvey {
@@ -37,8 +42,17 @@ struct FloatSurvey {
                                                std::optional<at::ScalarType> autocast,
                                                const Outputs& outputs) const;
 
+  /// The dtype whose rounding the run's outputs may have. `expected` counts only if the run had
+  /// floats of it, or hid its floats.
+  at::ScalarType precision(at::ScalarType expected, const Outputs& outputs) const;
+
   Tally<at::ScalarType> operands;
   Tally<at::ScalarType> results;
+  /// The coarsest of autocast and TF32, where they were in force.
+  std::optional<at::ScalarType> mode;
+  bool ran_compiled_code = false;
+  /// As a model in training mode does.
+  bool ran_dropout = false;
 };
 
 }  // namespace torchlap::detail

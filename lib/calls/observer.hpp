@@ -20,6 +20,10 @@ struct OperatorCall {
   c10::ArrayRef<c10::IValue> outputs{};
 };
 
+inline bool is_compiled_region(const OperatorCall& call) {
+  return call.name.starts_with("Torch-Compiled Region");
+}
+
 using OnOperator = std::function<void(const OperatorCall&)>;
 
 struct OperatorObserver {

@@ -39,6 +39,9 @@ at::Tensor real_values(const at::Tensor& tensor);
 bool are_equal(const at::Tensor& a, const at::Tensor& b);
 /// By the name that a pipeline gives such an output.
 bool holds_logits(const std::string& name, const at::Tensor& output);
+/// Whether it is a batch of images: named so, or with 3 or 4 channels and no side under 16, as
+/// bytes or as floats from 0 to 1.
+bool holds_images(const std::string& name, const at::Tensor& output);
 /// Whether it is images, as bytes.
 bool holds_pixels(const std::string& name, const at::Tensor& output);
 

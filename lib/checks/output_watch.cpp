@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "checks/compare_outputs.hpp"
 #include "checks/loss.hpp"
 #include "torchlap/run/pipeline.hpp"
 
@@ -45,6 +46,16 @@ void OutputWatch::arm(const Outputs& checked, bool repeats, std::uint64_t seed) 
   random_.emplace(seed);
 }
 
+void OutputWatch::hold_the_rest(const Outputs& checked, double loss, bool needs_seed) {
+  for (const auto& [name, output] : checked) {
+    if (!repeated_.contains(name) && is_plain(output)) {
+      near_[name] = output.cpu();
+    }
+  }
+  loss_ = loss;
+  needs_seed_ = needs_seed;
+}
+
 bool OutputWatch::is_due(double call_seconds) {
   constexpr double kLongCallSeconds = 0.05;
   constexpr double kFirstSamples = 4;
@@ -54,8 +65,8 @@ bool OutputWatch::is_due(double call_seconds) {
                                                   std::max(kFirstSamples / ++samples_, kMinChance));
 }
 
-std::optional<std::string> OutputWatch::fault_in(const Outputs& outputs,
-                                                 at::ScalarType dtype) const {
+std::optional<std::string> OutputWatch::fault_in(const Outputs& outputs, at::ScalarType dtype,
+                                                 bool seeded) const {
   if (!random_) {
     return std::nullopt;
   }
@@ -67,7 +78,16 @@ std::optional<std::string> OutputWatch::fault_in(const Outputs& outputs,
       return fmt::format("'{}' is no longer finite", name);
     }
   }
-  const auto difference = compare_outputs(held, repeated_, dtype);
+  auto difference = compare_outputs(held, repeated_, dtype);
+  if (!difference && !near_.empty() && (seeded || !needs_seed_) && !tokens_differ(outputs, near_)) {
+    const Outputs ours = named_as(outputs, near_);
+    const Outputs checked = named_as(near_, ours);
+    difference = output_difference(ours, checked, dtype, kWideLimits);
+    if (const auto loss = difference ? measure_loss(ours, checked) : std::nullopt;
+        loss && loss->accuracy.error <= 2 * loss_) {
+      return std::nullopt;
+    }
+  }
   if (!difference) {
     return std::nullopt;
   }

@@ -84,6 +84,7 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
   if (flags.no_verify) {
     options.check = false;
   }
+  options.quality = flags.quality.value_or(options.quality);
   if (!flags.require.empty()) {
     options.require = flags.require;
   }
@@ -243,6 +244,9 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--no-verify",
        .target = &no_verify,
        .help = "Time backends without checking what they compute"},
+      {.names = "--quality BAR",
+       .target = &quality,
+       .help = "Time lossy backends too: measure, or limits such as kl=0.02,top1=95,psnr=35"},
       {.names = "--load LIB.so",
        .target = &load,
        .help = "A shared library that registers operators"},

@@ -24,6 +24,7 @@ struct CommonFlags {
   std::optional<std::string> cache;
   std::optional<std::string> launch_gaps;
   bool no_verify = false;
+  std::optional<std::string> quality;
   std::vector<std::string> load;
   std::vector<std::string> require;
   std::vector<std::string> params;

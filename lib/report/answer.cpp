@@ -178,7 +178,9 @@ class Sentence {
   }
 
   std::string keep() const {
-    const std::string_view which = finding_.excludes_faulty ? " that works" : "";
+    const std::string_view which = finding_.excludes_lossy    ? " of the required quality"
+                                   : finding_.excludes_faulty ? " that works"
+                                                              : "";
     const std::string extent = finding_.timed == std::ssize(scope_)
                                    ? ""
                                    : fmt::format(" on the {} of {} workloads that were timed",
@@ -287,10 +289,11 @@ std::vector<std::string> workload_lines(Scope all, const std::set<std::string>& 
 Answer choice_answer(const Results& results, const std::vector<WorkloadView>& workloads) {
   WorkloadGroup all(workloads.size());
   std::ranges::transform(workloads, all.begin(), [](const WorkloadView& one) { return &one; });
-  const std::set<std::string> wrong = wrong_backends(results);
+  const std::set<std::string> wrong = barred_backends(results);
   Answer answer{.headline = Sentence(all, wrong, "").text(),
                 .lines = winner_changes(workloads, wrong)};
   std::ranges::move(workload_lines(all, wrong), std::back_inserter(answer.lines));
+  std::ranges::move(trade_lines(results, all), std::back_inserter(answer.lines));
   return answer;
 }
 
@@ -360,7 +363,7 @@ Answer change_answer(const Results& results, std::int64_t workloads) {
   std::ranges::transform(results.comparisons, all.begin(),
                          [](const Comparison& one) { return &one; });
   Answer answer{.headline = change_headline(results, all, workloads)};
-  if (wrong_backends(results).contains(all.front()->backend)) {
+  if (barred_backends(results).contains(all.front()->backend)) {
     answer.lines.push_back(
         std::exchange(answer.headline, "The new build gives wrong results, whatever its speed."));
   }

@@ -86,6 +86,17 @@ void add_doubts(Caveats& caveats, const WorkloadView& workload) {
     caveats.add("Outputs were not checked", ", so a backend that is fast may be wrong",
                 workload.name);
   }
+  if (!workload.comparisons.empty() &&
+      std::ranges::any_of(workload.cells, &CellResult::no_outputs)) {
+    caveats.add("Outputs were not checked",
+                ", since the pipeline returns none, so a backend that is fast may be wrong",
+                workload.name);
+  }
+  if (!workload.comparisons.empty() &&
+      std::ranges::any_of(workload.cells, &CellResult::constant_outputs)) {
+    caveats.add("The outputs are constant",
+                ", which checks nothing, so a backend that is fast may be wrong", workload.name);
+  }
   if (std::ranges::any_of(workload.cells, &CellResult::constant_inputs)) {
     caveats.add("Inputs were constant",
                 ", so a backend that skips work may pass, and real data may be slower. Give real "

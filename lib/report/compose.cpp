@@ -53,7 +53,7 @@ std::optional<Table> setup_table(const Results& results) {
 /// backend's error, and configuration.
 TableRow sweep_cells(const CellResult* cell, std::span<const Column> columns) {
   TableRow row;
-  if (cell != nullptr && cell->status == Status::ok) {
+  if (cell != nullptr && is_timed(*cell)) {
     row.emplace_back(metric_text(*cell, "median_time"));
     for (const Column& column : columns) {
       row.emplace_back(column_text(cell->metrics, column));

@@ -96,7 +96,7 @@ class ConsoleReporter final : public Reporter {
       print_line(printable(progress.notice));
     }
     for (const CellResult& cell : progress.finished) {
-      if (cell.status != Status::ok && cell.status != Status::skipped &&
+      if (!detail::is_timed(cell) && cell.status != Status::skipped &&
           cell.status != Status::pending && failures_++ < kMaxLogLines) {
         print_line(fmt::format("{} on {}: {}: {}", printable(cell.backend),
                                shorten(printable(cell.workload), 60), to_string(cell.status),

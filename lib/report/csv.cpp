@@ -101,7 +101,7 @@ Row csv_row(const CellResult& cell, const Comparison* comparison, const CsvColum
   }
   row.push_back(csv_text(cell.identity.get("dtype", "")));
   row.push_back(csv_text(cell.identity.get("threads", "")));
-  row.emplace_back(cell.status != Status::ok ? "" : is_checked(cell) ? "true" : "false");
+  row.emplace_back(!is_timed(cell) ? "" : is_checked(cell) ? "true" : "false");
   row.push_back(csv_text(join(warnings, "; ")));
   row.emplace_back(comparison == nullptr ? "" : to_string(comparison->pairing));
   return row;

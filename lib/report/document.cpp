@@ -19,7 +19,9 @@ bool looks_numeric(std::string_view text) {
 
 TableEntry::TableEntry(Status status) : text(to_string(status)) {
   if (status != Status::ok) {
-    tone = status == Status::skipped || status == Status::pending ? Tone::quiet : Tone::bad;
+    tone = status == Status::skipped || status == Status::pending || status == Status::too_lossy
+               ? Tone::quiet
+               : Tone::bad;
   }
 }
 

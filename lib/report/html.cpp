@@ -189,7 +189,7 @@ Table metrics_table(const WorkloadView& workload) {
   for (const std::string& name : names) {
     TableRow& row = table.rows.emplace_back(TableRow{name});
     for (const CellResult* cell : workload.cells) {
-      row.emplace_back(cell->status == Status::ok ? metric_text(*cell, name) : "");
+      row.emplace_back(is_timed(*cell) ? metric_text(*cell, name) : "");
     }
   }
   table.drop_empty_columns();
@@ -260,11 +260,13 @@ std::vector<NamedChart> charts_of(const Results& results) {
     add("ratios", sweep_ratios(results, workloads));
     add("scaling", scaling_lines(results, workloads));
     add("errors", speed_against_error(results, workloads));
+    add("layers", error_against_depth(results, workloads));
     add("times", sweep_times(results, workloads));
   } else {
     add("speedups", speedup_intervals(results, workloads));
     add("scaling", scaling_lines(results, workloads));
     add("errors", speed_against_error(results, workloads));
+    add("layers", error_against_depth(results, workloads));
     add("times", time_bars(results, workloads));
     add("stages", stage_bars(results, workloads));
   }

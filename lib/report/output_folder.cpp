@@ -272,8 +272,7 @@ void FolderClaim::require_room_for(const Results& planned) const {
   for (const auto& [chart, may_be_drawn] :
        {std::pair(sweep ? "ratios" : "speedups", compares), std::pair("stages", !sweep),
         std::pair("scaling", any_cell([](const CellResult& c) { return c.point.has_value(); })),
-        std::pair("errors",
-                  any_cell([](const CellResult& c) { return c.params.contains("tolerance"); }))}) {
+        std::pair("errors", compares), std::pair("layers", compares)}) {
     if (may_be_drawn) {
       require_chart_replaceable(folder_, chart);
     }

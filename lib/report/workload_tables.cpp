@@ -41,7 +41,7 @@ Table verdict_table(const WorkloadView& workload, std::span<const Column> column
   table.header.insert(table.header.begin() + 2, time_titles.begin(), time_titles.end());
   for (const CellResult* cell : workload.cells) {
     TableRow& row = table.rows.emplace_back(TableRow{cell->backend, status_entry(*cell)});
-    if (cell->status != Status::ok) {
+    if (!is_timed(*cell)) {
       continue;
     }
     if (!by_calls) {
@@ -137,7 +137,7 @@ Table detail_table(const WorkloadView& workload, const std::vector<Column>& colu
   }
   std::map<std::string, std::size_t> stage_columns;
   for (const CellResult* cell : workload.cells) {
-    if (cell->status != Status::ok) {
+    if (!is_timed(*cell)) {
       continue;
     }
     TableRow& row = table.rows.emplace_back(TableRow{cell->backend});

@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "results/evidence.hpp"
 #include "results/identity.hpp"
+#include "results/quality.hpp"
 #include "torchlap/core/error.hpp"
 
 namespace torchlap {
@@ -220,7 +221,7 @@ bool beats_ceiling(const CellResult& cell) {
   constexpr double kMaxPercent = 500;
   constexpr double kMaxLossyPercent = 2000;
   return cell.metric("roofline_share").value_or(0) >
-         (is_lossy(cell) ? kMaxLossyPercent : kMaxPercent);
+         (cell.metrics.contains("tolerance") || cell.differs ? kMaxLossyPercent : kMaxPercent);
 }
 
 std::vector<double> log_ratios(const CellResult& baseline, const CellResult& cell, bool paired) {
@@ -293,6 +294,7 @@ void analyse(Results& results) {
   if (const auto dtypes = detail::cell_values(results, "dtype"); !dtypes.empty()) {
     results.environment.set("dtype", detail::join(dtypes, " and "));
   }
+  detail::apply_quality(results);
   for (CellResult& cell : results.cells) {
     detail::add_time_metrics(cell);
   }

@@ -40,13 +40,18 @@ Comparisons against_first(const Results& results, const std::string& backend);
 /// The workloads in the order of first appearance. The views point into `results`.
 std::vector<WorkloadView> by_workload(const Results& results);
 
-/// Whether the cell can be compared.
-inline bool is_ranked(const CellResult& cell) {
-  return cell.status == Status::ok && !cell.samples_s.empty();
+/// Whether the cell's times and figures stand.
+inline bool is_timed(const CellResult& cell) {
+  return cell.status == Status::ok || cell.status == Status::too_lossy;
 }
 
-/// Whether its backend has a `tolerance`.
-inline bool is_lossy(const CellResult& cell) { return cell.metrics.contains("tolerance"); }
+/// Whether the cell can be compared.
+inline bool is_ranked(const CellResult& cell) { return is_timed(cell) && !cell.samples_s.empty(); }
+
+/// Whether its backend has a `tolerance`, differs from the baseline, or has a coarser precision.
+inline bool is_lossy(const CellResult& cell) {
+  return cell.metrics.contains("tolerance") || cell.differs || cell.coarser;
+}
 
 /// Whether its time is so far past what the device can do that it gets no verdict.
 bool beats_ceiling(const CellResult& cell);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "results/quality.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -135,13 +136,14 @@ Outcome outcome_without_leader(const Finding& finding, Scope scope) {
 }  // namespace
 
 bool is_fault(Status status) {
-  return status != Status::ok && status != Status::skipped && status != Status::pending;
+  return status != Status::ok && status != Status::too_lossy && status != Status::skipped &&
+         status != Status::pending;
 }
 
-std::set<std::string> wrong_backends(const Results& results) {
+std::set<std::string> barred_backends(const Results& results) {
   std::set<std::string> wrong;
   for (const CellResult& cell : results.cells) {
-    if (cell.status == Status::wrong || beats_ceiling(cell)) {
+    if (cell.status == Status::wrong || beats_ceiling(cell) || is_unaccepted_loss(results, cell)) {
       wrong.insert(cell.backend);
     }
   }
@@ -163,6 +165,12 @@ Finding assess(Scope scope, const std::set<std::string>& wrong) {
   finding.excludes_faulty = std::ranges::any_of(scope, [&](const WorkloadView* workload) {
     return std::ranges::any_of(workload->cells, [&](const CellResult* cell) {
       return is_fault(cell->status) || wrong.contains(cell->backend);
+    });
+  });
+  finding.excludes_lossy = std::ranges::any_of(scope, [&](const WorkloadView* workload) {
+    return std::ranges::any_of(workload->cells, [&](const CellResult* cell) {
+      return cell->status == Status::too_lossy ||
+             (is_ranked(*cell) && is_lossy(*cell) && wrong.contains(cell->backend));
     });
   });
   const std::vector<Standing> standings = standings_in(scope, wrong);

@@ -49,6 +49,8 @@ struct Finding {
   Comparisons bounded_by_calls{};
   /// Whether a backend failed here, or is wrong anywhere, and so was not considered.
   bool excludes_faulty = false;
+  /// Whether one was timed here, and was not considered because of its loss.
+  bool excludes_lossy = false;
   /// The backend to use or keep, if there is one.
   std::optional<std::string> choice{};
   /// The largest `attention_share` of a baseline, if each has one.
@@ -57,8 +59,9 @@ struct Finding {
 
 /// Whether the cell went wrong, as opposed to being skipped or not reached.
 bool is_fault(Status status);
-/// The backends that are `wrong` on any workload, or far past the device's ceiling.
-std::set<std::string> wrong_backends(const Results& results);
+/// The backends that are `wrong` on any workload, far past the device's ceiling, or lossy beyond
+/// what was accepted.
+std::set<std::string> barred_backends(const Results& results);
 
 /// Whether attention's share of the time bounds the speedup: the results show that nothing but
 /// the kernel sets the two cells apart.

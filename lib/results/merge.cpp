@@ -117,7 +117,8 @@ Results merge(const std::vector<Results>& parts) {
                  .columns = first.columns,
                  .sweep = first.sweep,
                  .identity = merged_identity(parts),
-                 .compares_builds = first.compares_builds};
+                 .compares_builds = first.compares_builds,
+                 .quality = first.quality};
   detail::InOrder<std::string, detail::WorkloadView> chosen;
   for (const Results& part : parts) {
     merged.planned_comparisons = std::max(merged.planned_comparisons, part.planned_comparisons);

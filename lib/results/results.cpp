@@ -28,8 +28,8 @@ const Row& row_for(const std::vector<Row>& rows, std::string_view kind, std::str
 }  // namespace
 
 std::string_view to_string(Status status) {
-  constexpr std::array names{"ok",     "skipped", "wrong",   "unused",
-                             "failed", "crashed", "timeout", "pending"};
+  constexpr std::array names{"ok",      "skipped", "wrong",   "unused",   "failed",
+                             "crashed", "timeout", "pending", "too_lossy"};
   return names.at(static_cast<std::size_t>(status));
 }
 
@@ -64,16 +64,18 @@ const Comparison& Results::comparison(std::string_view workload, std::string_vie
 std::optional<std::string> Results::choice(std::string_view workload) const {
   for (const detail::WorkloadView& view : detail::by_workload(*this)) {
     if (view.name == workload) {
-      return detail::choice_on(&view, *this, detail::wrong_backends(*this));
+      return detail::choice_on(&view, *this, detail::barred_backends(*this));
     }
   }
   throw Error(fmt::format("there is no workload '{}'", workload));
 }
 
 int Results::exit_status() const {
-  const auto ok = std::ranges::count(cells, Status::ok, &CellResult::status);
-  const auto skipped = std::ranges::count(cells, Status::skipped, &CellResult::status);
-  return complete && errors.empty() && ok > 0 && ok + skipped == std::ssize(cells) ? 0 : 1;
+  const auto is_fine = [](const CellResult& cell) {
+    return detail::is_timed(cell) || cell.status == Status::skipped;
+  };
+  const bool any_ok = std::ranges::count(cells, Status::ok, &CellResult::status) > 0;
+  return complete && errors.empty() && any_ok && std::ranges::all_of(cells, is_fine) ? 0 : 1;
 }
 
 }  // namespace torchlap

@@ -9,6 +9,7 @@
 #include "core/files.hpp"
 #include "results/finding.hpp"
 #include "results/fingerprints.hpp"
+#include "results/quality.hpp"
 #include "results/secrets.hpp"
 #include "results/shards.hpp"
 
@@ -22,11 +23,15 @@ using Strings = std::vector<std::string>;
 constexpr double kMaxSampleSeconds = 1e9;
 
 /// Each of these flags is stored only if it is true.
-constexpr std::array<std::pair<const char*, bool CellResult::*>, 4> kCellFlags{
+constexpr std::array<std::pair<const char*, bool CellResult::*>, 8> kCellFlags{
     {{"kernel_alone", &CellResult::kernel_alone},
      {"constant_inputs", &CellResult::constant_inputs},
      {"without_launch_gaps", &CellResult::without_launch_gaps},
-     {"second_copy", &CellResult::second_copy}}};
+     {"second_copy", &CellResult::second_copy},
+     {"differs", &CellResult::differs},
+     {"coarser", &CellResult::coarser},
+     {"no_outputs", &CellResult::no_outputs},
+     {"constant_outputs", &CellResult::constant_outputs}}};
 
 std::vector<std::int64_t> counts_at(const Json& object, const char* key) {
   const Json list = object.value(key, Json::array());
@@ -129,7 +134,7 @@ std::vector<StageTime> stages_from_json(const Json& array) {
 
 Json choices_to_json(const Results& results) {
   Json::object_t choices;
-  const std::set<std::string> wrong = wrong_backends(results);
+  const std::set<std::string> wrong = barred_backends(results);
   for (const WorkloadView& workload : by_workload(results)) {
     const std::optional<std::string> backend = choice_on(&workload, results, wrong);
     // Inserting by key would search all the earlier keys.
@@ -307,6 +312,10 @@ Json to_json(const CellResult& cell) {
   if (cell.point) {
     object["point"] = point_to_json(*cell.point);
   }
+  for (const LayerError& layer : cell.layers) {
+    object["layers"].push_back(
+        {{"layer", layer.layer}, {"error", layer.error}, {"limit", layer.limit}});
+  }
   if (!cell.outputs.empty()) {
     object["outputs"] = to_json(cell.outputs);
   }
@@ -325,6 +334,7 @@ Json to_json(const Results& results) {
       {"paired", results.paired},
       {"sweep", results.sweep},
       {"compares_builds", results.compares_builds},
+      {"quality", results.quality},
       {"choices", choices_to_json(results)},
       {"planned_comparisons", results.planned_comparisons},
       {"warnings", results.warnings},
@@ -359,7 +369,7 @@ CellResult cell_from_json(const Json& object) {
   CellResult cell{.workload = object.at("workload"),
                   .backend = object.at("backend"),
                   .params = params_from_json(object.value("params", Json::object())),
-                  .status = enum_named(object.at("status"), Status::pending),
+                  .status = enum_named(object.at("status"), Status::too_lossy),
                   .reason = object.value("reason", ""),
                   .samples_s = object.value("samples_s", std::vector<double>()),
                   .rounds = counts_at(object, "rounds"),
@@ -371,6 +381,9 @@ CellResult cell_from_json(const Json& object) {
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
   cell.point = point_in(object);
+  cell.layers = read_each(object.value("layers", Json::array()), "layers", [](const Json& layer) {
+    return LayerError{layer.at("layer"), layer.at("error"), layer.at("limit")};
+  });
   cell.outputs = fingerprints_from_json(object.value("outputs", Json::object()));
   for (const auto& [key, flag] : kCellFlags) {
     cell.*flag = object.value(key, false);
@@ -425,6 +438,8 @@ Results results_from_json(const Json& document, const std::string& source) {
         .identity = params_from_json(document.value("identity", Json::object()))};
     read.paired =
         document.value("paired", std::ranges::all_of(read.comparisons, &Comparison::paired));
+    read.quality = document.value("quality", "");
+    require_valid_quality(read.quality);
     read.compares_builds = document.value("compares_builds", looks_like_builds(read));
     read.planned_comparisons = std::max<std::int64_t>(
         json_count(document.value("planned_comparisons", Json(read.comparisons.size())),

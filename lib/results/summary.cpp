@@ -17,7 +17,7 @@ BackendSummary summarise_backend(const Results& results, const std::string& back
       continue;
     }
     summary.ever_wrong = summary.ever_wrong || cell.status == Status::wrong;
-    if (cell.status != Status::ok) {
+    if (!is_timed(cell)) {
       ++(cell.status == Status::skipped   ? summary.skipped
          : cell.status == Status::pending ? summary.pending
                                           : summary.failed);

@@ -13,7 +13,7 @@
 
 namespace torchlap::detail {
 
-BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
+BoundCell::BackendScope::BackendScope(const BoundCell& cell) : cell_(cell) {
   if (!cell.cell_.device.is_cpu()) {
     stream_.reset_stream(cell.timing_.stream);
   }
@@ -33,9 +33,12 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell) {
     if (auto mode = cell.trial_ ? apply_inference_mode(cell.parts_) : nullptr) {
       overrides_.push_back(std::move(mode));
     }
+    first_own_ = overrides_.size();
+    before_ = read_switches();
     for (const Override& apply : cell.backend_.overrides) {
       overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
     }
+    applied_ = read_switches();
   } catch (...) {
     undo_overrides();
     throw;
@@ -54,6 +57,11 @@ void BoundCell::BackendScope::undo_overrides() {
   // Last first, which a vector's destructor does not promise.
   while (!overrides_.empty()) {
     overrides_.pop_back();
+    if (overrides_.size() == first_own_) {
+      if (auto left = restore_switches(before_, applied_); !left.empty()) {
+        cell_.switches_left_ = std::move(left);
+      }
+    }
   }
 }
 

@@ -11,6 +11,7 @@
 #include "run/builtin_parts.hpp"
 #include "run/shared_state.hpp"
 #include "run/slow_paths.hpp"
+#include "run/switches.hpp"
 #include "schedule/runner.hpp"
 #include "timing/lap_log.hpp"
 #include "torchlap/run/study.hpp"
@@ -54,7 +55,12 @@ class BoundCell {
    private:
     void undo_overrides();
 
+    const BoundCell& cell_;
     c10::OptionalStreamGuard stream_;
+    /// Before and after the backend's own overrides, which begin at this place of `overrides_`.
+    Switches before_;
+    Switches applied_;
+    std::size_t first_own_ = 0;
     std::vector<std::shared_ptr<void>> overrides_;
     std::optional<attention::Scope> attention_;
   };
@@ -86,8 +92,8 @@ class BoundCell {
   const LapLog& log() const { return log_; }
   OutputWatch& watch() { return watch_; }
   /// Why the outputs of a run after the checked one are wrong, or nothing.
-  std::optional<std::string> fault_in(const Outputs& outputs) const {
-    return log_.outputs_vary() ? std::nullopt : watch_.fault_in(outputs, precision());
+  std::optional<std::string> fault_in(const Outputs& outputs, bool seeded = false) const {
+    return log_.outputs_vary() ? std::nullopt : watch_.fault_in(outputs, precision(), seeded);
   }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
@@ -107,6 +113,8 @@ class BoundCell {
   const SlowPaths& slow_paths() const { return slow_paths_; }
   const Timer& timer() const { return *timer_; }
   bool batchable() const { return !trial_->needs_reset() && !timing_.flush; }
+  /// The switches of libtorch that an override left changed, and that were then put back.
+  const std::vector<std::string>& switches_left() const { return switches_left_; }
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
 
@@ -140,6 +148,7 @@ class BoundCell {
   std::int64_t attention_calls_ = 0;
   std::atomic<bool> recorded_attention_ = false;
   bool replaying_ = false;
+  mutable std::vector<std::string> switches_left_;
 };
 
 }  // namespace torchlap::detail

@@ -28,10 +28,6 @@ void note_escape(EscapedAttention& escaped, const std::string& where,
   escaped.on_other_threads = escaped.on_other_threads || on_other_threads;
 }
 
-bool is_compiled_region(const OperatorCall& call) {
-  return call.name.starts_with("Torch-Compiled Region");
-}
-
 bool has_word(const std::string& name, std::string_view word) {
   return name.find(word) != std::string::npos;
 }

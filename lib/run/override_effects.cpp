@@ -12,6 +12,7 @@
 #include "attention/reference.hpp"
 #include "calls/observer.hpp"
 #include "run/seeded_defaults.hpp"
+#include "run/switches.hpp"
 #include "tensors/dtypes.hpp"
 #include "timing/math_mode.hpp"
 #include "torchlap/run/foreign_trial.hpp"
@@ -51,18 +52,10 @@ void trace_operator(RunTrace& trace, const OperatorCall& call) {
   }
 }
 
-std::size_t hash_of_switches() {
-  const at::Context& context = at::globalContext();
-  return c10::get_hash(math_mode().to_string(), at::get_num_threads(), context.userEnabledMkldnn(),
-                       context.userEnabledCuDNN(), context.deterministicCuDNN(),
-                       context.deterministicAlgorithms(), context.userEnabledFlashSDP(),
-                       context.userEnabledMemEfficientSDP(), context.userEnabledCuDNNSDP());
-}
-
 RunTrace trace_run(BoundCell& cell) {
   const BoundCell::BackendScope backend_scope(cell);
   const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
-  RunTrace trace{.details = hash_of_switches()};
+  RunTrace trace{.details = c10::get_hash(read_switches())};
   const Outputs outputs = cell.run_untimed([&](const auto& run) {
     observe_operators({[&](const OperatorCall& call) { trace_operator(trace, call); }}, run);
   });

@@ -6,10 +6,11 @@
 #include "calls/observer.hpp"
 #include "checks/fingerprints.hpp"
 #include "core/files.hpp"
-#include "run/check.hpp"
+#include "run/checked_run.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
 #include "run/pairable.hpp"
+#include "run/seeded_defaults.hpp"
 #include "timing/memory_meter.hpp"
 #include "timing/profiler.hpp"
 #include "torchlap/report/markdown.hpp"
@@ -51,6 +52,7 @@ at::ScalarType float_type_of(const Outputs& outputs, at::ScalarType fallback) {
 /// Returns that run's outputs.
 Outputs probe_resources(BoundCell& cell, CellResult& result) {
   const at::Device device = cell.cell().device;
+  const SeededDefaults seeded(device, cell.cell().seed);
   MemoryUse memory;
   FloatSurvey floats;
   std::int64_t calls = 0;
@@ -153,7 +155,7 @@ void probe_cell(BoundCell& cell, const ProbeSetup& setup, CellResult& result) {
       setup.checked ? audit_again(cell, setup.options, result) : std::nullopt;
   const Outputs outputs = probe_resources(cell, result);
   result.notes.insert(cell.log().notes().begin(), cell.log().notes().end());
-  if (fault = fault ? fault : cell.fault_in(outputs); fault) {
+  if (fault = fault ? fault : cell.fault_in(outputs, /*seeded=*/true); fault) {
     throw WrongResult(*fault);
   }
   result.identity.update(cell_identity(cell.cell(), setup.workload, setup.checked, outputs));

@@ -7,6 +7,7 @@
 
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
+#include "results/quality.hpp"
 #include "run/axes.hpp"
 #include "timing/device_ops.hpp"
 
@@ -127,14 +128,16 @@ const Backend& ResolvedStudy::backend_named(const std::string& name) const {
 }
 
 Plan ResolvedStudy::plan() const {
-  Plan plan{.study = name,
-            .columns = columns,
-            .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
-                         options.seed, options.require, options.default_budget, options.pairing},
-            .has_reporters = !reporters.empty(),
-            .sweep = options.sweep,
-            .warnings = warnings,
-            .console = options.console};
+  require_valid_quality(options.quality);
+  Plan plan{
+      .study = name,
+      .columns = columns,
+      .settings = {options.budget, options.rounds, options.min_warm_up, options.delay, options.seed,
+                   options.require, options.default_budget, options.pairing, options.quality},
+      .has_reporters = !reporters.empty(),
+      .sweep = options.sweep,
+      .warnings = warnings,
+      .console = options.console};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});

@@ -4,6 +4,7 @@
 
 #include "checks/loss.hpp"
 #include "core/files.hpp"
+#include "core/strings.hpp"
 #include "run/builtin_parts.hpp"
 #include "run/pairable.hpp"
 #include "run/part_effects.hpp"
@@ -24,8 +25,6 @@ void allow_for_baseline(CheckSetup& setup, const Workload& workload, const Backe
        baseline.configurations.empty() ? std::vector<Params>(1) : baseline.configurations) {
     const BuiltInParts parts = parts_of(workload, Params(baseline.params).update(configuration));
     setup.baseline_part_dtype = coarser(setup.baseline_part_dtype, parts.coarsest());
-    setup.baseline_dtype =
-        coarser(setup.baseline_dtype, parts.dtype ? parts.dtype : setup.options.dtype);
   }
 }
 
@@ -44,11 +43,19 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
   // Another build may have written the baseline, with a backend that this one lacks.
   if (const Backend* other = baseline ? study_.find_backend(baseline->backend) : nullptr) {
     setup.same_but_for_kernel = differs_in_kernel_alone(cell.cell(), *other);
+    setup.baseline_kernel = other->attention ? &*other->attention : nullptr;
     setup.baseline_tolerance = tolerance_of(*other);
     allow_for_baseline(setup, workload_, *other);
     setup.baseline_is_other_build = other->name == result.backend && other->configurations.empty();
   }
-  Outputs outputs = check_cell(cell, setup, result);
+  // A baseline that is written to a file may also be for the same backend of another build.
+  setup.records_layers =
+      !baseline && !study_.check &&
+      ((!baseline_file.empty() && study_.chosen.size() == 1) ||
+       std::ranges::any_of(study_.chosen, [&](const Backend& other) {
+         return other.name != result.backend && !differs_in_kernel_alone(cell.cell(), other);
+       }));
+  Baseline checked = check_cell(cell, setup, result);
   if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked
     mark_unused(why_part_is_unused(cell), result);
   }
@@ -56,7 +63,7 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
     if (!inputs.empty()) {
       result.notes["check"] = "no earlier backend has these inputs, so no outputs were compared";
     }
-    baseline = {result.backend, std::move(outputs)};
+    baseline = std::move(checked);
     if (!baseline_file.empty()) {
       save_baseline(*baseline, baseline_file);
     }
@@ -71,6 +78,12 @@ void WorkloadCheck::judge(BoundCell& cell, const std::string& baseline_file, Cel
     mark_unused(why_part_is_unused(cell), result);
   }
   mark_unused(why_unused(cell), result);
+  if (!cell.switches_left().empty()) {
+    result.warnings.emplace_back(fmt::format(
+        "its override or context manager leaves libtorch's {} changed; that was put back "
+        "each time, or the other backends would have had it too",
+        join(cell.switches_left(), " and ")));
+  }
   const char* passed_over = cell.selection() ? cell.selection()->passed_over.load() : nullptr;
   if (passed_over != nullptr && result.status != Status::unused) {
     result.warnings.emplace_back(

@@ -26,6 +26,7 @@ struct Settings {
   std::vector<std::string> require;
   Seconds default_budget{10};
   Pairing pairing = Pairing::automatic;
+  std::string quality{};
 };
 
 struct BackendPlan {

@@ -83,7 +83,8 @@ class StudyRun {
         .columns = plan.columns,
         .warnings = plan.warnings,
         .sweep = plan.sweep,
-        .compares_builds = schedule.compares_builds};
+        .compares_builds = schedule.compares_builds,
+        .quality = plan.settings.quality};
     lay_out_cells();
     hide_secrets(results_, secrets_);
   }

@@ -111,6 +111,9 @@ std::string error_text(double error, std::optional<double> tolerance) {
     text += fmt::format("; if it is lossy on purpose, +tolerance={:.3g} accepts that",
                         std::ceil(1.1 * error / unit) * unit);
   }
+  if (!tolerance) {
+    text += fmt::format("; {}", kQualityAdvice);
+  }
   return text;
 }
 

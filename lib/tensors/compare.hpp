@@ -44,6 +44,8 @@ struct Accuracy {
 Accuracy accuracy_of(const at::Tensor& actual, const at::Tensor& expected,
                      const at::Tensor& ignored = {});
 
+inline constexpr const char* kQualityAdvice = "--quality measure times it and shows what it loses";
+
 /// For the message on a wrong result: the error, the `tolerance` that it is past if there is one,
 /// and the backend part that would accept it, unless it is too large to be a loss of precision.
 std::string error_text(double error, std::optional<double> tolerance);

@@ -16,11 +16,11 @@ at::Tensor without_offset(const at::Tensor& logits) {
   return wide - wide.nan_to_num(0, 0, 0).sum(-1, true) / wide.isfinite().sum(-1, true).clamp_min(1);
 }
 
-double kl_divergence(const at::Tensor& logits, const at::Tensor& right) {
+at::Tensor kl_divergences(const at::Tensor& logits, const at::Tensor& right) {
   const at::Tensor ours = logits.log_softmax(-1, at::kDouble);
   const at::Tensor theirs = right.log_softmax(-1, at::kDouble);
   const at::Tensor terms = (theirs - ours).mul_(theirs.exp()).masked_fill_(theirs.isneginf(), 0);
-  return std::max(terms.sum(-1).mean().item<double>(), 0.0);
+  return terms.sum(-1);
 }
 
 double top1_agreement(const at::Tensor& logits, const at::Tensor& right) {

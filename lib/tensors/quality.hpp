@@ -9,8 +9,8 @@ namespace torchlap::detail {
 
 /// In fp64, less the mean of each row's finite values. That changes no probability.
 at::Tensor without_offset(const at::Tensor& logits);
-/// In nats, from the right distribution to the other: the mean over the rows.
-double kl_divergence(const at::Tensor& logits, const at::Tensor& right);
+/// In nats, from the right distribution to the other, for each row.
+at::Tensor kl_divergences(const at::Tensor& logits, const at::Tensor& right);
 /// The share of rows with the same best token.
 double top1_agreement(const at::Tensor& logits, const at::Tensor& right);
 

@@ -49,6 +49,10 @@ class MathModeGuard {
 
 }  // namespace
 
+bool allows_tf32(bool in_convolutions) {
+  return uses_tf32(Float32Op::MATMUL) || (in_convolutions && uses_tf32(Float32Op::CONV));
+}
+
 Params math_mode() {
   return {{"tf32_matmul", uses_tf32(Float32Op::MATMUL)},
           {"tf32_convolution", uses_tf32(Float32Op::CONV)},

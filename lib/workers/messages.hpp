@@ -62,7 +62,7 @@ TORCHLAP_MESSAGE(StageTime, name, seconds, count)
 namespace detail {
 
 TORCHLAP_MESSAGE(Settings, budget, rounds, min_warm_up, delay, seed, require, default_budget,
-                 pairing)
+                 pairing, quality)
 TORCHLAP_MESSAGE(BackendPlan, name, params, environment)
 TORCHLAP_MESSAGE(WorkloadPlan, name, params, point)
 TORCHLAP_MESSAGE(Plan, study, backends, workloads, columns, settings, identity, has_reporters,

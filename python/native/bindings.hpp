@@ -8,6 +8,7 @@ namespace torchlap::python {
 void bind_backends(py::module_& native);
 void bind_conformance(py::module_& native);
 void bind_lap(py::module_& native);
+void bind_layers(py::module_& native);
 void bind_main(py::module_& native);
 void bind_options(py::module_& native);
 void bind_params(py::module_& native);

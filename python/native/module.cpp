@@ -31,6 +31,7 @@ PYBIND11_MODULE(_native, native) {
   bind_backends(native);
   bind_conformance(native);
   bind_lap(native);
+  bind_layers(native);
   bind_pipeline(native);
   bind_results(native);
   bind_options(native);

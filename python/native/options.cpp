@@ -51,6 +51,7 @@ const std::map<std::string, Setter>& setters() {
          o.cache = choose<Cache>(v, {{"warm", Cache::warm}, {"cold", Cache::cold}});
        }},
       {"check", plain(&StudyOptions::check)},
+      {"quality", plain(&StudyOptions::quality)},
       {"rounds", plain(&StudyOptions::rounds)},
       {"min_warm_up", seconds(&StudyOptions::min_warm_up)},
       {"delay", seconds(&StudyOptions::delay)},

@@ -5,6 +5,7 @@
 #include "bindings.hpp"
 #include "context_effect.hpp"
 #include "lap.hpp"
+#include "torchlap/calls/layer.hpp"
 #include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::python {
@@ -45,6 +46,7 @@ class PythonTrial : public ForeignTrial {
   PythonTrial(const py::object& adapter, ContextEffect effect)
       : effect_(std::move(effect)),
         work_(hold(adapter.attr("work"))),
+        watched_work_(hold(adapter.attr("watched_work"))),
         to_outputs_(hold(adapter.attr("outputs"))),
         uses_lap_(adapter.attr("uses_lap").cast<bool>()),
         input_key_(adapter.attr("input_key").cast<std::string>()) {
@@ -61,7 +63,11 @@ class PythonTrial : public ForeignTrial {
     lap_ = &lap;
     with_gil([&] {
       const LapHandle::Loan loan(*handle_, lap);
-      *result_ = uses_lap_ ? (*work_)(*python_lap_) : (*work_)(calls);
+      if (detail::layer_watcher() != nullptr) {
+        *result_ = (*watched_work_)(uses_lap_ ? *python_lap_ : py::int_(calls));
+      } else {
+        *result_ = uses_lap_ ? (*work_)(*python_lap_) : (*work_)(calls);
+      }
     });
   }
 
@@ -97,6 +103,7 @@ class PythonTrial : public ForeignTrial {
  private:
   ContextEffect effect_;
   Held work_;
+  Held watched_work_;
   Held to_outputs_;
   Held reset_;
   Check check_;

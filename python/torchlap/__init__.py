@@ -4,7 +4,7 @@ from . import _check_torch  # noqa: F401
 
 # isort: split
 from . import testing
-from ._backends import Backend, compiled, with_kernel
+from ._backends import Backend, compiled, variant, with_kernel
 from ._conformance import Conformance, conform
 from ._errors import Error, InputError
 from ._kernels import Kernel, kernel
@@ -66,5 +66,6 @@ __all__ = [
     "markdown_reporter",
     "read_results",
     "testing",
+    "variant",
     "with_kernel",
 ]

@@ -39,6 +39,7 @@ class StudyOptions(TypedDict, total=False):
     save_failing_calls: bool
     remove_launch_gaps: bool | None
     count_launches: bool
+    quality: str
 
 
 class Options:

@@ -11,6 +11,7 @@ import torch
 
 from . import _native
 from ._errors import InputError
+from ._layers import modules_as_layers
 from ._native import Lap
 from ._outputs import Outputs, named_tensors, require_timed_device
 from ._params import Declared, Workload
@@ -151,6 +152,10 @@ class TrialAdapter:
     reset: Callable[[], None] | None = None
     check: Callable[[_native.CheckContext, Lap], str | None] | None = None
     input_key: str = ""
+
+    def watched_work(self, argument: Any) -> object:
+        with modules_as_layers():
+            return self.work(argument)
 
     def outputs(self, result: object) -> Outputs:
         outputs = named_tensors(result)

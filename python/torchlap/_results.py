@@ -30,6 +30,8 @@ class CellResult:
     notes: dict[str, str]
     warnings: list[str]
     kernel: str
+    layers: dict[str, float]
+    """The error that each layer adds, by its path, in the order of the run."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def _cell(stored: dict[str, Any]) -> CellResult:
         notes=stored["notes"],
         warnings=stored["warnings"],
         kernel=stored.get("kernel", ""),
+        layers={layer["layer"]: layer["error"] for layer in stored.get("layers", [])},
     )
 
 

@@ -18,12 +18,12 @@ std::string fields_of() {
 
 TEST_CASE("a protocol version keeps the fields of its messages") {
   INFO("When a message changes, raise kProtocolVersion, and then give its new fields here.");
-  REQUIRE(kProtocolVersion == 2);
+  REQUIRE(kProtocolVersion == 3);
   CHECK(fields_of<AxisPoint>() == "workload values");
   CHECK(fields_of<Column>() == "metric title");
   CHECK(fields_of<StageTime>() == "name seconds count");
   CHECK(fields_of<Settings>() ==
-        "budget rounds min_warm_up delay seed require default_budget pairing");
+        "budget rounds min_warm_up delay seed require default_budget pairing quality");
   CHECK(fields_of<BackendPlan>() == "name params environment");
   CHECK(fields_of<WorkloadPlan>() == "name params point");
   CHECK(fields_of<Plan>() ==

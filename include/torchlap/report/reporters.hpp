@@ -30,8 +30,8 @@ TORCHLAP_API std::shared_ptr<Reporter> markdown_reporter(std::filesystem::path f
 /// One self-contained page: the answer, verdicts, charts, samples and the environment.
 TORCHLAP_API std::shared_ptr<Reporter> html_reporter(std::filesystem::path file);
 /// The charts `speedups`, `times` and `stages`, or for a sweep `times` and `ratios`, as SVG and, in
-/// a build with Cairo, as PNG. With a lossy backend there is also `errors`, and with axes
-/// `scaling`. It first removes an earlier study's charts from the folder.
+/// a build with Cairo, as PNG. With a lossy backend there is also `errors`, with compared layers
+/// `layers`, and with axes `scaling`. It first removes an earlier study's charts from the folder.
 TORCHLAP_API std::shared_ptr<Reporter> chart_reporter(std::filesystem::path folder);
 
 /// Every report that the command writes into `--out`, results.json first. Throws InputError if one

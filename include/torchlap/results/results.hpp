@@ -14,16 +14,17 @@
 
 namespace torchlap {
 
-/// How a cell ended. Only one that is `ok` is compared.
+/// How a cell ended. Only one that is `ok` or `too_lossy` is compared.
 enum class Status : std::uint8_t {
-  ok,       ///< It was timed, and failed no check.
-  skipped,  ///< It cannot run here.
-  wrong,    ///< It computed something else.
-  unused,   ///< The backend, or one of its parameters, took no effect.
-  failed,   ///< It threw an exception.
-  crashed,  ///< Its worker process died, or the device stopped working.
-  timeout,  ///< One call, or the load, took longer than a worker is allowed.
-  pending,  ///< The run stopped before this cell was finished.
+  ok,         ///< It was timed, and failed no check.
+  skipped,    ///< It cannot run here.
+  wrong,      ///< It computed something else.
+  unused,     ///< The backend, or one of its parameters, took no effect.
+  failed,     ///< It threw an exception.
+  crashed,    ///< Its worker process died, or the device stopped working.
+  timeout,    ///< One call, or the load, took longer than a worker is allowed.
+  pending,    ///< The run stopped before this cell was finished.
+  too_lossy,  ///< It was timed, but is past the quality bar. It is never chosen, and fails no run.
 };
 
 /// What a comparison's interval says about a backend against the baseline.
@@ -157,6 +158,19 @@ struct OutputFingerprint {
   bool operator==(const OutputFingerprint&) const = default;
 };
 
+/// The error that one layer added to the baseline's inputs, in its worst call and row.
+struct LayerError {
+  /// Its path, as in "model.layers.4.mlp".
+  std::string layer{};
+  /// Relative to the row's length.
+  double error = 0;
+  /// What rounding explains there.
+  double limit = 0;
+
+  /// Exact equality of every field.
+  bool operator==(const LayerError&) const = default;
+};
+
 /// One backend on one workload.
 struct TORCHLAP_API CellResult {
   /// The workload's name, with its values on any axes, as in "chat batch=4".
@@ -209,6 +223,17 @@ struct TORCHLAP_API CellResult {
   bool second_copy = false;
   /// Whether it is `crashed` because a user, a job scheduler or the system killed its worker.
   bool killed = false;
+  /// Whether it differs from the baseline by more than rounding, and was timed because the study
+  /// has a quality bar.
+  bool differs = false;
+  /// Whether it ran in a coarser precision than the baseline.
+  bool coarser = false;
+  /// Whether the pipeline returned nothing that could be checked.
+  bool no_outputs = false;
+  /// Whether each output held one value throughout, which checks nothing.
+  bool constant_outputs = false;
+  /// In the order of the run. Empty if its layers were not compared.
+  std::vector<LayerError> layers{};
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
@@ -320,6 +345,8 @@ struct TORCHLAP_API Results {
   Params identity{};
   /// Whether the two backends are an old and a new build, and the answer is what changed.
   bool compares_builds = false;
+  /// As `StudyOptions::quality`. `analyse` holds the cells to it.
+  std::string quality{};
 
   /// The backend that the answer says to use or keep on a workload, or nothing if it names none.
   /// Throws Error if there is no such workload.
@@ -330,8 +357,8 @@ struct TORCHLAP_API Results {
   /// workload, as the baseline itself never is.
   const Comparison& comparison(std::string_view workload, std::string_view backend) const;
 
-  /// 0 if the study is complete with no `errors`, some cell is `ok` and the rest are `ok` or
-  /// `skipped`; else 1.
+  /// 0 if the study is complete with no `errors`, some cell is `ok` and the rest are `ok`,
+  /// `too_lossy` or `skipped`; else 1.
   int exit_status() const;
 
   /// Exact equality of every field.
@@ -340,8 +367,8 @@ struct TORCHLAP_API Results {
 
 /// Works out each cell's time statistics and all comparisons from the samples. On each workload
 /// the first cell that is `ok` is the baseline. The environment gets the dtype that the cells had.
-/// A comparison from `PairedCalls::mixed_runs` stays as it is. Throws InputError if a compared cell
-/// has fewer `rounds` than samples.
+/// Cells past the `quality` bar become `too_lossy`. A comparison from `PairedCalls::mixed_runs`
+/// stays as it is. Throws InputError if a compared cell has fewer `rounds` than samples.
 TORCHLAP_API void analyse(Results& results);
 
 /// Joins parts of one study. A workload is taken whole from one part, so no comparison spans two.

@@ -20,6 +20,7 @@ namespace torchlap {
 
 namespace detail {
 class SharedState;
+struct CheckEvidence;
 TORCHLAP_API std::shared_ptr<void> find_or_make(SharedState& state, std::type_index type,
                                                 const std::string& variant, const Params& params,
                                                 const std::function<std::shared_ptr<void>()>& make);
@@ -91,7 +92,7 @@ struct TORCHLAP_API CheckContext {
   const Outputs& baseline;
   /// For a check that runs the model again. The backend is in force, and nothing is timed.
   Lap& lap;
-  /// The coarsest that this cell or the baseline's was given, autocast included.
+  /// The coarsest that this cell or the baseline's ran in, with autocast, and TF32 as fp16.
   at::ScalarType dtype;
   /// The two differ in their attention kernel alone, which has passed on this run's real calls.
   bool kernel_only;
@@ -102,9 +103,12 @@ struct TORCHLAP_API CheckContext {
   /// The coarsest that the parts `dtype` and `autocast` name, of this backend and the baseline's.
   /// `compare` allows for it, whatever its `precision`.
   std::optional<at::ScalarType> part_dtype{};
+  /// Not API.
+  detail::CheckEvidence* evidence = nullptr;
 
-  /// As `compare_outputs`, but it records the error, and allows the `tolerance`. A lossy kernel is
-  /// held to that on its calls, so with `kernel_only` any difference that follows from it passes.
+  /// As `compare_outputs`, but it first asks what the layers showed, records the error, and allows
+  /// the `tolerance`. A lossy kernel is held to that on its calls, so with `kernel_only` any
+  /// difference that follows from it passes.
   std::optional<std::string> compare(const Outputs& actual, const Outputs& expected,
                                      at::ScalarType precision) const;
 };
@@ -118,8 +122,8 @@ struct ProbeContext {
 };
 
 /// Why `outputs` are not `expected`, or nothing if they are. Integers must be equal. Floats must
-/// agree to the square root of the rounding unit of `dtype`, relative to the largest value. An
-/// output named "logits", with rows of 32 or more, is compared without each row's mean.
+/// agree, row by row, to about the square root of the rounding unit of `dtype`, and images to a
+/// PSNR. docs/reference/checks.md has the limits.
 TORCHLAP_API std::optional<std::string> compare_outputs(const Outputs& outputs,
                                                         const Outputs& expected,
                                                         at::ScalarType dtype);

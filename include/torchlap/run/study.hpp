@@ -80,6 +80,10 @@ struct StudyOptions {
   /// On a GPU, counts launches under the profiler, which slows this process from then on. A worker
   /// process always does, and so does a study with traces.
   bool count_launches = false;
+  /// With a bar, a backend that differs from the baseline is timed, and is `ok` or `too_lossy`. It
+  /// is limits such as "kl=0.02,top1=95,psnr=35,ssim=0.9,error=0.05", or "measure", under which no
+  /// lossy backend is chosen.
+  std::string quality{};
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

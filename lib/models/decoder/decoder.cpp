@@ -21,11 +21,13 @@ at::Tensor activate(Activation activation, const at::Tensor& values) {
 
 }  // namespace
 
-at::Tensor Decoder::normalize(const Norm& norm, const at::Tensor& hidden) const {
-  if (norm.bias.defined()) {
-    return at::layer_norm(hidden, {config_.width}, norm.weight, norm.bias, config_.norm_epsilon);
-  }
-  return at::rms_norm(hidden, {config_.width}, norm.weight, config_.norm_epsilon);
+at::Tensor Decoder::normalize(const char* name, const Norm& norm, const at::Tensor& hidden) const {
+  const auto apply = [&](const at::Tensor& x) {
+    return norm.bias.defined()
+               ? at::layer_norm(x, {config_.width}, norm.weight, norm.bias, config_.norm_epsilon)
+               : at::rms_norm(x, {config_.width}, norm.weight, config_.norm_epsilon);
+  };
+  return torchlap::layer(name, apply, hidden);
 }
 
 Decoder::State Decoder::embed(const at::Tensor& tokens, const at::Tensor& positions) const {
@@ -40,8 +42,10 @@ Decoder::State Decoder::embed(const at::Tensor& tokens, const at::Tensor& positi
 at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) const {
   const Layer& weights = layers_[layer];
   const std::int64_t rotated_heads = config_.heads + config_.kv_heads;
-  at::Tensor qkv = weights.qkv(normalize(weights.attention_norm, state.hidden))
-                       .view({-1, rotated_heads + config_.kv_heads, config_.head_dim});
+  at::Tensor qkv =
+      torchlap::layer("self_attn.qkv_proj", weights.qkv,
+                      normalize("input_layernorm", weights.attention_norm, state.hidden))
+          .view({-1, rotated_heads + config_.kv_heads, config_.head_dim});
   if (qkv.scalar_type() != state.hidden.scalar_type()) {  // under autocast; the cache keeps its own
     qkv = qkv.to(state.hidden.scalar_type());
   }
@@ -59,28 +63,43 @@ at::Tensor Decoder::before_attention(std::int64_t layer, const State& state) con
 void Decoder::after_attention(std::int64_t layer, const State& state,
                               const at::Tensor& attended) const {
   const Layer& weights = layers_[layer];
-  state.hidden.add_(weights.out(attended));
-  const at::Tensor up = weights.up(normalize(weights.mlp_norm, state.hidden));
+  state.hidden.add_(torchlap::layer("self_attn.o_proj", weights.out, attended));
+  const at::Tensor up =
+      torchlap::layer("mlp.up_proj", weights.up,
+                      normalize("post_attention_layernorm", weights.mlp_norm, state.hidden));
   const std::int64_t inner = config_.mlp_width;
-  const at::Tensor active = activate(config_.activation, up.narrow(1, 0, inner));
+  const at::Tensor active =
+      torchlap::layer("mlp.act_fn", activate, config_.activation, up.narrow(1, 0, inner));
   if (up.size(1) > inner) {
     active.mul_(up.narrow(1, inner, inner));
   }
-  state.hidden.add_(weights.down(active));
+  state.hidden.add_(torchlap::layer("mlp.down_proj", weights.down, active));
+}
+
+at::Tensor Decoder::run_layers(const Step& step) const {
+  State state = embed(step.tokens, step.positions);
+  for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
+    const auto block = [&](at::Tensor hidden) {
+      state.hidden = std::move(hidden);
+      at::Tensor attended = step.attend(layer, before_attention(layer, state));
+      // After the last attention, no token affects another.
+      if (layer + 1 == config_.layers && step.wanted.defined()) {
+        attended = attended.index_select(0, step.wanted);
+        state.hidden = state.hidden.index_select(0, step.wanted);
+      }
+      after_attention(layer, state, attended);
+      return state.hidden;
+    };
+    state.hidden = torchlap::layer(layer_names_[layer], block, at::Tensor(state.hidden));
+  }
+  return final_norm(state);
 }
 
 at::Tensor Decoder::forward(const Step& step) const {
-  State state = embed(step.tokens, step.positions);
-  for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
-    at::Tensor attended = step.attend(layer, before_attention(layer, state));
-    // After the last attention, no token affects another.
-    if (layer + 1 == config_.layers && step.wanted.defined()) {
-      attended = attended.index_select(0, step.wanted);
-      state.hidden = state.hidden.index_select(0, step.wanted);
-    }
-    after_attention(layer, state, attended);
-  }
-  return final_norm(state);
+  // The arguments tell the layer check which step this is, and which tokens are padding.
+  return torchlap::layer(
+      "model", [&](const auto&...) { return run_layers(step); }, step.tokens, step.positions,
+      step.valid);
 }
 
 }  // namespace torchlap::models

@@ -10,6 +10,7 @@
 #include "models/decoder/config.hpp"
 #include "models/decoder/linear.hpp"
 #include "models/decoder/rope.hpp"
+#include "torchlap/calls/layer.hpp"
 
 namespace torchlap::models {
 
@@ -26,6 +27,8 @@ struct Step {
   LayerAttention attend{};
   /// The tokens whose hidden states are wanted. Undefined for all.
   at::Tensor wanted{};
+  /// For the layer check: bool [batch, length], false for padding. Undefined if there is none.
+  at::Tensor valid{};
 };
 
 /// The transformer of every family, for every kind of cache.
@@ -51,14 +54,18 @@ class Decoder {
   /// The last hidden state, after the final norm: [wanted tokens, width].
   at::Tensor forward(const Step& step) const;
   /// [tokens, vocabulary]
-  at::Tensor logits(const at::Tensor& hidden) const { return head_(hidden); }
+  at::Tensor logits(const at::Tensor& hidden) const {
+    return torchlap::layer("lm_head", head_, hidden);
+  }
 
   // The parts of `forward`, for a caller that records them into graphs.
   State embed(const at::Tensor& tokens, const at::Tensor& positions) const;
   at::Tensor before_attention(std::int64_t layer, const State& state) const;
   /// Changes `state.hidden` in place.
   void after_attention(std::int64_t layer, const State& state, const at::Tensor& attended) const;
-  at::Tensor final_norm(const State& state) const { return normalize(final_norm_, state.hidden); }
+  at::Tensor final_norm(const State& state) const {
+    return normalize("norm", final_norm_, state.hidden);
+  }
 
  private:
   struct Norm {
@@ -75,15 +82,17 @@ class Decoder {
     Linear down;
   };
 
+  at::Tensor run_layers(const Step& step) const;
   void load_gpt2(Weights& weights);
   void load_llama(Weights& weights);
-  at::Tensor normalize(const Norm& norm, const at::Tensor& hidden) const;
+  at::Tensor normalize(const char* name, const Norm& norm, const at::Tensor& hidden) const;
 
   DecoderConfig config_;
   at::Tensor embedding_;
   at::Tensor position_embedding_;
   std::optional<Rope> rope_;
   std::vector<Layer> layers_;
+  std::vector<std::string> layer_names_;
   Norm final_norm_;
   Linear head_;
   std::int64_t step_bytes_ = 0;

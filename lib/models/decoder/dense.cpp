@@ -147,7 +147,8 @@ at::Tensor last_hidden_state(const Decoder& decoder, const PaddedBatch& batch) {
       .forward({.tokens = upload(batch.tokens.flatten(), device),
                 .positions =
                     upload(offset_positions(decoder.config(), batch.positions).flatten(), device),
-                .attend = dense_attention(decoder, span, {})})
+                .attend = dense_attention(decoder, span, {}),
+                .valid = span.valid})
       .view({span.batch, span.length, -1});
 }
 

@@ -64,6 +64,7 @@ Decoder::Decoder(DecoderConfig config, Weights& weights, Head head) : config_(st
     step_bytes_ += static_cast<std::int64_t>(head_.weight.nbytes());
   }
   for (const Layer& layer : layers_) {
+    layer_names_.push_back(fmt::format("layers.{}", layer_names_.size()));
     for (const Linear* linear : {&layer.qkv, &layer.out, &layer.up, &layer.down}) {
       step_bytes_ += static_cast<std::int64_t>(linear->weight.nbytes());
     }

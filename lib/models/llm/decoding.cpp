@@ -84,7 +84,8 @@ at::Tensor Decoding::logits(std::int64_t step, const DenseCache& cache,
       offset_positions(decoder_->config(), positions_.slice(1, start, end));
   Step pass{.tokens = tokens_.slice(1, start, end).flatten(),
             .positions = positions.flatten(),
-            .attend = dense_attention(*decoder_, span, cache)};
+            .attend = dense_attention(*decoder_, span, cache),
+            .valid = span.valid};
   if (span.length > 1) {
     pass.wanted =
         at::arange(span.length - 1, batch() * span.length, span.length, tokens_.options());

@@ -92,10 +92,15 @@ at::Tensor QwenImage::denoise(const Inputs& inputs, const at::Tensor& prompts,
   at::Tensor latents = inputs.noise;
   for (std::int64_t step = 0; step < inputs.request.steps; ++step) {
     const auto stage = lap.stage("step");
-    at::Tensor velocity = transformer_.forward(latents, wanted, modulations, step);
+    const auto predict = [&](const ImageTransformer::Condition& condition) {
+      const auto forward = [&](const at::Tensor& x) {
+        return transformer_.forward(x, condition, modulations, step);
+      };
+      return layer("transformer", forward, std::as_const(latents));
+    };
+    at::Tensor velocity = predict(wanted);
     if (unwanted) {
-      velocity = guide(velocity, transformer_.forward(latents, *unwanted, modulations, step),
-                       inputs.request.cfg_scale);
+      velocity = guide(velocity, predict(*unwanted), inputs.request.cfg_scale);
     }
     // In half precision too, libtorch computes this sum in fp32.
     latents = latents.add(velocity, inputs.levels[step + 1] - inputs.levels[step]);

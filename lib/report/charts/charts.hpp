@@ -13,8 +13,8 @@ namespace torchlap::detail {
 using Workloads = std::vector<WorkloadView>;
 
 /// Every chart that an output folder may hold.
-inline constexpr std::array kChartNames{"speedups", "times",  "stages",
-                                        "ratios",   "errors", "scaling"};
+inline constexpr std::array kChartNames{"speedups", "times",   "stages", "ratios",
+                                        "errors",   "scaling", "layers"};
 
 // A panel a workload, and a row a backend.
 
@@ -30,6 +30,8 @@ std::optional<Drawing> stage_bars(const Results& results, const Workloads& workl
 /// Nothing if no cell has samples.
 std::optional<Drawing> sample_strips(const Results& results, const Workloads& workloads);
 
+/// A panel a cell, with the error that each layer adds. Nothing unless some layer adds one.
+std::optional<Drawing> error_against_depth(const Results& results, const Workloads& workloads);
 /// A dot a cell, its speedup against its error. Nothing unless a lossy backend was compared.
 std::optional<Drawing> speed_against_error(const Results& results, const Workloads& workloads);
 

@@ -12,7 +12,7 @@ namespace {
 constexpr double kErrorChartWidth = 900;
 constexpr double kErrorPlotHeight = 300;
 constexpr double kErrorPlotLeft = 80;
-/// Past this many, the dots are not named by their workload.
+/// Past this many, the dots are not named.
 constexpr std::size_t kMaxNamedDots = 12;
 
 struct ErrorDot {
@@ -64,7 +64,70 @@ Axis speed_axis(const std::vector<ErrorDot>& dots, double top) {
   return Axis::logarithmic(extent, top + kErrorPlotHeight, top);
 }
 
+/// The first layer past its limit is named, or else the one that is nearest to it.
+void add_depth_panel(Page& page, const std::vector<LayerError>& layers, double height) {
+  const auto is_past = [](const LayerError& layer) { return layer.error > layer.limit; };
+  Extent extent{1e-4, 1e-4};
+  for (const LayerError& layer : layers) {
+    for (const double value : {layer.error, layer.limit}) {
+      extent.add(value > 0 ? std::clamp(value, 1e-8, 10.0) : 1e-4);
+    }
+  }
+  const auto first_past = std::ranges::find_if(layers, is_past);
+  const LayerError& named = first_past != layers.end()
+                                ? *first_past
+                                : *std::ranges::max_element(layers, {}, [](const LayerError& one) {
+                                    return one.error / one.limit;
+                                  });
+  page.caption(fmt::format("{}: {}, with {:.2g} where rounding explains {:.2g}",
+                           is_past(named) ? "First past its limit" : "Nearest to its limit",
+                           named.layer, named.error, named.limit));
+  page.take(8);
+  const Axis errors = Axis::logarithmic(extent, page.top() + height, page.top());
+  const Axis depths =
+      Axis::linear(static_cast<double>(layers.size() + 1), kErrorPlotLeft, page.right());
+  page.vertical_axis(errors, kErrorPlotLeft, [](double e) { return fmt::format("{:g}", e); });
+  Stroke limits{.colour = kBaselineColour};
+  Dots within{.colour = series_colour(0), .radius = 2};
+  Dots past{.colour = kFaultInk};
+  for (const LayerError& layer : layers) {
+    const double x = depths.at(static_cast<double>(limits.points.size() + 1));
+    limits.points.push_back({x, errors.at(layer.limit)});
+    (is_past(layer) ? past : within).centres.push_back({x, errors.at(layer.error)});
+  }
+  page.add(std::move(limits));
+  page.add(std::move(within));
+  page.add(std::move(past));
+  page.take(height + 12);
+}
+
 }  // namespace
+
+std::optional<Drawing> error_against_depth(const Results& results, const Workloads& workloads) {
+  constexpr std::size_t kMaxPanels = 8;
+  constexpr double kPanelHeight = 130;
+  std::vector<const CellResult*> cells;
+  for (const CellResult& cell : results.cells) {
+    if (std::ranges::any_of(cell.layers, [](const LayerError& layer) { return layer.error > 0; })) {
+      cells.push_back(&cell);
+    }
+  }
+  if (cells.empty()) {
+    return std::nullopt;
+  }
+  std::ranges::stable_partition(
+      cells, [](const CellResult* cell) { return cell->status == Status::wrong; });
+  cells.resize(std::min(cells.size(), kMaxPanels));
+  Page page(kErrorChartWidth, results.study + ": error against depth", describe_setup(results));
+  page.caption(
+      "A dot is the error that one layer adds to the baseline's inputs, in the order of the run.");
+  page.caption("The line is what rounding explains. A layer with no error lies at the bottom.");
+  for (const CellResult* cell : cells) {
+    page.heading(workloads.size() == 1 ? cell->backend : cell->backend + " on " + cell->workload);
+    add_depth_panel(page, cell->layers, kPanelHeight);
+  }
+  return page.finish();
+}
 
 std::optional<Drawing> speed_against_error(const Results& results, const Workloads& workloads) {
   const std::vector<ErrorDot> dots = error_dots(workloads);
@@ -90,9 +153,9 @@ std::optional<Drawing> speed_against_error(const Results& results, const Workloa
                     colour,
                     1.5});
     page.add(Dots{.centres = {centre}, .colour = colour, .radius = 5});
-    if (workloads.size() > 1 && dots.size() <= kMaxNamedDots && is_lossy(*cell)) {
+    if (dots.size() <= kMaxNamedDots && (workloads.size() == 1 || is_lossy(*cell))) {
       page.add(Label{.at = {centre.x + 9, centre.y},
-                     .text = cell->workload,
+                     .text = workloads.size() == 1 ? cell->backend : cell->workload,
                      .colour = kMutedInk,
                      .size = 11,
                      .room = page.right() - centre.x});

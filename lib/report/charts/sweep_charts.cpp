@@ -145,8 +145,8 @@ void add_time_rows(Page& page, const std::vector<CaseTimes>& cases, Extent exten
     const double y = page.row(one.workload->name, axis.from, kCaseRow);
     page.add(Stroke{{{axis.from, y}, {axis.to, y}}, kGridLine, 0.5});
     const auto& cells = one.workload->cells;
-    if (const auto odd = std::ranges::find_if(
-            cells, [](const CellResult* cell) { return cell->status != Status::ok; });
+    if (const auto odd =
+            std::ranges::find_if(cells, [](const CellResult* cell) { return !is_timed(*cell); });
         odd != cells.end()) {
       page.add(Label{.at = {axis.to + 10, y},
                      .text = fmt::format("{}: {}", (*odd)->backend, to_string((*odd)->status)),

@@ -1,0 +1,176 @@
+"""Shows the library each call of a torch.nn.Module as a layer, during the runs that check them."""
+
+import copy
+import dataclasses
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from . import _native
+
+Named = list[tuple[str, torch.Tensor]]
+
+
+def _parts(value: Any, is_input: bool) -> dict[Any, Any]:
+    """What a container holds. A list or dict that a layer is given may be state that it fills."""
+    if isinstance(value, tuple) or (type(value) is list and not is_input):
+        return dict(enumerate(value))
+    if is_input:
+        return {}
+    if isinstance(value, dict):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {}
+
+
+def _tensors(parts: dict[Any, Any], is_input: bool, prefix: str = "") -> Named:
+    found: Named = []
+    for key, part in parts.items():
+        if isinstance(part, torch.Tensor):
+            found.append((f"{prefix}{key}", part))
+        elif part is not None and (inner := _parts(part, is_input)):
+            found += _tensors(inner, is_input, f"{prefix}{key}.")
+    return found
+
+
+def _with_parts(container: Any, parts: dict[Any, Any]) -> Any:
+    if hasattr(container, "_make"):
+        return container._make(parts.values())
+    if isinstance(container, tuple | list):
+        return type(container)(parts.values())
+    other = copy.copy(container)
+    for key, part in parts.items():
+        if isinstance(container, dict):
+            other[key] = part
+        else:
+            object.__setattr__(other, key, part)
+    return other
+
+
+def _replace(
+    parts: dict[Any, Any], is_input: bool, tensors: dict[str, torch.Tensor], prefix: str = ""
+) -> dict[Any, Any]:
+    """The same parts, with other tensors under the names that `_tensors` gave them."""
+    replaced = {}
+    for key, part in parts.items():
+        name = f"{prefix}{key}"
+        if any(other.startswith(name + ".") for other in tensors):
+            inner = _replace(_parts(part, is_input), is_input, tensors, name + ".")
+            replaced[key] = _with_parts(part, inner)
+        else:
+            replaced[key] = tensors.get(name, part)
+    return replaced
+
+
+def _is_compiled(module: Module) -> bool:
+    return (
+        hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable")
+        or module._compiled_call_impl is not None
+        or "_orig_mod" in module._modules
+    )
+
+
+class _Paths:
+    """The names of one run's modules, as `named_modules` of their model gives them."""
+
+    def __init__(self) -> None:
+        self._paths: dict[Module, str] = {}
+        self._models: Counter[str] = Counter()
+
+    def of(self, module: Module, is_outermost: bool) -> str:
+        if module not in self._paths and is_outermost:
+            self._add(self._model_around(module))
+        return self._paths.get(module) or type(module).__name__
+
+    @staticmethod
+    def _model_around(module: Module) -> Module:
+        """`generate` calls a model's encoder by itself, and only the stack shows whose it is."""
+        model, frame = module, inspect.currentframe()
+        while frame is not None:
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, Module) and any(part is model for part in owner.modules()):
+                model = owner
+            frame = frame.f_back
+        return model
+
+    def _add(self, model: Module) -> None:
+        kind = type(model._modules.get("_orig_mod", model)).__name__
+        self._models[kind] += 1
+        self._paths[model] = kind if self._models[kind] == 1 else f"{kind}#{self._models[kind]}"
+        for path, module in model.named_modules():
+            self._paths.setdefault(module, path.replace("._orig_mod", ""))
+
+
+class _Watch:
+    """One run."""
+
+    def __init__(self) -> None:
+        self._paths = _Paths()
+        self._depth = 0
+
+    def call(
+        self, watcher: _native.LayerWatcher, module: Module, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Tells of the call's start, and gives the arguments that it is to have."""
+        parts = dict(enumerate(args)) | kwargs
+        named = _tensors(parts, True)
+        replaced = watcher.enter(self._paths.of(module, self._depth == 0), named)
+        self._depth += 1
+        if not replaced:
+            return args, kwargs
+        parts = _replace(parts, True, {named[i][0]: new for i, new in replaced.items()})
+        return [parts[i] for i in range(len(args))], {key: parts[key] for key in kwargs}
+
+    def result(self, watcher: _native.LayerWatcher, result: Any) -> Any:
+        """Tells of the call's end, and gives the result that it is to have."""
+        self._depth -= 1
+        if isinstance(result, torch.Tensor):
+            return watcher.leave([("0", result)]).get(0, result)
+        parts = _parts(result, False)
+        named = _tensors(parts, False)
+        replaced = {named[i][0]: new for i, new in watcher.leave(named).items()}
+        return _with_parts(result, _replace(parts, False, replaced)) if replaced else result
+
+
+@contextmanager
+def modules_as_layers() -> Iterator[None]:
+    """It replaces `Module.__call__`: hooks would make torch.compile compile again."""
+    original = Module.__call__
+    watch = _Watch()
+    steps: list[Callable[..., Any]] = [_native.layer_watcher, watch.call, watch.result]
+    dynamo = sys.modules.get("torch._dynamo")
+    if dynamo is not None:  # a compiled function with a graph break calls modules as Python does
+        steps[1:] = [torch.compiler.disable(step) for step in steps[1:]]
+    current_watcher, call, result_of = steps
+
+    def watched(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        watcher = None if torch.compiler.is_compiling() else current_watcher()
+        if watcher is None:
+            return original(module, *args, **kwargs)
+        given, named = call(watcher, module, args, kwargs)
+        result, is_compiled = None, _is_compiled(module)
+        try:
+            if is_compiled:
+                Module.__call__ = original
+            result = original(module, *given, **named)
+        finally:
+            if is_compiled:
+                Module.__call__ = watched
+            result = result_of(watcher, result)
+        return result
+
+    if dynamo is not None:
+        dynamo.eval_frame.skip_code(watched.__code__)
+        dynamo.eval_frame.skip_code(_is_compiled.__code__)
+    Module.__call__ = watched
+    try:
+        yield
+    finally:
+        Module.__call__ = original
