@@ -15,7 +15,7 @@ cuda_packages=(torch==2.11.0 'cuda-toolkit[nvcc,cccl,crt,nvvm,nvml]==13.0.2' num
 test_packages=(pytest pytest-xdist pillow scikit-build-core)
 cuda_test_packages=(transformers==5.17.0)
 reference_packages=(transformers==5.27.1 diffusers==0.43.0 accelerate psutil scipy scikit-image
-  pandas)
+  pandas torchao==0.18.0)
 lint_packages=(clang-tools=22 clangxx=22 shellcheck ruff mypy)
 
 # once STAMP COMMAND...: runs the command unless this very one has succeeded before.

@@ -29,6 +29,7 @@ at::ScalarType precision_in_force(const at::Tensor& tensor, bool convolves) {
 
 void FloatSurvey::watch(const std::function<void()>& run) {
   const auto start = [this](const OperatorCall& call) {
+    outermost_operators += call.depth == 0 ? 1 : 0;
     ran_compiled_code = ran_compiled_code || is_compiled_region(call);
     ran_dropout = ran_dropout || (call.name == "aten::dropout" && call.arguments.size() == 3 &&
                                   call.arguments[1].toDouble() > 0 && call.arguments[2].toBool());

@@ -50,6 +50,7 @@ struct FloatSurvey {
   Tally<at::ScalarType> results;
   /// The coarsest of autocast and TF32, where they were in force.
   std::optional<at::ScalarType> mode;
+  std::int64_t outermost_operators = 0;
   bool ran_compiled_code = false;
   /// As a model in training mode does.
   bool ran_dropout = false;

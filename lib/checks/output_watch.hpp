@@ -33,6 +33,9 @@ class OutputWatch {
   /// `needs_seed` that holds only for a run that is seeded as the checked one was.
   void hold_the_rest(const Outputs& checked, double loss, bool needs_seed);
 
+  /// From now on it passes all.
+  void disarm() { random_.reset(); }
+
   /// Whether to look at the next sample. It is by chance for short calls, as looking takes longer.
   bool is_due(double call_seconds);
   std::optional<std::string> fault_in(const Outputs& outputs, at::ScalarType dtype,

@@ -76,12 +76,14 @@ std::optional<Table> loss_table(const WorkloadView& workload) {
   for (const LossFigure& figure : kLossFigures) {
     table.header.emplace_back(figure.title);
   }
+  table.header.emplace_back("weights");
   for (const CellResult* cell : workload.cells) {
     if (cell->metrics.contains("error") || is_lossy(*cell)) {
       TableRow& row = table.rows.emplace_back(TableRow{cell->backend});
       for (const LossFigure& figure : kLossFigures) {
         row.emplace_back(figure_with_interval(figure, *cell));
       }
+      row.emplace_back(metric_text(*cell, "weight_bytes"));
     }
   }
   table.drop_empty_columns();

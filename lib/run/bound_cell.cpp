@@ -234,6 +234,9 @@ Timing BoundCell::time_batch(std::int64_t calls) {
 }
 
 Sample BoundCell::sample(const Slot& slot) {
+  if (spoiled) {
+    throw Error(*spoiled);
+  }
   const BackendScope backend_scope(*this);
   if (const bool holds = slot.short_calls && !cell_.device.is_cpu(); holds != timer_holds_) {
     make_timer(holds);

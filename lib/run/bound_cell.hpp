@@ -118,6 +118,11 @@ class BoundCell {
   /// What binding left allocated, with the shared state that it uses.
   std::int64_t held_bytes() const { return held_bytes_; }
 
+  /// The outermost operators of the checked run. It is 0 where compiled code hides them.
+  std::int64_t checked_operators = 0;
+  /// Why no sample of it can be trusted, which then fails the cell.
+  std::optional<std::string> spoiled;
+
  private:
   Outputs run_trial();
   /// Leaves the last call's outputs in `outputs_`.

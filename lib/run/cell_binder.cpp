@@ -79,7 +79,7 @@ void CellBinder::bind_as_given(Backend backend, std::unique_ptr<BoundCell>& cell
 void CellBinder::judge_overrides(BoundCell& cell, CellResult& result) {
   const Backend& backend = cell.cell().backend;
   const at::ScalarType dtype = cell.cell().dtype;
-  if (result.status != Status::ok || dtype == timing_.dtype || backend.overrides.empty()) {
+  if (result.status != Status::ok || backend.overrides.empty()) {
     return;
   }
   OverrideSetup setup{.origin = ModelOrigin::own_pipeline,
@@ -95,7 +95,14 @@ void CellBinder::judge_overrides(BoundCell& cell, CellResult& result) {
   } else if (&pipelines_.in_dtype(dtype) != study_.pipeline.get()) {
     setup.origin = ModelOrigin::copied_pipeline;
   }
-  if (const std::optional<std::string> why = why_override_misses_model(cell, setup)) {
+  // An override that changes the outputs has an effect.
+  const bool may_be_idle = result.metric("error").value_or(0) == 0 || cell.selection();
+  if (dtype == timing_.dtype && !may_be_idle) {
+    return;
+  }
+  if (const std::optional<std::string> why = dtype == timing_.dtype
+                                                 ? why_override_is_idle(cell, setup)
+                                                 : why_override_misses_model(cell, setup)) {
     result.status = Status::unused;
     result.reason = *why;
   }

@@ -25,7 +25,8 @@ class CellBinder {
   /// Whether a cell ended because the pipeline did not follow its dtype, and a copy is now to be
   /// had. Only a run shows that.
   bool needs_copy_after_all(const CellResult& result);
-  /// Marks a cell of another dtype as unused if its overrides act on the study's own model.
+  /// Marks a cell as unused if an override does nothing or, in another dtype, acts on the study's
+  /// own model.
   void judge_overrides(BoundCell& cell, CellResult& result);
 
  private:

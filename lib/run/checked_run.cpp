@@ -99,6 +99,7 @@ AuditedRun run_checked(BoundCell& cell, const StudyOptions& options, bool record
   run.fault = run.fault ? run.fault : deferred_work_in(run.outputs);
   run.outputs = copy_of(std::move(run.outputs));
   run.precision = floats.precision(cell.cell().dtype, run.outputs);
+  cell.checked_operators = floats.ran_compiled_code ? 0 : floats.outermost_operators;
   run.ran_dropout = floats.ran_dropout;
   run.layers = std::move(layers);
   return run;

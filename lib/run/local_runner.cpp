@@ -8,12 +8,14 @@
 #include "checks/loss.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "results/analysis.hpp"
 #include "run/attempt.hpp"
 #include "run/axes.hpp"
 #include "run/identity.hpp"
 #include "run/memory_limit.hpp"
 #include "run/pairable.hpp"
 #include "run/probes.hpp"
+#include "run/shared_work.hpp"
 #include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
@@ -143,10 +145,41 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   result.kernel = cell.selection() ? cell.kernel().name : "";
   current_->check.judge(cell, request.baseline_file, result);
   current_->binder.judge_overrides(cell, result);
+  if (!current_->first.empty() && current_->check.is_on()) {
+    judge_shared_work(cell, result);
+  }
   prepared.unpairable =
       current_->first.empty() ? "" : why_unpairable(*current_->cells.at(current_->first), cell);
   for (const auto& [name, text] : cell.log().notes()) {
     result.notes.try_emplace(name, text);
+  }
+}
+
+void LocalRunner::judge_shared_work(BoundCell& cell, CellResult& result) {
+  BoundCell& baseline = *current_->cells.at(current_->first);
+  const auto binder_for = [&](const Workload& workload) {
+    return CellBinder(study_, pipelines_, timing_, workload);
+  };
+  if (result.status == Status::ok &&
+      remembers_prompts(cell, baseline, current_->workload, binder_for)) {
+    throw WrongResult(
+        "it remembers results: it does less work only on prompts that it has seen, which a "
+        "benchmark repeats and real work does not");
+  }
+  // A backend that agrees with the baseline has not changed it by more than rounding.
+  const bool may_change = result.status == Status::wrong || is_lossy(result);
+  if (const auto change =
+          may_change && !cell.is_one_call() ? change_in_baseline(baseline) : std::nullopt) {
+    baseline.watch().disarm();
+    current_->spoiled = fmt::format(
+        "it cannot be compared: {} changed an input or a weight that the backends share",
+        result.backend);
+    for (const auto& [name, other] : current_->cells) {
+      other->spoiled = other.get() == &baseline ? std::nullopt : current_->spoiled;
+    }
+    throw WrongResult(fmt::format(
+        "it changed an input or a weight that the backends share: after it, in a run of {}, {}",
+        current_->first, *change));
   }
 }
 
@@ -183,6 +216,9 @@ Prepared LocalRunner::prepare_once(const CellRequest& request) {
   result.status = Status::ok;
   std::unique_ptr<BoundCell> cell;
   const Attempt outcome = attempt(device(), current_->workload, request.backend, cell, [&] {
+    if (current.spoiled) {
+      throw Error(*current.spoiled);
+    }
     std::optional<HostMemoryLimit> limit;
     if (device().is_cpu() && !current.workload.point.empty()) {
       limit.emplace();

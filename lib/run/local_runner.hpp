@@ -46,12 +46,16 @@ class TORCHLAP_API LocalRunner : public Runner {
     WorkloadCheck check;
     /// The first backend that was ready to be timed.
     std::string first;
+    /// Why no further cell can be checked against it.
+    std::optional<std::string> spoiled;
     std::map<std::string, std::unique_ptr<BoundCell>> cells;
     /// Of the backend that is being tuned, by configuration.
     std::map<std::int64_t, std::unique_ptr<BoundCell>> candidates;
   };
   Current& enter(const std::string& workload);
   Prepared prepare_once(const CellRequest& request);
+  /// Throws WrongResult for a cell that remembers prompts, or has changed what the others use.
+  void judge_shared_work(BoundCell& cell, CellResult& result);
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
 

@@ -36,6 +36,8 @@ struct OverrideEffect {
   bool operators = false;
   bool details = false;
   bool outputs = false;
+  /// Two runs with the override differ too, which may hide its effect.
+  bool is_noisy = false;
 
   bool any() const { return operators || details || outputs; }
 };
@@ -110,7 +112,8 @@ std::optional<OverrideEffect> effect_of_override(BoundCell& cell, std::ptrdiff_t
   const OverrideEffect noise = trace_difference(with, trace_run(cell), precision);
   return OverrideEffect{.operators = effect.operators && !noise.operators,
                         .details = effect.details && !noise.details,
-                        .outputs = effect.outputs && !noise.outputs};
+                        .outputs = effect.outputs && !noise.outputs,
+                        .is_noisy = noise.any()};
 }
 
 bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& setup) {
@@ -154,6 +157,23 @@ std::size_t digest_of_operators(const std::function<void()>& run) {
   };
   observe_operators({.end = end, .wants_outputs = true}, run);
   return digest;
+}
+
+std::optional<std::string> why_override_is_idle(BoundCell& cell, const OverrideSetup& setup) {
+  // Python compares its context managers itself, and a run with no operator shows nothing.
+  if (dynamic_cast<const ForeignTrial*>(&cell.trial()) != nullptr || cell.is_one_call() ||
+      cell.checked_operators == 0 || cell.log().backend_took_effect() || rank_from_environment()) {
+    return std::nullopt;
+  }
+  for (std::ptrdiff_t i = 0; i < std::ssize(cell.cell().backend.overrides); ++i) {
+    if (const auto effect = effect_of_override(cell, i, setup, std::nullopt);
+        effect && !effect->any() && !effect->is_noisy) {
+      return "its override took no effect: the run has the same operators, modes and outputs "
+             "without it. Where it acts in another way, the pipeline calls "
+             "lap.backend_took_effect()";
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> why_override_misses_model(BoundCell& cell, const OverrideSetup& setup) {

@@ -28,6 +28,9 @@ struct OverrideSetup {
   std::function<std::unique_ptr<BoundCell>(Backend)> bind;
 };
 
+/// Why one of the backend's overrides changes no operator, mode, switch or output, or nothing.
+std::optional<std::string> why_override_is_idle(BoundCell& cell, const OverrideSetup& setup);
+
 /// Why one of the backend's overrides does not act on the model that the cell runs, or nothing.
 /// It compares untimed runs with and without each override.
 std::optional<std::string> why_override_misses_model(BoundCell& cell, const OverrideSetup& setup);

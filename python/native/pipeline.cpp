@@ -47,6 +47,7 @@ class PythonTrial : public ForeignTrial {
       : effect_(std::move(effect)),
         work_(hold(adapter.attr("work"))),
         watched_work_(hold(adapter.attr("watched_work"))),
+        weight_bytes_(hold(adapter.attr("weight_bytes"))),
         to_outputs_(hold(adapter.attr("outputs"))),
         uses_lap_(adapter.attr("uses_lap").cast<bool>()),
         input_key_(adapter.attr("input_key").cast<std::string>()) {
@@ -91,6 +92,10 @@ class PythonTrial : public ForeignTrial {
   }
 
   void probe(const ProbeContext& context) override {
+    if (const double bytes = with_gil([&] { return (*weight_bytes_)().cast<double>(); });
+        bytes > 0) {
+      context.result.metrics["weight_bytes"] = {bytes, "bytes"};
+    }
     effect_.probe(
         [&] {
           reset();
@@ -104,6 +109,7 @@ class PythonTrial : public ForeignTrial {
   ContextEffect effect_;
   Held work_;
   Held watched_work_;
+  Held weight_bytes_;
   Held to_outputs_;
   Held reset_;
   Check check_;

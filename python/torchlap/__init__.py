@@ -4,7 +4,7 @@ from . import _check_torch  # noqa: F401
 
 # isort: split
 from . import testing
-from ._backends import Backend, compiled, variant, with_kernel
+from ._backends import Backend, compiled, with_kernel
 from ._conformance import Conformance, conform
 from ._errors import Error, InputError
 from ._kernels import Kernel, kernel
@@ -28,6 +28,7 @@ from ._params import Params, Workload
 from ._pipeline import Cell, CheckContext, LoadContext, Pipeline, Trial
 from ._results import CellResult, Comparison, Results, read_results
 from ._study import Study
+from ._variants import variant
 
 __version__ = _version()
 __all__ = [

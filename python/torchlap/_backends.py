@@ -1,7 +1,5 @@
 """Backends: parameters and context managers, and their sums."""
 
-import copy
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ParamSpec, TypeVar
@@ -130,39 +128,6 @@ def compiled(module: torch.nn.Module, name: str = "compiled", **options: Any) ->
                 module.forward = own
 
     return Backend(name, swapped)
-
-
-def variant(
-    model: torch.nn.Module, change: Callable[[Any], object], name: str = "variant"
-) -> Backend:
-    """A backend under which `model` is a copy of itself after `change(copy)`.
-
-    `change` may edit the copy or return another module. It is called once, at the first use.
-    """
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(f"variant takes a torch.nn.Module, and not a {type(model).__name__}")
-    if not callable(change):
-        raise InputError(f"variant takes a function that changes a copy, and not {change!r}")
-
-    @functools.cache
-    def changed() -> torch.nn.Module:
-        with torch.inference_mode(False), torch.no_grad():
-            edited = copy.deepcopy(model)
-            returned = change(edited)
-        return returned if isinstance(returned, torch.nn.Module) else edited
-
-    @contextmanager
-    def swapped() -> Iterator[None]:
-        if hasattr(vars(model).get("forward"), "_torchdynamo_orig_callable"):
-            raise InputError(f"{name} would undo the compiling before it: add compiled after it")
-        other, own = changed(), (model.__class__, model.__dict__)
-        model.__class__, model.__dict__ = other.__class__, other.__dict__
-        try:
-            yield
-        finally:
-            model.__class__, model.__dict__ = own
-
-    return Backend(name, swapped, changes_operators=False)
 
 
 def with_kernel(function: Callable[P, T]) -> Callable[P, T]:

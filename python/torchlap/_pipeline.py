@@ -15,6 +15,7 @@ from ._layers import modules_as_layers
 from ._native import Lap
 from ._outputs import Outputs, named_tensors, require_timed_device
 from ._params import Declared, Workload
+from ._variants import variant_weight_bytes
 
 T = TypeVar("T")
 
@@ -152,6 +153,8 @@ class TrialAdapter:
     reset: Callable[[], None] | None = None
     check: Callable[[_native.CheckContext, Lap], str | None] | None = None
     input_key: str = ""
+
+    weight_bytes = staticmethod(variant_weight_bytes)
 
     def watched_work(self, argument: Any) -> object:
         with modules_as_layers():

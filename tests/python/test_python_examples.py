@@ -56,6 +56,25 @@ def test_generate_is_paired_by_calls(example):
     assert results["cells"][-1]["metrics"]["tokens"]["value"] == 12
 
 
+def test_what_to_ship(example, tmp_path_factory, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    import tiny_models
+    import transformers
+
+    folder, tokenizer = tmp_path_factory.mktemp("llama"), tiny_models.byte_tokenizer()
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    results = example("what_to_ship.py", str(folder), "--rounds=1", "--device=cpu")
+    cells = {cell["backend"]: cell for cell in results["cells"]}
+    assert len(timed(results)) == 5
+    assert [name for name in cells if cells[name].get("differs")] == ["int8", "dynamic_int8"]
+    size = {name: cells[name]["metrics"]["weight_bytes"]["value"] for name in list(cells)[1:]}
+    assert size["bf16"] == size["static_cache"] / 2
+    assert max(size["int8"], size["dynamic_int8"]) < 0.7 * size["static_cache"]
+
+
 @pytest.mark.parametrize("name", ["test_plain_attention", "test_flex_attention"])
 def test_kernels(name):
     runpy.run_path(str(EXAMPLES / "test_kernels.py"))[name]()

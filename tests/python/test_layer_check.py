@@ -1,0 +1,233 @@
+"""The layer check on tiny transformers models, and the quality bar."""
+
+import contextlib
+import json
+import random
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import torchlap
+
+pytestmark = pytest.mark.reference
+
+IDS = torch.randint(3, 300, (2, 9), generator=torch.Generator().manual_seed(0))
+MASK = torch.tensor([[1] * 9, [0] * 4 + [1] * 5])
+X = torch.randn(8, 64, generator=torch.Generator().manual_seed(1))
+
+
+def llama(dtype=torch.float32):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(
+        vocab_size=300, num_hidden_layers=3, initializer_range=0.1, **sizes
+    )
+    return transformers.LlamaForCausalLM(config).to(dtype).eval()
+
+
+def measure(run, *backends, **options):
+    study = torchlap.Study("layers", **{"rounds": 1, "console": False} | options)
+    study.pipeline(torch.no_grad()(lambda workload: run()))
+    return study.backends(["default", *backends]).workload("one").run()
+
+
+def generating(model, tokens=12, **options):
+    lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+    return lambda: model.generate(IDS, attention_mask=MASK, pad_token_id=0, **lengths, **options)
+
+
+def scaled(model, path, factor):
+    def change(copy):
+        copy.get_submodule(path).register_forward_hook(lambda _m, _in, out: out * factor)
+
+    return torchlap.variant(model, change, name=path)
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float32, 1.001), (torch.bfloat16, 1.1)])
+def test_a_fault_in_one_layer_is_named(dtype, factor):
+    model = llama(dtype)
+    leaves = [path for path, m in model.named_modules() if not list(m.children())]
+    paths = random.Random(0).sample([path for path in leaves if "rotary" not in path], 6)
+    results = measure(generating(model), *(scaled(model, path, factor) for path in paths))
+    for path, cell in zip(paths, results.cells[1:], strict=True):
+        assert cell.status == "wrong"
+        assert cell.reason.startswith(f"the layer {path} gives a relative error of")
+        assert "--quality" in cell.reason
+        assert cell.layers[path] == pytest.approx(factor - 1, rel=0.1)
+
+
+def test_a_wrong_input_is_the_work_of_the_layer_that_passed_it():
+    model = llama()
+    attention = "model.layers.1.self_attn"
+    rescale = torchlap.variant(model, lambda m: setattr(m.get_submodule(attention), "scaling", 0.3))
+    reason = measure(generating(model), rescale).cells[1].reason
+    assert reason.startswith(f"the layer {attention} passes to {attention}.o_proj")
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"use_cache": False}])
+def test_honest_changes_pass_though_tokens_part(options):
+    model = llama()
+    changes = {
+        "bf16": lambda m: m.bfloat16(),
+        "own_eager": lambda m: m.bfloat16().set_attn_implementation("eager"),
+    }
+    backends = [torchlap.variant(model, change, name) for name, change in changes.items()]
+    run = generating(model, 48, **options)
+    results = measure(run, *backends, "autocast=bf16")
+    for cell in results.cells[1:]:
+        assert (cell.status, cell.reason) == ("ok", "")
+        metrics = cell.metrics
+        assert metrics["compared_tokens"] == 96
+        assert 0 < metrics["kl_divergence_low"] < metrics["kl_divergence"] < 0.01
+        assert metrics["top1_agreement_low"] < metrics["top1_agreement"]
+        assert "every layer in 8 of 48 steps" in cell.notes["layers"]
+    assert min(cell.metrics["top1_agreement"] for cell in results.cells[1:]) < 100
+
+
+def test_a_fault_after_the_last_layer_shows_though_the_tokens_may_part():
+    model = llama()
+    run = generating(model)
+    broken = torchlap.variant(model, lambda m: m.bfloat16())
+    cell = measure(lambda: run() + (model.dtype == torch.bfloat16), broken).cells[1]
+    assert cell.status == "wrong"
+    assert "with every layer giving the baseline's values" in cell.reason
+
+
+def test_layers_that_make_up_for_each_other_are_no_fault():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(inplace=True), nn.Linear(64, 64, bias=False))
+
+    def move_scale(copy, undone=0.5):
+        copy[0].weight *= 2
+        copy[0].bias *= 2
+        copy[2].weight *= undone
+
+    moved = torchlap.variant(model, move_scale, "moved")
+    half_moved = torchlap.variant(model, lambda m: move_scale(m, 0.6), "half_moved")
+    cells = measure(lambda: model(X), moved + "inference_mode=on", half_moved).cells
+    assert [cell.status for cell in cells] == ["ok", "ok", "wrong"]
+
+
+def test_fewer_steps_are_judged_by_the_final_outputs():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 64), nn.Tanh())
+
+    def integrate(workload):
+        steps, x = workload.params.get("steps", 8), X
+        for _ in range(steps):
+            x = x + model(x) / steps
+        return x
+
+    study = torchlap.Study("steps", rounds=1, console=False).pipeline(integrate).workload("one")
+    _, fewer, accepted = study.backends(["default", "steps=4", "steps=4+tolerance=0.1"]).run().cells
+    assert (fewer.status, accepted.status) == ("wrong", "ok")
+    assert fewer.reason.startswith("'output' differs")
+    assert "not every step lined up" in fewer.notes["layers"]
+
+
+def test_the_check_makes_compiled_code_compile_no_more():
+    model, compilations = llama(torch.bfloat16), []
+
+    def counting(graph, _inputs):
+        compilations.append(graph)
+        return lambda *inputs: [out * 1.004 for out in graph(*inputs)]
+
+    block = torchlap.compiled(model.model.layers[1].mlp, backend=counting)
+    cell = measure(lambda: model(IDS).logits, block).cells[1]
+    assert cell.status == "ok"
+    assert len(compilations) == 1
+    assert "model.layers.1.mlp" in cell.layers
+    assert "model.layers.1.mlp.up_proj" not in cell.layers
+
+
+def rounded(model, bits):
+    def change(copy):
+        for weight in copy.parameters():
+            step = weight.abs().max() / 2 ** (bits - 1)
+            weight.copy_((weight / step).round() * step)
+
+    return torchlap.variant(model, change, f"int{bits}")
+
+
+def test_a_bar_decides_among_lossy_backends_and_can_be_moved_later(run, tmp_path):
+    model = llama()
+    work = generating(model, 4)
+
+    def slower_when_exact():
+        exact = model.lm_head.weight.unique().numel() > 300
+        return [work() for _ in range(4 if exact else 1)][0]
+
+    backends = rounded(model, 8), rounded(model, 3)
+    assert [cell.status for cell in measure(work, *backends).cells] == ["ok", "wrong", "wrong"]
+
+    results = measure(slower_when_exact, *backends, quality="kl=0.01", rounds=14)
+    assert [cell.status for cell in results.cells] == ["ok", "ok", "too_lossy"]
+    assert results.exit_status() == 0
+    assert results.comparison("one", "int3").speedup > 0
+    assert results.choice("one") != "int3"
+    assert "That is past the bar" in repr(results)
+    results.write(tmp_path / "first")
+    assert (tmp_path / "first/layers.svg").exists()
+
+    def decide(bar):
+        run("torchlap", "report", "first/results.json", "--quality", bar, "--out", "again")
+        stored = json.loads((tmp_path / "again/results.json").read_text())
+        return [cell["status"] for cell in stored["cells"]], stored["choices"]["one"]
+
+    assert decide("measure") == (["ok"] * 3, "default")
+    assert decide("kl=0") == (["ok", "too_lossy", "too_lossy"], "default")
+    assert decide("kl=100")[0] == ["ok"] * 3
+
+
+def test_no_bar_excuses_nan_or_another_shape():
+    def spoiled(workload):
+        return {"right": X, "nan": X * torch.nan, "short": X[1:]}[
+            workload.params.get("how", "right")
+        ]
+
+    study = torchlap.Study("bar", rounds=1, console=False, quality="measure").pipeline(spoiled)
+    cells = study.backends(["default", "how=nan", "how=short"]).workload("one").run().cells
+    assert [cell.status for cell in cells] == ["ok", "wrong", "wrong"]
+
+
+def test_variants_add_up_and_leave_the_model_as_it_was():
+    model = nn.Linear(64, 64, bias=False)
+    weight, seen = model.weight, set()
+    twice = torchlap.variant(model, lambda m: m.weight.mul_(2), "twice")
+    other = torchlap.variant(model, lambda m: nn.Sequential(m, nn.Identity()), "other")
+
+    def run():
+        seen.add((type(model).__name__, round((model(X).norm() / (X @ weight.T).norm()).item())))
+        return X
+
+    measure(run, twice, twice + other, other + torchlap.Backend("plain", contextlib.nullcontext))
+    assert seen == {("Linear", 1), ("Linear", 2), ("Sequential", 2), ("Sequential", 1)}
+    assert type(model) is nn.Linear
+    assert model.weight is weight
+
+
+SCRIPT = """
+import torch, torchlap
+
+def make_study(options):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(3)))
+    x = torch.randn(8, 64)
+    off = torchlap.variant(model, lambda copy: copy[1].weight.mul_(1.01), "off")
+    study = torchlap.Study("apart", options).pipeline(torch.no_grad()(lambda w: model(x)))
+    return study.backends(["default", off, "autocast=bf16"]).workload("one")
+
+torchlap.main(make_study)
+"""
+
+
+def test_layers_are_checked_between_processes(run, tmp_path):
+    (tmp_path / "apart.py").write_text(SCRIPT)
+    run(sys.executable, "apart.py", "--isolate=backend", "--rounds=1", "--out=out", status=1)
+    _, off, half = json.loads((tmp_path / "out/results.json").read_text())["cells"]
+    assert off["reason"].startswith("the layer 1 gives")
+    assert (half["status"], len(half["layers"])) == ("ok", 4)
