@@ -49,7 +49,7 @@ def test_backends_act_on_the_copy_in_another_dtype(tmp_path):
     assert subprocess.run([sys.executable, "-B", script, *flags], check=False).returncode == 1
     found = cells(tmp_path)
     assert [cell["status"] for cell in found] == ["ok", "ok", "wrong", "ok"]
-    assert "differs" in found[2]["reason"]
+    assert "the layer 1 gives a relative error of 1 " in found[2]["reason"]
     assert [found[i]["metrics"]["compiled_runs"]["value"] for i in (1, 3)] == [0, 1]
 
 

@@ -360,7 +360,7 @@ def test_every_typed_option_is_known(tmp_path):
     values |= {"timer": "host", "cache": "warm", "pairing": "runs", "require": ["math"]}
     values |= {"stop": torchlap.StopSource(), "capture_cases": tmp_path / "cases.txt"}
     values |= {"trace_folder": tmp_path, "call_folder": tmp_path, "console": False}
-    values |= {"min_warm_up": 0.01, "delay": 0}
+    values |= {"min_warm_up": 0.01, "delay": 0, "quality": "measure"}
     options = dict.fromkeys(torchlap._options.StudyOptions.__annotations__, 1) | values
     assert statuses(measure(attend, "math", **options)) == ["ok"]
     assert "heads=2" in (tmp_path / "cases.txt").read_text()
