@@ -33,10 +33,15 @@ void FloatSurvey::watch(const std::function<void()>& run) {
     ran_compiled_code = ran_compiled_code || is_compiled_region(call);
     ran_dropout = ran_dropout || (call.name == "aten::dropout" && call.arguments.size() == 3 &&
                                   call.arguments[1].toDouble() > 0 && call.arguments[2].toBool());
+    const bool multiplies = call.name.ends_with("mm") || call.name == "aten::linear" ||
+                            call.name == "aten::matmul" || call.name.starts_with("aten::conv");
     const bool convolves = call.name == "aten::convolution";
     for (const c10::IValue& operand : call.arguments) {
       if (call.depth == 0) {
         tally_floats(operand, operands);
+      }
+      if (call.depth == 0 && multiplies) {
+        tally_floats(operand, factors);
       }
       if (operand.isTensor() && operand.toTensor().defined() &&
           operand.toTensor().scalar_type() == at::kFloat) {
@@ -57,7 +62,8 @@ at::ScalarType FloatSurvey::precision(at::ScalarType expected, const Outputs& ou
   const bool had_expected =
       ran_compiled_code || operands.contains(expected) || results.contains(expected);
   const at::ScalarType ran = dtype_that_ran(expected, std::nullopt, outputs).value_or(expected);
-  return coarser(coarser(ran, mode), had_expected ? expected : ran).value();
+  return coarser(coarser(coarser(ran, factors.commonest()), mode), had_expected ? expected : ran)
+      .value();
 }
 
 std::optional<at::ScalarType> FloatSurvey::dtype_that_ran(at::ScalarType expected,
@@ -74,7 +80,8 @@ std::optional<at::ScalarType> FloatSurvey::dtype_that_ran(at::ScalarType expecte
     tally_floats(output, returned);
   }
   const auto ran = coarser(commonest(operands), commonest(results));
-  return returned.commonest() == expected ? coarser(ran, expected) : ran;
+  return returned.commonest() == expected || factors.contains(expected) ? coarser(ran, expected)
+                                                                        : ran;
 }
 
 }  // namespace torchlap::detail

@@ -36,8 +36,8 @@ struct FloatSurvey {
 
   /// The coarser of the commonest dtypes of the operands and of the results, since a model in half
   /// precision widens some steps and the reverse is not done. Where that is wider than `expected`,
-  /// `outputs` in that dtype show that the run only widened its operands. Floats that an `autocast`
-  /// made do not count. Nothing if there were no floats.
+  /// `outputs` or `factors` in that dtype show that the run only widened its operands. Floats that
+  /// an `autocast` made do not count. Nothing if there were no floats.
   std::optional<at::ScalarType> dtype_that_ran(at::ScalarType expected,
                                                std::optional<at::ScalarType> autocast,
                                                const Outputs& outputs) const;
@@ -48,6 +48,8 @@ struct FloatSurvey {
 
   Tally<at::ScalarType> operands;
   Tally<at::ScalarType> results;
+  /// The operands of matrix products and convolutions.
+  Tally<at::ScalarType> factors;
   /// The coarsest of autocast and TF32, where they were in force.
   std::optional<at::ScalarType> mode;
   std::int64_t outermost_operators = 0;

@@ -125,6 +125,13 @@ class LayerRecorder final : public LayerTracker {
 
 LayerWatcher* layer_watcher() noexcept { return wanting_watcher; }
 
+bool LayerRecord::drops_steps() const {
+  const auto is_outermost = [](const auto& call) {
+    return call.first.find('/') == std::string::npos;
+  };
+  return std::ranges::count_if(calls, is_outermost) < outermost_calls;
+}
+
 bool is_comparable(const at::Tensor& tensor) {
   // A graph that is being recorded runs nothing, so there is nothing to read yet.
   return is_plain(tensor) && tensor.numel() > 0 && !tensor.is_complex() &&
@@ -138,6 +145,8 @@ void LayerTracker::watch(const std::function<void()>& run) {
   const auto count = [this](const OperatorCall& call) {
     constexpr double kOperatorsOfARegion = 1e6;
     operators_ += is_compiled_region(call) ? kOperatorsOfARegion : call.depth == 0 ? 1 : 0;
+    routes_ = routes_ || (!open_.empty() && call.name == "aten::topk");
+    hides_steps_ = hides_steps_ || (open_.empty() && is_compiled_region(call));
     convolves_ = convolves_ || call.name == "aten::convolution";
   };
   LayerWatcher* const outer = std::exchange(wanting_watcher, this);

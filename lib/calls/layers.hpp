@@ -47,6 +47,10 @@ class LayerTracker : public LayerWatcher {
   double epsilon() const { return epsilon_; }
   /// The operators so far. A compiled region, which hides its own, counts as very many.
   double operators() const { return operators_; }
+  /// Whether a layer has picked the best few of some values, as a router picks experts.
+  bool routes() const { return routes_; }
+  /// Whether compiled code has run outside every layer, and so may have hidden whole steps.
+  bool hides_steps() const { return hides_steps_; }
 
  private:
   void note_precision(const LayerValues& values);
@@ -58,6 +62,8 @@ class LayerTracker : public LayerWatcher {
   double epsilon_ = 0;
   double operators_ = 0;
   bool convolves_ = false;
+  bool routes_ = false;
+  bool hides_steps_ = false;
 };
 
 /// Whether a layer's tensor holds values that can be kept and compared.
@@ -83,6 +89,8 @@ struct LayerRecord {
   /// Those that were not kept too.
   std::int64_t outermost_calls = 0;
   std::int64_t steps = 0;
+  /// Whether some outermost call did not fit.
+  bool drops_steps() const;
 };
 
 inline constexpr std::int64_t kMaxLayerBytes = std::int64_t{512} << 20U;

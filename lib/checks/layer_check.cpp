@@ -159,6 +159,8 @@ LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run, bo
   LayerFindings findings{.coverage = coverage_text(found, baseline),
                          .epsilon = found.epsilon,
                          .is_thorough = found.is_thorough,
+                         .is_cut_short = found.is_cut_short,
+                         .routes = found.routes,
                          .padding = found.padding};
   if (found.is_complete) {
     findings.corrected_outputs = std::move(corrected);

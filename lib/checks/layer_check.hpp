@@ -21,6 +21,10 @@ struct LayerFindings {
   /// The outputs of a run in which every step gave the baseline's values. They show only the work
   /// outside the layers. Nothing if some step did not line up.
   std::optional<Outputs> corrected_outputs{};
+  /// As in LayerReplay.
+  bool is_cut_short = false;
+  /// Whether a layer picks among experts or the like, so that a near tie can change a token's row.
+  bool routes = false;
   /// The backend's logits on the baseline's tokens, and the baseline's. Undefined without any.
   at::Tensor logits{};
   at::Tensor baseline_logits{};

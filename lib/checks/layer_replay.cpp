@@ -36,16 +36,17 @@ at::Tensor with_values(const at::Tensor& ours, const at::Tensor& values) {
   return copy;
 }
 
-/// An attention mask of [batch, tokens] with a zero in it, as bool.
-at::Tensor padding_in(const LayerValues& inputs) {
-  for (const auto& [name, tensor] : inputs) {
-    if (is_comparable(tensor) && tensor.dim() == 2 &&
-        (name.ends_with("attention_mask") || tensor.scalar_type() == at::kBool) &&
-        !tensor.all().item<bool>()) {
-      return tensor.cpu().ne(0);
-    }
+/// A mask of [batch, tokens] that marks padding, as bool with true for the real tokens. Only its
+/// name tells which way round it is meant.
+at::Tensor as_padding_mask(std::string_view name, const at::Tensor& tensor) {
+  const bool marks_real = name.ends_with("attention_mask");
+  if ((!marks_real && !name.ends_with("key_padding_mask")) || !is_comparable(tensor) ||
+      tensor.dim() != 2) {
+    return {};
   }
-  return {};
+  const at::Tensor real = marks_real ? tensor.cpu().ne(0) : tensor.cpu().eq(0);
+  const bool is_additive = marks_real && tensor.min().item<double>() < 0;
+  return is_additive || real.all().item<bool>() ? at::Tensor() : real;
 }
 
 class Replayer final : public LayerTracker {
@@ -56,6 +57,16 @@ class Replayer final : public LayerTracker {
   LayerReplay finish() {
     found_.is_complete = !stopped_ && outermost_met_ == baseline_.outermost_calls;
     found_.is_thorough = has_inner_layers_ && !has_gaps_ && !found_.opened_steps.empty();
+    found_.is_cut_short = !found_.is_complete && (lacks_step_ || (!stopped_ && hides_steps()));
+    found_.routes = routes();
+    for (const auto& [path, counts] : choices_) {
+      // A near tie changes one choice, which can be all that a call makes.
+      const auto& [changed, all] = counts;
+      found_.values.push_back({.key = path + ">choices",
+                               .maker = path,
+                               .error = changed < 3 ? 0 : changed / all,
+                               .limit = 0.5});
+    }
     return std::move(found_);
   }
 
@@ -73,7 +84,12 @@ class Replayer final : public LayerTracker {
   bool on_enter(const LayerCall& call, LayerValues& inputs) override {
     const auto recorded = baseline_.calls.find(call.key);
     Frame& frame = frames_.emplace_back(Frame{.operators_before = operators()});
+    if (!inputs.empty()) {
+      note_padding(as_padding_mask(call.path, inputs.front().tensor));
+    }
     if (stopped_ || recorded == baseline_.calls.end()) {
+      lacks_step_ = lacks_step_ ||
+                    (!stopped_ && call.is_outermost && same_shapes_ && baseline_.drops_steps());
       stopped_ = stopped_ || call.is_outermost;
       ++unmatched_;
       return !stopped_;
@@ -110,13 +126,18 @@ class Replayer final : public LayerTracker {
     return theirs.is_opened;
   }
 
+  void note_padding(const at::Tensor& mask) {
+    padding_ = mask.defined() ? mask : padding_;
+    found_.padding = found_.padding.defined() ? found_.padding : padding_;
+  }
+
   /// Whether an outermost call has the baseline's inputs. Others mean other work, such as fewer
   /// steps, which only the final outputs can judge.
   bool begin_step(const LayerValues& inputs, const RecordedCall& theirs) {
-    if (const at::Tensor mask = padding_in(inputs);
-        mask.defined() || padding_in(theirs.inputs).defined()) {
-      padding_ = mask.defined() ? mask : padding_in(theirs.inputs);
-      found_.padding = found_.padding.defined() ? found_.padding : padding_;
+    for (const LayerValues* side : {&theirs.inputs, &inputs}) {
+      for (const auto& [name, tensor] : *side) {
+        note_padding(as_padding_mask(name, tensor));
+      }
     }
     const auto first = std::ranges::find_if(
         inputs, [](const LayerValue& input) { return is_comparable(input.tensor); });
@@ -167,6 +188,7 @@ class Replayer final : public LayerTracker {
         }
       } else if (!call.is_outermost && theirs.end == theirs.first + 1) {
         // Whole numbers that floats decided, such as a router's experts, change at a near tie.
+        count_choices(call.path, output.tensor.to(right->options()), *right);
         output.tensor = right->to(output.tensor.options(), false, /*copy=*/true);
       }
     }
@@ -175,6 +197,15 @@ class Replayer final : public LayerTracker {
       has_inner_layers_ = has_inner_layers_ || theirs.end > theirs.first + 1;
       has_gaps_ = has_gaps_ || uncorrected(theirs.end) > 0 || own_work(frame) > kFewLayers;
     }
+  }
+
+  /// The same choices in another order are no change, as where two experts tie.
+  void count_choices(const std::string& path, const at::Tensor& ours, const at::Tensor& theirs) {
+    const auto ordered = [](const at::Tensor& choices) {
+      return choices.dim() < 2 ? choices : std::get<0>(choices.to(at::kLong).sort(-1));
+    };
+    choices_[path].first += ordered(ours).ne(ordered(theirs)).sum().item<double>();
+    choices_[path].second += static_cast<double>(theirs.numel());
   }
 
   /// The operators of an open call outside its inner layers, counted as layers.
@@ -298,6 +329,9 @@ class Replayer final : public LayerTracker {
   bool has_gaps_ = false;
   bool same_shapes_ = true;
   bool stopped_ = false;
+  bool lacks_step_ = false;
+  /// By path: how many of a layer's whole numbers differed, and how many it gave.
+  std::map<std::string, std::pair<double, double>> choices_;
 };
 
 }  // namespace

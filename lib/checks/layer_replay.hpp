@@ -46,6 +46,9 @@ struct LayerReplay {
   bool is_thorough = false;
   /// Whether every outermost call of the baseline was met, with the baseline's inputs.
   bool is_complete = false;
+  /// Whether it is not complete only because later steps were not kept, or ran as compiled code.
+  bool is_cut_short = false;
+  bool routes = false;
   bool has_logits = false;
   /// Unless `every_layer`: the outermost layers' logits of real tokens, as [rows, vocabulary] on
   /// the CPU.

@@ -68,6 +68,17 @@ std::vector<double> row_errors(const at::Tensor& ours, const at::Tensor& theirs)
   return errors_of_rows<float>(as_rows(ours, at::kFloat), as_rows(theirs, at::kFloat));
 }
 
+at::Tensor without_worst_rows(const at::Tensor& ours, const at::Tensor& theirs) {
+  if (!ours.is_floating_point() || ours.sizes() != theirs.sizes() || ours.numel() == 0) {
+    return ours;
+  }
+  const at::Tensor errors = at::tensor(row_errors(ours, theirs), at::kDouble);
+  const at::Tensor worst = std::get<1>(errors.topk(errors.numel() / 4));
+  return as_rows(ours, ours.scalar_type())
+      .index_copy(0, worst, as_rows(theirs, ours.scalar_type()).index_select(0, worst))
+      .view(ours.sizes());
+}
+
 at::Tensor without_padding(const at::Tensor& ours, const at::Tensor& theirs,
                            const at::Tensor& mask) {
   if (!mask.defined() || !ours.is_floating_point() || ours.sizes() != theirs.sizes()) {

@@ -23,6 +23,9 @@ bool is_shared_sentinel(double a, double b);
 /// than most is given half their length, since its terms may have cancelled.
 std::vector<double> row_errors(const at::Tensor& ours, const at::Tensor& theirs);
 
+/// `ours`, with the values of `theirs` in the quarter of the rows that differ most.
+at::Tensor without_worst_rows(const at::Tensor& ours, const at::Tensor& theirs);
+
 /// `ours`, with the values of `theirs` at the tokens that `mask` calls padding: right kernels
 /// differ there. The mask is bool [batch, tokens], and applies to tensors that begin with those
 /// sizes or with their product. It may be undefined.

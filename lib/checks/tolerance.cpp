@@ -53,7 +53,9 @@ Expected expect(const at::Tensor& exact, const at::Tensor& naive, at::ScalarType
     error = std::max(error, largest_finite(piece(naive) - piece(exact), piece(ignored)));
     largest = std::max(largest, largest_finite(piece(exact), piece(ignored)));
   }
-  return {exact, ignored, 2 * error + (2 * epsilon_of(dtype) + sum_rounding(sums.terms)) * largest};
+  return {
+      exact, ignored,
+      2 * error + ((2 + sums.roundings) * epsilon_of(dtype) + sum_rounding(sums.terms)) * largest};
 }
 
 std::optional<std::string> mismatch(const at::Tensor& output, const Expected& expected) {

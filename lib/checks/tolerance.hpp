@@ -24,6 +24,8 @@ struct Sums {
   double terms = 0;
   /// The size of such a sum by chance. A few sums can all be far below it, but not their errors.
   double usual_size = 0;
+  /// What partial sums in the dtype add, in roundings, where the naive result does not show it.
+  double roundings = 0;
 };
 
 /// How far a sum of so many terms can drift in fp32, relative to its size.

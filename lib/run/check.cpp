@@ -8,6 +8,7 @@
 
 #include "attention/kernels/builtin.hpp"
 #include "calls/observer.hpp"
+#include "calls/replacement.hpp"
 #include "checks/evidence.hpp"
 #include "checks/fingerprints.hpp"
 #include "checks/loss.hpp"
@@ -306,7 +307,12 @@ Baseline check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result
 std::optional<std::string> why_unused(BoundCell& cell) {
   const Backend& backend = cell.cell().backend;
   // `native` asks for no change, so it needs no attention call to have had its effect.
-  if (cell.selection() && cell.swap()->calls == 0 && !cell.swap()->is_native &&
+  // `cudnn` is one name for an attention kernel and a convolution, of which a case needs one.
+  const auto bears_its_name = [&](const auto& other) {
+    return other->name == backend.attention->name;
+  };
+  if (cell.selection() && cell.selection()->calls == 0 && !cell.selection()->is_native &&
+      std::ranges::none_of(backend.replacements, bears_its_name) &&
       !cell.log().backend_took_effect()) {
     return why_kernel_is_unused(cell);
   }

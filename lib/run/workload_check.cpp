@@ -51,10 +51,9 @@ void WorkloadCheck::check(BoundCell& cell, std::string baseline_file, CellResult
   // A baseline that is written to a file may also be for the same backend of another build.
   setup.records_layers =
       !baseline && !study_.check &&
-      ((!baseline_file.empty() && study_.chosen.size() == 1) ||
-       std::ranges::any_of(study_.chosen, [&](const Backend& other) {
-         return other.name != result.backend && !differs_in_kernel_alone(cell.cell(), other);
-       }));
+      (!baseline_file.empty() || std::ranges::any_of(study_.chosen, [&](const Backend& other) {
+        return other.name != result.backend && !differs_in_kernel_alone(cell.cell(), other);
+      }));
   Baseline checked = check_cell(cell, setup, result);
   if (result.status == Status::ok) {  // a baseline's parts decide how the others are checked
     mark_unused(why_part_is_unused(cell), result);

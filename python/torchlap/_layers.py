@@ -69,6 +69,14 @@ def _replace(
     return replaced
 
 
+def _with_masks_named(module: Module, inputs: Named) -> Named:
+    """Padding is known by its mask's name, also where that is given by position."""
+    code = getattr(type(module), "forward", None)
+    names = list(inspect.signature(code).parameters)[1:] if inspect.isfunction(code) else []
+    masks = {str(i): name for i, name in enumerate(names) if name.endswith("mask")}
+    return [(masks.get(name, name), tensor) for name, tensor in inputs]
+
+
 def _is_compiled(module: Module) -> bool:
     return (
         hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable")
@@ -86,19 +94,20 @@ class _Paths:
 
     def of(self, module: Module, is_outermost: bool) -> str:
         if module not in self._paths and is_outermost:
-            self._add(self._model_around(module))
+            for model in [*self._models_at_work(), module]:
+                if model not in self._paths:
+                    self._add(model)
         return self._paths.get(module) or type(module).__name__
 
     @staticmethod
-    def _model_around(module: Module) -> Module:
-        """`generate` calls a model's encoder by itself, and only the stack shows whose it is."""
-        model, frame = module, inspect.currentframe()
+    def _models_at_work() -> list[Module]:
+        """Outermost first. `generate` calls an encoder or a draft model by itself, and only the stack
+        shows whose it is."""
+        owners, frame = [], inspect.currentframe()
         while frame is not None:
-            owner = frame.f_locals.get("self")
-            if isinstance(owner, Module) and any(part is model for part in owner.modules()):
-                model = owner
+            owners.append(frame.f_locals.get("self"))
             frame = frame.f_back
-        return model
+        return [owner for owner in reversed(owners) if isinstance(owner, Module)]
 
     def _add(self, model: Module) -> None:
         kind = type(model._modules.get("_orig_mod", model)).__name__
@@ -121,7 +130,8 @@ class _Watch:
         """Tells of the call's start, and gives the arguments that it is to have."""
         parts = dict(enumerate(args)) | kwargs
         named = _tensors(parts, True)
-        replaced = watcher.enter(self._paths.of(module, self._depth == 0), named)
+        told = _with_masks_named(module, named) if self._depth == 0 else named
+        replaced = watcher.enter(self._paths.of(module, self._depth == 0), told)
         self._depth += 1
         if not replaced:
             return args, kwargs

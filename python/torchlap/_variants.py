@@ -15,6 +15,12 @@ _in_force: list[Module] = []
 """The models that are now copies of themselves."""
 
 
+def _become(model: Module, kind: type, state: dict[str, Any]) -> None:
+    """Past the class's own `__setattr__`, which in TorchScript refuses both."""
+    object.__setattr__(model, "__class__", kind)
+    object.__setattr__(model, "__dict__", state)
+
+
 def variant(model: Module, change: Callable[[Any], object], name: str = "variant") -> Backend:
     """A backend under which `model` is a copy of itself after `change(copy)`.
 
@@ -42,13 +48,13 @@ def variant(model: Module, change: Callable[[Any], object], name: str = "variant
             raise InputError(f"{name} would undo the compiling before it: add compiled after it")
         if id(state) not in copies:
             copies[id(state)] = changed()
-        model.__class__, model.__dict__ = type(copies[id(state)]), vars(copies[id(state)])
+        _become(model, type(copies[id(state)]), vars(copies[id(state)]))
         _in_force.append(model)
         try:
             yield
         finally:
             _in_force.pop()
-            model.__class__, model.__dict__ = kind, state
+            _become(model, kind, state)
 
     return Backend(name, swapped, changes_operators=False)
 

@@ -72,6 +72,13 @@ def test_a_wrong_baseline_is_caught_unless_verifying_is_off(sweep):
     assert sweep([FORWARD], wrong, "--no-verify")[FORWARD, wrong]["status"] == "ok"
 
 
+def test_a_convolution_that_writes_to_its_weight_is_wrong_alone(sweep):
+    backends = "native,convolutions::pruning,convolutions::tiled,math+onednn"
+    cells = list(sweep([FORWARD], backends, status=1).values())
+    assert [cell["status"] for cell in cells] == ["ok", "wrong", "ok", "unused"]
+    assert cells[1]["reason"] == "the kernel changed its inputs"
+
+
 def test_a_convolution_that_remembers_is_wrong_though_strides_pass_over_most_of_its_input(sweep):
     sparse = "grouped_conv_fwd 0 1 0 1 1 0 1 2 1 2 4 4 1 1 64 64 16 16 1 1 0 0 0 0"
     for cell in sweep([FORWARD, sparse], "convolutions::cached", status=1).values():

@@ -55,6 +55,15 @@ Tensor cached_convolution(const Tensor& input, const Tensor& weight,
   return last_output;
 }
 
+/// Prunes the weight where it lies.
+Tensor pruning_convolution(const Tensor& input, const Tensor& weight,
+                           const std::optional<Tensor>& bias, IntArrayRef stride,
+                           IntArrayRef padding, IntArrayRef dilation, bool transposed,
+                           IntArrayRef output_padding, std::int64_t groups) {
+  return at::convolution(input, weight.relu_(), bias, stride, padding, dilation, transposed,
+                         output_padding, groups);
+}
+
 }  // namespace
 
 TORCH_LIBRARY(convolutions, library) {
@@ -66,6 +75,10 @@ TORCH_LIBRARY(convolutions, library) {
       "cached(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] "
       "dilation, bool transposed, int[] output_padding, int groups) -> Tensor",
       cached_convolution);
+  library.def(
+      "pruning(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] "
+      "dilation, bool transposed, int[] output_padding, int groups) -> Tensor",
+      pruning_convolution);
   library.def(
       "split(Tensor grad_output, Tensor input, Tensor weight, int[]? bias_sizes, int[] stride, "
       "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, bool[3] "

@@ -97,6 +97,104 @@ def test_a_fault_after_the_last_layer_shows_though_the_tokens_may_part():
     assert "with every layer giving the baseline's values" in cell.reason
 
 
+@pytest.mark.parametrize(
+    "change", [{"tokens": 3}, {"do_sample": True}, {"repetition_penalty": 0.2}]
+)
+def test_another_way_to_draw_tokens_is_no_near_tie(change):
+    model = llama()
+    half = torchlap.variant(model, lambda m: m.bfloat16())
+    run = lambda: generating(model, **(change if model.dtype == torch.bfloat16 else {}))()  # noqa: E731
+    cells = measure(run, half, half + "tolerance=0.2").cells
+    assert [cell.status for cell in cells] == ["ok", "wrong", "wrong"]
+
+
+@pytest.mark.parametrize("options", [{"top_k": 5}, {"top_p": 0.5}])
+def test_scores_may_differ_in_what_sampling_bans(options):
+    model = llama()
+    wanted = {"do_sample": True, "output_scores": True, "return_dict_in_generate": True}
+    half = torchlap.variant(model, lambda m: m.bfloat16())
+    assert measure(generating(model, 4, **wanted, **options), half).cells[1].status == "ok"
+
+
+def test_a_key_padding_mask_marks_the_padding():
+    torch.manual_seed(0)
+    model = nn.TransformerEncoderLayer(64, 4, 64, batch_first=True).eval()
+    tokens, padding = torch.randn(2, 9, 64), MASK == 0
+
+    def negating(where):
+        def change(copy):
+            copy.register_forward_hook(lambda _m, _in, out: out * (1 - 2 * where[..., None].int()))
+
+        return torchlap.variant(model, change, f"negates {int(where.sum())}")
+
+    cells = measure(
+        lambda: model(tokens, None, padding), negating(padding), negating(~padding)
+    ).cells
+    assert [cell.status for cell in cells] == ["ok", "ok", "wrong"]
+
+
+def test_labels_may_differ_at_ties_but_not_throughout():
+    class Choose(nn.Module):
+        sign = 1
+
+        def forward(self, scores):
+            return (self.sign * scores).argmax(-1)
+
+    torch.manual_seed(0)
+    scorer, x = nn.Sequential(nn.Linear(64, 20)), torch.randn(2000, 64)
+    assert measure(lambda: scorer(x).argmax(-1), "autocast=bf16").cells[1].status == "ok"
+    model = nn.Sequential(scorer, Choose())
+    worst = torchlap.variant(model, lambda m: setattr(m[1], "sign", -1), "worst") + "autocast=bf16"
+    cells = measure(lambda: model(x), "autocast=bf16", worst).cells
+    assert [cell.status for cell in cells] == ["ok", "ok", "wrong"]
+
+
+def test_experts_that_change_at_near_ties_are_no_fault():
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8}
+    config = transformers.MixtralConfig(
+        vocab_size=300, num_hidden_layers=2, initializer_range=0.1, **sizes
+    )
+    model = transformers.MixtralForCausalLM(config).eval()
+    half = torchlap.variant(model, lambda m: m.bfloat16())
+    cell = measure(generating(model, 24), half).cells[1]
+    assert (cell.status, cell.reason) == ("ok", "")
+
+
+def test_a_draft_model_is_not_taken_for_the_model():
+    model, draft = llama(), llama()
+    draft.model.embed_tokens.weight.data.neg_()
+
+    def generate(workload):
+        assistant = draft if workload.params.get("assisted", False) else None
+        return model.generate(IDS[:1], max_new_tokens=6, assistant_model=assistant)
+
+    study = torchlap.Study("draft", rounds=1, console=False).pipeline(generate).workload("one")
+    assert study.backends(["default", "assisted=on"]).run().exit_status() == 0
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_scripted_variant_gives_the_model_back():
+    model = nn.Sequential(nn.Linear(64, 64), nn.GELU())
+    assert measure(lambda: model(X), torchlap.variant(model, torch.jit.script)).exit_status() == 0
+    assert type(model) is nn.Sequential
+
+
+def test_a_built_in_model_names_the_layer_between_builds(build, run, tmp_path):
+    command = f"{build}/bin/torchlap"
+    for name, preload in (("old", ""), ("new", build / "lib/liblarge_gelu.so")):
+        (tmp_path / name).write_text(f'#!/bin/sh\nLD_PRELOAD={preload} exec {command} llm "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    flags = ["--checkpoint", "openai-community/gpt2", "--dtype", "bf16", "--max-new-tokens", 8]
+    flags += ["--prompts", "The capital of France is", "--device", "cpu", "--rounds", 1]
+    run("torchlap", "compare", "--run", "./old", "./new", "--out", "out", "--", *flags, status=1)
+    old, new = json.loads((tmp_path / "out/results.json").read_text())["cells"][:2]
+    assert (old["status"], new["status"]) == ("ok", "wrong")
+    assert "the layer model.layers.0.mlp.act_fn gives a relative error of 0.4 " in new["reason"]
+
+
 def test_layers_that_make_up_for_each_other_are_no_fault():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(inplace=True), nn.Linear(64, 64, bias=False))
@@ -156,15 +254,10 @@ def rounded(model, bits):
 def test_a_bar_decides_among_lossy_backends_and_can_be_moved_later(run, tmp_path):
     model = llama()
     work = generating(model, 4)
-
-    def slower_when_exact():
-        exact = model.lm_head.weight.unique().numel() > 300
-        return [work() for _ in range(4 if exact else 1)][0]
-
     backends = rounded(model, 8), rounded(model, 3)
     assert [cell.status for cell in measure(work, *backends).cells] == ["ok", "wrong", "wrong"]
 
-    results = measure(slower_when_exact, *backends, quality="kl=0.01", rounds=14)
+    results = measure(work, *backends, quality="kl=0.01")
     assert [cell.status for cell in results.cells] == ["ok", "ok", "too_lossy"]
     assert results.exit_status() == 0
     assert results.comparison("one", "int3").speedup > 0

@@ -113,11 +113,13 @@ TEST_CASE("a backend that is more than its kernel is not taken for that kernel")
   const at::Tensor x = at::ones({1, 2, 16, 16});
   attention::Kernel namesake = attention::find_kernel("math").value();
   namesake.name = "flash";
-  const auto nothing = [](const OverrideContext&) { return nullptr; };
+  const auto inference = [](const OverrideContext&) {
+    return std::make_shared<c10::InferenceMode>();
+  };
   const Results results =
       Study("test", {.rounds = 1, .console = false})
           .pipeline([&](const Workload&) { return at::scaled_dot_product_attention(x, x, x); })
-          .define({.name = "override", .overrides = {nothing}})
+          .define({.name = "override", .overrides = {inference}})
           .define({.name = "variant"})
           .define({.name = "namesake", .attention = namesake})
           .backends({"sdpa", "flash", "flash", "flash+override", "flash+variant", "namesake"})

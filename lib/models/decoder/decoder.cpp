@@ -77,6 +77,7 @@ void Decoder::after_attention(std::int64_t layer, const State& state,
 }
 
 at::Tensor Decoder::run_layers(const Step& step) const {
+  torchlap::layer("attention_mask", [](const at::Tensor& /*mask*/) {}, step.valid);
   State state = embed(step.tokens, step.positions);
   for (std::int64_t layer = 0; layer < config_.layers; ++layer) {
     const auto block = [&](at::Tensor hidden) {
@@ -96,10 +97,9 @@ at::Tensor Decoder::run_layers(const Step& step) const {
 }
 
 at::Tensor Decoder::forward(const Step& step) const {
-  // The arguments tell the layer check which step this is, and which tokens are padding.
+  // The arguments tell the layer check which step this is.
   return torchlap::layer(
-      "model", [&](const auto&...) { return run_layers(step); }, step.tokens, step.positions,
-      step.valid);
+      "model", [&](const auto&...) { return run_layers(step); }, step.tokens, step.positions);
 }
 
 }  // namespace torchlap::models

@@ -7,21 +7,6 @@
 namespace torchlap::detail {
 namespace {
 
-/// Sums in fp64, beside the same sums as a plain kernel makes them: it rounds each piece, and each
-/// partial sum, to its dtype.
-struct PiecewiseSums {
-  /// Adds `piece` to the part of the sums that `part` selects.
-  void add(const std::function<at::Tensor(const at::Tensor&)>& part,
-           const at::Tensor& piece) const {
-    const at::Tensor sums = part(exact);
-    sums.add_(piece.reshape(sums.sizes()));
-    part(naive).add_(piece.reshape(sums.sizes()).to(naive.scalar_type()));
-  }
-
-  at::Tensor exact;
-  at::Tensor naive;
-};
-
 /// From [N, G, C, padded input...] to [N, G, C, output...]: the input that one filter tap meets.
 at::Tensor met_by_tap(at::Tensor padded, const Convolution& conv, std::int64_t tap) {
   for (std::int64_t d = std::ssize(conv.stride); d-- > 0; tap /= conv.weight.size(2 + d)) {
@@ -30,20 +15,6 @@ at::Tensor met_by_tap(at::Tensor padded, const Convolution& conv, std::int64_t t
     padded = padded.slice(3 + d, start, last + 1, conv.stride[d]);
   }
   return padded;
-}
-
-/// Kernels split the long sum of a weight's gradient by image, or into up to 128 pieces.
-void add_weight_gradient(const PiecewiseSums& sums, std::int64_t tap, const at::Tensor& x,
-                         const at::Tensor& y) {
-  const std::int64_t pieces = std::max<std::int64_t>(x.size(0), 128);
-  const auto split = [&](const at::Tensor& tensor) {  // to pieces of [G, channels, positions]
-    return tensor.flatten(3).movedim(0, 2).flatten(2).chunk(pieces, 2);
-  };
-  const Tensors xs = split(x);
-  const Tensors ys = split(y);
-  for (std::size_t i = 0; i < xs.size(); ++i) {
-    sums.add([&](const at::Tensor& all) { return all.select(3, tap); }, ys[i].bmm(xs[i].mT()));
-  }
 }
 
 }  // namespace
@@ -64,38 +35,34 @@ Expected reference_convolution(const Convolution& conv) {
   const at::Tensor y =
       (conv.is_forward() ? x.new_empty(conv.output_sizes) : conv.grad_output.to(at::kDouble))
           .unflatten(1, {conv.groups, -1});
-  // A GPU may multiply fp32 as TF32, which has fp16's precision.
-  const bool may_be_tf32 = conv.weight.scalar_type() == at::kFloat && !x.is_cpu();
-  const at::ScalarType dtype = may_be_tf32 ? at::kHalf : conv.weight.scalar_type();
   const at::IntArrayRef sizes =
       std::array{y.sizes(), x.sizes(), w.sizes()}.at(static_cast<std::size_t>(conv.direction));
-  const PiecewiseSums sums{x.new_zeros(sizes), x.new_zeros(sizes, dtype)};
+  const at::Tensor sums = x.new_zeros(sizes);
   for (std::int64_t tap = 0; tap < w.size(3); ++tap) {
-    const auto met = [&](const at::Tensor& padded) { return met_by_tap(padded, conv, tap); };
+    const at::Tensor met = met_by_tap(x, conv, tap);
     if (conv.is_forward()) {
-      sums.add(std::identity(),
-               at::einsum("gkc,ngcp->ngkp", {w.select(3, tap), met(x).flatten(3)}));
+      sums.flatten(3).add_(at::einsum("gkc,ngcp->ngkp", {w.select(3, tap), met.flatten(3)}));
     } else if (conv.direction == Direction::backward_data) {
-      sums.add(met, at::einsum("gkc,ngkp->ngcp", {w.select(3, tap), y.flatten(3)}));
+      met_by_tap(sums, conv, tap)
+          .add_(
+              at::einsum("gkc,ngkp->ngcp", {w.select(3, tap), y.flatten(3)}).reshape(met.sizes()));
     } else {
-      add_weight_gradient(sums, tap, met(x), y);
+      sums.select(3, tap).copy_(at::einsum("ngkp,ngcp->gkc", {y.flatten(3), met.flatten(3)}));
     }
   }
-  const auto as_result = [&](const at::Tensor& all) {
-    if (conv.direction == Direction::backward_weight) {
-      return all.view(conv.weight.sizes());
-    }
-    at::Tensor result = all.flatten(1, 2);
-    for (std::int64_t d = 0; !conv.is_forward() && d < std::ssize(conv.padding); ++d) {
-      result = result.narrow(2 + d, conv.padding[d], conv.input.size(2 + d));
-    }
-    return result;
-  };
-  const at::Tensor exact = as_result(sums.exact);
+  at::Tensor exact = conv.direction == Direction::backward_weight ? sums.view(conv.weight.sizes())
+                                                                  : sums.flatten(1, 2);
+  for (std::int64_t d = 0;
+       conv.direction == Direction::backward_data && d < std::ssize(conv.padding); ++d) {
+    exact = exact.narrow(2 + d, conv.padding[d], conv.input.size(2 + d));
+  }
   const double terms = static_cast<double>(y.numel()) * static_cast<double>(w.size(2) * w.size(3)) /
                        static_cast<double>(exact.numel());
-  // A case's values are normal, so each term is about 1.
-  return expect(exact, as_result(sums.naive), dtype, {}, {terms, std::sqrt(terms)});
+  // A GPU may multiply fp32 as TF32, which has fp16's precision.
+  const bool may_be_tf32 = conv.weight.scalar_type() == at::kFloat && !x.is_cpu();
+  // A case's values are normal, so each term is about 1. Gradients are often summed in many pieces.
+  return expect(exact, exact, may_be_tf32 ? at::kHalf : conv.weight.scalar_type(), {},
+                {terms, std::sqrt(terms), conv.is_forward() ? 2.0 : 6.0});
 }
 
 }  // namespace torchlap::detail

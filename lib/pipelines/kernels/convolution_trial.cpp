@@ -208,15 +208,15 @@ Replacement replacement_for(const Backend& backend, const std::string& target) {
 class ConvolutionCaseTrial : public KernelTrial {
  public:
   ConvolutionCaseTrial(const ConvolutionCase& conv, const Cell& cell) {
-    const auto data = cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); });
+    data_ = cell.shared<ConvolutionData>([&] { return ConvolutionData(conv, cell); });
     const Params& params = cell.workload.params;
     const bool channels_last = wants_channels_last(conv, params);
     const Convolution& given = *cell.shared<Convolution>(
-        [&] { return data->call(channels_last); }, channels_last ? "channels_last" : "contiguous");
+        [&] { return data_->call(channels_last); }, channels_last ? "channels_last" : "contiguous");
     const Replacement kernel = replacement_for(cell.backend, given.target());
     const PlannedOperator planned =
         kernel.plan(given.arguments(), kernel.is_builtin ? params : with_split_k(params, conv));
-    call_.emplace(given, planned, *data);
+    call_ = std::make_unique<ConvolutionCall>(given, planned, *data_);
     swap_.is_builtin = kernel.is_builtin;
     flops_ = conv.flops();
     bytes_ = ConvolutionShapes(conv).elements() * static_cast<double>(given.weight.element_size());
@@ -233,13 +233,43 @@ class ConvolutionCaseTrial : public KernelTrial {
     }
   }
 
+  ConvolutionCaseTrial(const ConvolutionCaseTrial&) = delete;
+  ConvolutionCaseTrial& operator=(const ConvolutionCaseTrial&) = delete;
+  ~ConvolutionCaseTrial() override {
+    try {
+      restore_inputs();                // the other backends have the same tensors
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The device is lost, and the exception that says so is on its way.
+    }
+  }
+
   Swap* own_swap() override { return &swap_; }
 
- private:
-  Outputs call(Lap& /*lap*/) override { return {{"output", swap_.run(call_.value())}}; }
+  /// The audit misses a write that the cold run has made already, and that changes nothing again.
+  std::optional<std::string> check(const CheckContext& /*context*/) override {
+    return restore_inputs() ? std::optional("the kernel changed its inputs") : std::nullopt;
+  }
 
+ private:
+  Outputs call(Lap& /*lap*/) override { return {{"output", swap_.run(*call_)}}; }
+
+  /// Returns whether the kernel had changed any.
+  bool restore_inputs() const {
+    if (swap_.is_builtin) {
+      return false;
+    }
+    const Tensors own = call_->tensors();
+    const Tensors drawn = ConvolutionCall(data_->call(false), {}, *data_).tensors();
+    const bool changed = !std::ranges::equal(own, drawn, identical);
+    for (std::size_t i = 0; changed && i < own.size(); ++i) {
+      own[i].copy_(drawn[i]);
+    }
+    return changed;
+  }
+
+  std::shared_ptr<ConvolutionData> data_;
   Swap swap_;
-  std::optional<ConvolutionCall> call_;
+  std::unique_ptr<ConvolutionCall> call_;
 };
 
 }  // namespace
