@@ -13,6 +13,7 @@ for part in "${parts[@]}"; do
   elif [[ $part == coverage ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/interval_coverage.py --build build/cpu
   elif [[ $part == layer_check ]]; then
+    build/cpu/bin/layer_cost
     PYTHONPATH=build/cpu/python python bench/peers/layer_check.py
   elif [[ $part =~ ^python_(call|generate)$ ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/python_package.py "${part#python_}"

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import random
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -35,10 +36,12 @@ def noise(*sizes: int) -> torch.Tensor:
     return torch.randn(*sizes, generator=torch.Generator().manual_seed(sum(sizes)))
 
 
-def language_model(name: str, dtype: torch.dtype) -> Subject:
+def language_model(name: str, dtype: torch.dtype, tokens: int = 6) -> Subject:
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
     inputs = texts(name, padding_side="left")
-    return Subject(model, lambda: model.generate(**inputs, max_new_tokens=6, do_sample=False), True)
+    return Subject(
+        model, lambda: model.generate(**inputs, max_new_tokens=tokens, do_sample=False), True
+    )
 
 
 def bert(dtype: torch.dtype) -> Subject:
@@ -197,6 +200,25 @@ def count_named(label: str, subject: Subject, faults: int, draw: random.Random) 
     return named, faults
 
 
+def runs_of_a_check() -> float:
+    """The time between a backend's cold run and its first warm-up, past its checked run, in runs."""
+    subject = language_model("HuggingFaceTB/SmolLM2-135M", torch.float32, tokens=32)
+    calls: list[tuple[bool, float, float]] = []
+
+    def timed(workload: torchlap.Workload, lap: torchlap.Lap) -> object:
+        start, result = time.perf_counter(), subject.run()
+        calls.append((lap.checking, start, time.perf_counter()))
+        return result
+
+    backend = honest_changes(subject, compiles=False)[0]
+    study = torchlap.Study("cost", rounds=3, console=False, pairing="runs").pipeline(timed)
+    study.backends(["default", backend]).workload("one").run()
+    # The baseline's cold and checked runs come first, and then the backend's cold run.
+    first_after = next(start for checking, start, _ in calls[3:] if not checking)
+    run = statistics.median(end - start for checking, start, end in calls if not checking)
+    return (first_after - calls[2][2]) / run - 1
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
@@ -205,6 +227,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    print(f"The check of SmolLM2 takes as long as {runs_of_a_check():.1f} runs", flush=True)
     draw, honest, faults = random.Random(flags.seed), [], []
     for name in flags.models:
         for dtype in FAULT_SIZES:

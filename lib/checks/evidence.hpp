@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checks/excerpts.hpp"
 #include "checks/layer_check.hpp"
 
 namespace torchlap::detail {
@@ -10,6 +11,8 @@ struct CheckEvidence {
   /// The study has a quality bar, so a difference is measured and is no fault.
   bool accepts_loss = false;
 
+  /// Set by a check that has a tokenizer.
+  Detokenize detokenize{};
   /// Set by `compare`: a difference was accepted for that reason.
   bool differs = false;
   /// Set by `compare`: it was given all of the run's outputs, so later runs can be held to them.

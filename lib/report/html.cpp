@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "report/charts/charts.hpp"
 #include "report/compose.hpp"
+#include "report/losses_html.hpp"
 #include "report/wording.hpp"
 #include "report/xml.hpp"
 
@@ -21,7 +22,7 @@ constexpr std::string_view kHtmlHead = R"(<!DOCTYPE html>
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff; max-width: 1400px;
        margin: 0 auto; padding: 24px; overflow-wrap: anywhere }
@@ -47,6 +48,8 @@ table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabula
 th, td { padding: 4px 10px; text-align: left; border-bottom: 1px solid #e4e7eb; white-space: nowrap }
 th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflow-wrap: normal }
 .long { white-space: normal; min-width: 300px }
+.excerpt td { white-space: pre-wrap; vertical-align: top; width: 430px }
+.excerpt img { width: 256px; max-width: 100% }
 .number { text-align: right }
 .good { color: #00704f; font-weight: 600 }
 .bad { color: #c62828; font-weight: 600 }
@@ -284,6 +287,7 @@ std::string to_html(const Results& results) {
   html += speedups_html(results, workloads, charts);
   html += "<h2>Verdicts</h2>\n" +
           verdicts_html(std::move(document), is_sweep(results, workloads.size()));
+  html += losses_html(workloads);
   html += "<h2>Charts</h2>\n";
   if (!can_draw_png()) {
     html +=

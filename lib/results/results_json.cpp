@@ -312,6 +312,13 @@ Json to_json(const CellResult& cell) {
   if (cell.point) {
     object["point"] = point_to_json(*cell.point);
   }
+  for (const Excerpt& one : cell.excerpts) {
+    object["excerpts"].push_back({{"output", one.output},
+                                  {"is_image", one.is_image},
+                                  {"shared", one.shared},
+                                  {"baseline", one.baseline},
+                                  {"own", one.own}});
+  }
   for (const LayerError& layer : cell.layers) {
     object["layers"].push_back(
         {{"layer", layer.layer}, {"error", layer.error}, {"limit", layer.limit}});
@@ -381,6 +388,11 @@ CellResult cell_from_json(const Json& object) {
                   .kernel = object.value("kernel", ""),
                   .identity = params_from_json(object.value("identity", Json::object()))};
   cell.point = point_in(object);
+  cell.excerpts =
+      read_each(object.value("excerpts", Json::array()), "excerpts", [](const Json& one) {
+        return Excerpt{one.at("output"), one.at("is_image"), one.at("shared"), one.at("baseline"),
+                       one.at("own")};
+      });
   cell.layers = read_each(object.value("layers", Json::array()), "layers", [](const Json& layer) {
     return LayerError{layer.at("layer"), layer.at("error"), layer.at("limit")};
   });

@@ -35,6 +35,11 @@ void hide_secrets(CellResult& cell, Secrets secrets) {
   cell.identity = secrets.hide(cell.identity);
   cell.reason = secrets.hide(cell.reason);
   hide_in_each(cell.warnings, secrets);
+  // A secret could lie across the place where two texts part, so such an excerpt goes whole.
+  std::erase_if(cell.excerpts, [&](const Excerpt& one) {
+    const std::string texts = one.shared + one.baseline + "\n" + one.shared + one.own;
+    return !one.is_image && secrets.hide(texts) != texts;
+  });
   for (auto& [name, note] : cell.notes) {
     note = is_secret(name, note) ? std::string(kHiddenValue) : secrets.hide(note);
   }

@@ -14,6 +14,7 @@
 #include "checks/loss.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
+#include "results/analysis.hpp"
 #include "run/checked_run.hpp"
 #include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
@@ -288,6 +289,9 @@ Baseline check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result
   } else if (run.calls == 0 && result.layers.empty() && !setup.check) {
     result.no_outputs = run.outputs.empty();
     result.constant_outputs = are_constant(run.outputs);
+  }
+  if (setup.baseline != nullptr && (result.status == Status::wrong || is_lossy(result))) {
+    result.excerpts = excerpts_of(run.outputs, setup.baseline->outputs, evidence.detokenize);
   }
   if (result.no_outputs) {
     result.notes["check"] = "none: the pipeline returns nothing";

@@ -92,7 +92,8 @@ Backend kernel_backend(const std::string& name, py::object function,
 }
 
 Backend plain_backend(std::string name, Params params, std::optional<py::function> make_context,
-                      bool changes_operators, std::map<std::string, std::string> environment,
+                      bool changes_operators, bool changes_values,
+                      std::map<std::string, std::string> environment,
                       std::vector<Params> configurations) {
   Backend backend{.name = std::move(name),
                   .params = std::move(params),
@@ -100,7 +101,7 @@ Backend plain_backend(std::string name, Params params, std::optional<py::functio
                   .configurations = std::move(configurations)};
   if (make_context) {
     backend.overrides.emplace_back(
-        ContextOverride{hold(std::move(*make_context)), changes_operators});
+        ContextOverride{hold(std::move(*make_context)), changes_operators, changes_values});
   }
   return backend;
 }

@@ -11,6 +11,8 @@ struct ContextOverride {
   Held make;
   /// Whether it has had no effect if the run's operators stay the same.
   bool changes_operators;
+  /// Whether other values are an effect too, as of a variant with other weights.
+  bool changes_values = false;
 
   std::shared_ptr<void> operator()(const OverrideContext& context) const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <numeric>
 #include "context.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/run/foreign_trial.hpp"
@@ -16,6 +17,9 @@ struct Probed {
   std::string setup;
   std::vector<const void*> contexts;
   std::size_t operators = 0;
+  /// What it computed, as far as the check has shown.
+  std::map<std::string, OutputFingerprint> outputs;
+  double layer_errors = 0;
 };
 
 namespace {
@@ -33,7 +37,8 @@ bool are_variants(const Probed& a, const Probed& b) {
 }
 
 /// The two have the same operators and differ in their context managers.
-void report_same_operators(const Probed& earlier, const Probed& own, CellResult& result) {
+void report_same_operators(const Probed& earlier, const Probed& own, bool is_variant,
+                           CellResult& result) {
   if (std::ranges::includes(earlier.contexts, own.contexts)) {
     result.warnings.emplace_back("it called the very same operators as " + earlier.backend +
                                  ", whose context manager may have had no effect");
@@ -42,7 +47,10 @@ void report_same_operators(const Probed& earlier, const Probed& own, CellResult&
     result.reason =
         "its context manager took no effect: the run called the very same operators as " +
         earlier.backend +
-        ". For one that acts in another way, give its Backend changes_operators=False";
+        (is_variant
+             ? ", with the same values. The pipeline must reach a variant's layers through its "
+               "model"
+             : ". For one that acts in another way, give its Backend changes_operators=False");
   }
 }
 
@@ -61,6 +69,7 @@ ContextEffect::ContextEffect(const Cell& cell)
     if (const auto* context = apply.target<ContextOverride>();
         context != nullptr && context->changes_operators) {
       contexts_.push_back(context->make.get());
+      changes_values_ = changes_values_ || context->changes_values;
     }
   }
   std::ranges::sort(contexts_);
@@ -84,8 +93,13 @@ void ContextEffect::probe(const std::function<void()>& run, CellResult& result) 
   const attention::Scope scope(is_native(backend) ? attention::Selection()
                                                   : attention::current_selection());
   const std::string kernel = is_native(backend) ? "" : backend.attention->name;
-  const Probed own{result.backend, kernel + " " + backend.params.to_string(), contexts_,
-                   detail::digest_of_operators(run)};
+  const Probed own{result.backend,
+                   kernel + " " + backend.params.to_string(),
+                   contexts_,
+                   detail::digest_of_operators(run),
+                   result.outputs,
+                   std::transform_reduce(result.layers.begin(), result.layers.end(), 0.0,
+                                         std::plus(), std::mem_fn(&LayerError::error))};
   if (own.operators == 0 && !contexts_.empty()) {
     result.warnings.emplace_back(
         "nothing shows that its context manager took effect: the run called no operator on this "
@@ -93,9 +107,13 @@ void ContextEffect::probe(const std::function<void()>& run, CellResult& result) 
   }
   for (const Probed& earlier : shared.probed) {
     const bool is_baseline = &earlier == &shared.probed.front();
-    if (own.operators != 0 && own.operators == earlier.operators &&
-        own.contexts != earlier.contexts && (is_baseline || are_variants(earlier, own))) {
-      report_same_operators(earlier, own, result);
+    // Without a check, nothing shows whether a variant has other weights.
+    const bool other_values = own.outputs.empty() || own.outputs != earlier.outputs ||
+                              own.layer_errors != earlier.layer_errors;
+    if (!(changes_values_ && other_values) && own.operators != 0 &&
+        own.operators == earlier.operators && own.contexts != earlier.contexts &&
+        (is_baseline || are_variants(earlier, own))) {
+      report_same_operators(earlier, own, changes_values_, result);
     }
   }
   if (result.status != Status::unused) {

@@ -23,6 +23,7 @@ class ContextEffect {
 
   const Cell& cell_;
   std::vector<const void*> contexts_;
+  bool changes_values_ = false;
   std::shared_ptr<Shared> shared_;
 };
 

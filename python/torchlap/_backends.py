@@ -38,6 +38,8 @@ class Backend:
     backend that lacks only this context, the cell is `unused`, unless `changes_operators` is False.
     """
 
+    _changes_values = False
+
     def __init__(
         self,
         name: str,
@@ -54,6 +56,7 @@ class Backend:
             native_params(params),
             None if context is None else _context_maker(context),
             changes_operators,
+            self._changes_values,
             dict(environment or {}),
             [native_params(configuration) for configuration in configurations],
         )

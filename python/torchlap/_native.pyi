@@ -35,6 +35,7 @@ class Backend:
         params: Params,
         make_context: Callable[[], object] | None,
         changes_operators: bool,
+        changes_values: bool,
         environment: dict[str, str],
         configurations: list[Params],
         /,

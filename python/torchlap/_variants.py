@@ -15,6 +15,10 @@ _in_force: list[Module] = []
 """The models that are now copies of themselves."""
 
 
+class _Variant(Backend):
+    _changes_values = True
+
+
 def _become(model: Module, kind: type, state: dict[str, Any]) -> None:
     """Past the class's own `__setattr__`, which in TorchScript refuses both."""
     object.__setattr__(model, "__class__", kind)
@@ -56,7 +60,7 @@ def variant(model: Module, change: Callable[[Any], object], name: str = "variant
             _in_force.pop()
             _become(model, kind, state)
 
-    return Backend(name, swapped, changes_operators=False)
+    return _Variant(name, swapped)
 
 
 def _stored_tensors(value: Any) -> Iterator[torch.Tensor]:

@@ -94,6 +94,12 @@ def test_the_default_run_passes_but_for_what_needs_hardware(default_run):
         assert not re.search("skipped|unused", section(summary, part)), part
 
 
+def test_layers_are_checked_on_the_device(bundle, quick, tmp_path):
+    flags = {"FLAGS": "--budget 0 --isolate none", "FLAGS_quality": "--tokens 2"}
+    _, summary = bundle(tmp_path, "quality", **quick | flags)
+    assert "every layer in 2 of 2 steps" in section(summary, "quality"), summary
+
+
 def test_it_needs_only_the_c_library_and_the_torch_wheel(unpacked):
     packed = set(os.listdir(unpacked / "lib"))
     site = Path(pytest.__file__).parents[1]

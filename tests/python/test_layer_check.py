@@ -1,10 +1,13 @@
 """The layer check on tiny transformers models, and the quality bar."""
 
-import contextlib
 import json
 import random
+import re
 import sys
+import urllib.request
 
+import numpy as np
+import PIL.Image
 import pytest
 import torch
 from torch import nn
@@ -297,10 +300,39 @@ def test_variants_add_up_and_leave_the_model_as_it_was():
         seen.add((type(model).__name__, round((model(X).norm() / (X @ weight.T).norm()).item())))
         return X
 
-    measure(run, twice, twice + other, other + torchlap.Backend("plain", contextlib.nullcontext))
+    measure(run, twice, twice + other, other)
     assert seen == {("Linear", 1), ("Linear", 2), ("Sequential", 2), ("Sequential", 1)}
     assert type(model) is nn.Linear
     assert model.weight is weight
+
+
+def test_a_variant_that_the_pipeline_does_not_reach_is_unused():
+    model = nn.Sequential(nn.Linear(64, 64))
+    inner, lossy = model[0], rounded(model, 8)
+    assert measure(lambda: model(X), lossy, quality="measure").cells[1].status == "ok"
+    assert measure(lambda: inner(X), lossy, quality="measure").cells[1].status == "unused"
+
+
+def test_the_page_shows_texts_and_images_beside_the_baselines(tmp_path):
+    image = torch.rand(1, 3, 400, 200, generator=torch.Generator().manual_seed(0))
+
+    def draw(workload):
+        lossy = workload.params.get("lossy", False)
+        return {
+            "text": "a cat sat " + ("<b>down" if lossy else "up"),
+            "images": image * (1 - lossy / 9),
+        }
+
+    study = torchlap.Study("lost", rounds=1, console=False, quality="measure").pipeline(draw)
+    study.backends(["default", "lossy=on"]).workload("one").run().write(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "a cat sat </span> <b>up</b>" in page
+    assert "a cat sat </span> <b>&lt;b&gt;down</b>" in page
+    assert "6 dB less is twice the error" in page
+    urls = re.findall(r'src="(data:image/png,[^"]*)"', page)
+    theirs, ours = (PIL.Image.open(urllib.request.urlopen(url)) for url in urls)
+    assert theirs.size == ours.size == (96, 192)
+    assert np.mean(ours) / np.mean(theirs) == pytest.approx(8 / 9, abs=0.01)
 
 
 SCRIPT = """

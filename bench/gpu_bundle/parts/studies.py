@@ -1,6 +1,7 @@
 """Studies of transformers' GPT-2 through the Python package."""
 
 import seeded_gpt2
+import torch
 
 import torchlap
 
@@ -16,8 +17,25 @@ def generation(study: torchlap.Study, options: torchlap.Options) -> torchlap.Stu
     return study
 
 
+def quality(options: torchlap.Options) -> torchlap.Study:
+    """Honest changes of an fp32 model, and one fault, which the table must show as lossy."""
+    model = seeded_gpt2.gpt2(options.device, torch.float32, layers=2)
+    inputs = seeded_gpt2.prompts(options.device, [5, 12])
+    changes = {
+        "bf16": lambda copy: copy.bfloat16(),
+        "own_eager": lambda copy: copy.set_attn_implementation("eager"),
+        "one_layer_off": lambda copy: copy.transformer.h[1].mlp.c_proj.weight.mul_(1.001),
+    }
+    variants = [torchlap.variant(model, change, name) for name, change in changes.items()]
+    study = torchlap.Study("quality", options, quality="measure")
+    study.pipeline(lambda _: seeded_gpt2.generate(model, inputs, options.flags["tokens"]))
+    return study.backends(["default", "autocast=fp16", *variants])
+
+
 def make_study(options: torchlap.Options) -> torchlap.Study:
     part = options.flags["part"]
+    if part == "quality":
+        return quality(options)
     study = torchlap.Study(part, options)
     if part == "generate":
         return generation(study, options).backends(["native", "math", "flash_varlen", "efficient"])
@@ -35,5 +53,5 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
 
 
 if __name__ == "__main__":
-    part = torchlap.Flag("part", "generate", "generate, triton or compiled")
+    part = torchlap.Flag("part", "generate", "generate, triton, compiled or quality")
     torchlap.main(make_study, [part, torchlap.Flag("--tokens", seeded_gpt2.NEW_TOKENS)])

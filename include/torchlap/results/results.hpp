@@ -171,6 +171,23 @@ struct LayerError {
   bool operator==(const LayerError&) const = default;
 };
 
+/// A small piece of an output that differs from the baseline's, for people to look at.
+struct Excerpt {
+  /// The output's name.
+  std::string output{};
+  /// Whether the two sides are PNG files, in hexadecimal digits. Else they are text.
+  bool is_image = false;
+  /// Of text: the end of what both begin with.
+  std::string shared{};
+  /// The baseline's, from where they part.
+  std::string baseline{};
+  /// The cell's, from where they part.
+  std::string own{};
+
+  /// Exact equality of every field.
+  bool operator==(const Excerpt&) const = default;
+};
+
 /// One backend on one workload.
 struct TORCHLAP_API CellResult {
   /// The workload's name, with its values on any axes, as in "chat batch=4".
@@ -234,6 +251,8 @@ struct TORCHLAP_API CellResult {
   bool constant_outputs = false;
   /// In the order of the run. Empty if its layers were not compared.
   std::vector<LayerError> layers{};
+  /// Where its texts, tokens or images differ from the baseline's.
+  std::vector<Excerpt> excerpts{};
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;

@@ -28,6 +28,7 @@ class LanguageModel {
 
   /// Throws InputError for a token that the model lacks.
   Tokens encode(std::string_view text) const;
+  bool has_tokenizer() const { return tokenizer_ != nullptr; }
   std::string decode(std::span<const std::int64_t> tokens) const {
     return tokenizer_->decode(tokens);
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "checks/evidence.hpp"
 #include "core/unicode.hpp"
 #include "models/llm/decoding.hpp"
 #include "models/llm/language_model.hpp"
@@ -51,6 +52,9 @@ class LlmTrial : public Trial {
   Outputs run(Lap& lap) override { return decode(lap, {}); }
 
   std::optional<std::string> check(const CheckContext& context) override {
+    if (context.evidence != nullptr && model_.has_tokenizer()) {
+      context.evidence->detokenize = [this](auto tokens) { return model_.decode(tokens); };
+    }
     return check_logits(context,
                         [&](const at::Tensor& tokens) { return decode(context.lap, tokens); });
   }
