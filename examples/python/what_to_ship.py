@@ -19,7 +19,8 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
 
     def generate(workload: torchlap.Workload) -> object:
         inputs = tokenizer(workload.prompts, padding=True, return_tensors="pt").to(options.device)
-        return model.generate(**inputs, min_new_tokens=16, max_new_tokens=16, do_sample=False)
+        tokens = model.generate(**inputs, min_new_tokens=16, max_new_tokens=16, do_sample=False)
+        return tokenizer.batch_decode(tokens, skip_special_tokens=True)
 
     changes = {
         "bf16": lambda copy: copy.bfloat16(),

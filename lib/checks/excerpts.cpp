@@ -91,7 +91,7 @@ std::optional<Excerpt> excerpt_of(const std::string& name, const at::Tensor& our
   if (ours.scalar_type() != theirs.scalar_type() || ours.dim() != theirs.dim()) {
     return std::nullopt;
   }
-  if (theirs.scalar_type() == at::kByte && theirs.dim() == 1) {
+  if (is_text(theirs)) {
     return parting_of(ours, theirs, kBytes,
                       [](auto bytes) { return std::string(bytes.begin(), bytes.end()); });
   }

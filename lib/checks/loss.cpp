@@ -74,6 +74,10 @@ void add_image_loss(Loss& loss, const at::Tensor& images, const at::Tensor& righ
 
 void add_loss(Loss& loss, const std::string& name, const at::Tensor& ours,
               const at::Tensor& theirs) {
+  if (ours.sizes() != theirs.sizes()) {  // texts of two lengths
+    loss.is_all = false;
+    return;
+  }
   const auto images = (name == "images" && ours.numel() > 0) || holds_images(name, theirs)
                           ? as_images(ours)
                           : std::nullopt;
@@ -131,8 +135,9 @@ std::map<std::string, Metric> Loss::metrics() const {
 std::optional<Loss> measure_loss(const Outputs& outputs, const Outputs& expected) {
   const auto alike = [](const Outputs::value_type& a, const Outputs::value_type& b) {
     return a.first == b.first && a.second.defined() == b.second.defined() &&
-           (!a.second.defined() || (a.second.sizes() == b.second.sizes() &&
-                                    a.second.is_complex() == b.second.is_complex()));
+           (!a.second.defined() ||
+            ((a.second.sizes() == b.second.sizes() || (is_text(a.second) && is_text(b.second))) &&
+             a.second.is_complex() == b.second.is_complex()));
   };
   if (outputs.empty() || !std::ranges::equal(outputs, expected, alike)) {
     return std::nullopt;
@@ -153,6 +158,10 @@ at::Tensor real_values(const at::Tensor& tensor) {
 
 bool are_equal(const at::Tensor& a, const at::Tensor& b) {
   return a.scalar_type() == b.scalar_type() && a.equal(b);
+}
+
+bool is_text(const at::Tensor& output) {
+  return output.scalar_type() == at::kByte && output.dim() == 1;
 }
 
 bool holds_pixels(const std::string& name, const at::Tensor& output) {

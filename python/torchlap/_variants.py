@@ -25,11 +25,18 @@ def _become(model: Module, kind: type, state: dict[str, Any]) -> None:
     object.__setattr__(model, "__dict__", state)
 
 
-def variant(model: Module, change: Callable[[Any], object], name: str = "variant") -> Backend:
+def variant(
+    model: Module,
+    change: Callable[[Any], object],
+    name: str = "variant",
+    *,
+    changes_operators: bool = True,
+) -> Backend:
     """A backend under which `model` is a copy of itself after `change(copy)`.
 
     `change` may edit the copy or return another module. The copy is made now. The pipeline must
-    reach its layers through `model`, and not through references of its own.
+    reach its layers through `model`, and not through references of its own. A copy of the same
+    class that changes no operator and no value is `unused`, unless `changes_operators` is False.
     """
     if not isinstance(model, Module):
         raise InputError(f"variant takes a torch.nn.Module, and not a {type(model).__name__}")
@@ -60,7 +67,8 @@ def variant(model: Module, change: Callable[[Any], object], name: str = "variant
             _in_force.pop()
             _become(model, kind, state)
 
-    return _Variant(name, swapped)
+    is_same_class = type(copies[id(vars(model))]) is type(model)
+    return _Variant(name, swapped, changes_operators=changes_operators and is_same_class)
 
 
 def _stored_tensors(value: Any) -> Iterator[torch.Tensor]:
