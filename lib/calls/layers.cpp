@@ -180,9 +180,14 @@ void LayerTracker::leave(LayerValues& outputs) {
   on_leave(open_.back(), outputs);
 }
 
+bool LayerTracker::hides_steps() const {
+  return hides_steps_ || ops_for(device_).holds_graphs(device_);
+}
+
 void LayerTracker::note_precision(const LayerValues& values) {
   for (const auto& [name, tensor] : values) {
     if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() > 1) {
+      device_ = tensor.is_cuda() ? tensor.device() : device_;
       epsilon_ = std::max(epsilon_, epsilon_of(precision_in_force(tensor, convolves_)));
     }
   }

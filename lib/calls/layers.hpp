@@ -49,8 +49,8 @@ class LayerTracker : public LayerWatcher {
   double operators() const { return operators_; }
   /// Whether a layer has picked the best few of some values, as a router picks experts.
   bool routes() const { return routes_; }
-  /// Whether compiled code has run outside every layer, and so may have hidden whole steps.
-  bool hides_steps() const { return hides_steps_; }
+  /// Whether compiled code outside every layer, or a recorded graph, may have hidden whole steps.
+  bool hides_steps() const;
 
  private:
   void note_precision(const LayerValues& values);
@@ -64,6 +64,7 @@ class LayerTracker : public LayerWatcher {
   bool convolves_ = false;
   bool routes_ = false;
   bool hides_steps_ = false;
+  c10::Device device_ = c10::kCPU;
 };
 
 /// Whether a layer's tensor holds values that can be kept and compared.

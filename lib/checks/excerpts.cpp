@@ -8,6 +8,7 @@
 
 #include "checks/loss.hpp"
 #include "checks/output_watch.hpp"
+#include "core/secrets.hpp"
 #include "core/unicode.hpp"
 #include "report/charts/drawing.hpp"
 #include "report/charts/raster.hpp"
@@ -70,6 +71,11 @@ std::optional<Excerpt> parting_of(const at::Tensor& output, const at::Tensor& ex
     const auto same =
         static_cast<std::size_t>(std::ranges::mismatch(ours, theirs).in1 - ours.begin());
     if (same < std::max(ours.size(), theirs.size())) {
+      // A piece of a secret would no longer be known as one.
+      if (const std::string whole = show(ours) + show(theirs);
+          Secrets::of_this_process().hide(whole) != whole) {
+        return std::nullopt;
+      }
       const auto after = [&](std::span<const std::int64_t> all) {
         return valid_utf8(show(all.subspan(same, std::min(reach, all.size() - same))));
       };

@@ -156,12 +156,14 @@ std::string coverage_text(const LayerReplay& found, const LayerRecord& baseline)
 LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run, bool measure_only) {
   Outputs corrected;
   LayerReplay found = replay(baseline, {}, run, &corrected);
-  LayerFindings findings{.coverage = coverage_text(found, baseline),
-                         .epsilon = found.epsilon,
-                         .is_thorough = found.is_thorough,
-                         .is_cut_short = found.is_cut_short,
-                         .routes = found.routes,
-                         .padding = found.padding};
+  LayerFindings findings{
+      .coverage = coverage_text(found, baseline),
+      .epsilon = found.epsilon,
+      .is_thorough = found.is_thorough,
+      .is_cut_short = found.is_cut_short,
+      .routes = found.routes,
+      // The outputs of many steps are not laid out as the first one's tokens are.
+      .padding = baseline.steps == 1 ? found.padding : at::Tensor()};
   if (found.is_complete) {
     findings.corrected_outputs = std::move(corrected);
   }

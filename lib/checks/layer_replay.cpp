@@ -55,7 +55,8 @@ class Replayer final : public LayerTracker {
       : baseline_(baseline), options_(options) {}
 
   LayerReplay finish() {
-    found_.is_complete = !stopped_ && outermost_met_ == baseline_.outermost_calls;
+    found_.is_complete = !stopped_ && outermost_met_ == baseline_.outermost_calls &&
+                         (same_shapes_ || found_.has_logits);
     found_.is_thorough = has_inner_layers_ && !has_gaps_ && !found_.opened_steps.empty();
     found_.is_cut_short = !found_.is_complete && (lacks_step_ || (!stopped_ && hides_steps()));
     found_.routes = routes();

@@ -188,6 +188,9 @@ class Measurement {
     if (journal.identity.empty() && !flags_.no_verify) {
       journal.forget_workloads([](const CellResult& cell) { return !is_checked(cell); });
     }
+    if (!plan.settings.quality.empty()) {  // the bar may be new, and would then have them timed
+      journal.forget_workloads([](const CellResult& cell) { return cell.status == Status::wrong; });
+    }
 
     Schedule schedule{.reporters = folder_reporters(out_),
                       .stop_requested = [] { return InterruptWatch::received != 0; },

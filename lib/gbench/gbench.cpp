@@ -9,6 +9,7 @@
 
 #include "core/strings.hpp"
 #include "gbench/call_totals.hpp"
+#include "results/quality.hpp"
 #include "run/local_runner.hpp"
 #include "schedule/sample_log.hpp"
 #include "schedule/tuning.hpp"
@@ -50,7 +51,13 @@ class RegisteredStudy {
   void run(benchmark::State& state, const std::string& workload, const std::string& backend) {
     try {
       const Ready& ready = prepare(workload, backend);
-      if (ready.cell.status == Status::ok) {
+      const bool is_judged = ready.cell.status == Status::ok &&
+                             (backend != plan_.backends.front().name || ready.cell.differs);
+      const std::string loss =
+          is_judged ? torchlap::detail::why_too_lossy(ready.cell, plan_.settings.quality) : "";
+      if (!loss.empty()) {
+        state.SkipWithMessage("too_lossy: " + loss);
+      } else if (ready.cell.status == Status::ok) {
         // A search for the number of iterations starts from 1. A number that was given is kept.
         time(state, ready,
              first_iterations_.try_emplace({workload, backend}, state.max_iterations)

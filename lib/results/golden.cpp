@@ -81,7 +81,7 @@ GoldenCheck evaluate(const CellKey& key, const CellResult* cell, const std::stri
                     .metric = metric,
                     .golden = golden,
                     .limit = golden * tolerance};
-  if (cell == nullptr || cell->status != Status::ok) {
+  if (cell == nullptr || !detail::is_timed(*cell)) {
     check.message =
         "no result: " + (cell == nullptr ? "the results have no such cell" : status_fault(*cell));
     return check;
@@ -189,7 +189,7 @@ void add_unchecked(GoldenReport& report, const Results& results, const std::set<
     if (checked.contains(key_of(cell)) || cell.status == Status::skipped) {
       continue;
     }
-    if (cell.status == Status::ok) {
+    if (detail::is_timed(cell)) {
       without_golden.push_back(fmt::format("{} on {}", cell.backend, cell.workload));
     } else {
       report.checks.push_back({.workload = cell.workload,
@@ -308,7 +308,7 @@ GoldenReport check_golden(const Results& results, const std::filesystem::path& f
     lacks_time = lacks_time || entry.value("time_ms", Json(0)).is_null();
     const CellKey key = key_of(entry);
     const CellResult* cell = cells[key];
-    const bool is_ok = cell != nullptr && cell->status == Status::ok;
+    const bool is_ok = cell != nullptr && detail::is_timed(*cell);
     if (is_ok) {
       const Params identity = gate_identity(results, *cell);
       if (identity.empty() || !entry.contains("identity")) {
@@ -393,7 +393,7 @@ void update_golden(const Results& results, const std::filesystem::path& file,
     places.emplace(key_of(entry), places.size());
   }
   for (const CellResult& cell : results.cells) {
-    if (cell.status != Status::ok) {
+    if (!detail::is_timed(cell)) {
       continue;
     }
     const auto [place, is_new] = places.try_emplace(key_of(cell), entries.size());

@@ -107,6 +107,12 @@ Results merge(const std::vector<Results>& parts) {
   const Results& first = parts.front();
   for (const Results& part : parts) {
     require_same_study(first, part);
+    if (part.quality != first.quality) {
+      throw InputError(
+          fmt::format("the parts have the quality bars '{}' and '{}'; torchlap report --quality "
+                      "gives one another",
+                      first.quality, part.quality));
+    }
   }
   require_same_program(parts);
   Results merged{.study = first.study,

@@ -13,8 +13,6 @@
 namespace torchlap::detail {
 namespace {
 
-constexpr std::string_view kMeasure = "measure";
-
 struct QualityLimit {
   std::string_view name;
   const char* metric;
@@ -33,7 +31,7 @@ constexpr auto kQualityLimits = std::to_array<QualityLimit>({{"kl", "kl_divergen
 
 std::vector<QualityLimit> parse_quality(const std::string& bar) {
   std::vector<QualityLimit> limits;
-  if (bar.empty() || bar == kMeasure) {
+  if (bar.empty() || bar == kMeasureQuality) {
     return limits;
   }
   for (const std::string& item : split(bar, ',')) {
@@ -63,8 +61,10 @@ std::vector<QualityLimit> parse_quality(const std::string& bar) {
   return limits;
 }
 
-/// Why the cell is past the bar, or "".
-std::string why_too_lossy(const CellResult& cell, const std::vector<QualityLimit>& limits) {
+}  // namespace
+
+std::string why_too_lossy(const CellResult& cell, const std::string& bar) {
+  const std::vector<QualityLimit> limits = parse_quality(bar);
   bool is_measured = false;
   for (const QualityLimit& limit : limits) {
     const std::optional<double> value = cell.metric(limit.metric);
@@ -78,24 +78,40 @@ std::string why_too_lossy(const CellResult& cell, const std::vector<QualityLimit
              : "it is lossy, and its outputs have none of the figures that the bar limits";
 }
 
-}  // namespace
+void keep_worse_loss(CellResult& cell, const CellResult& other) {
+  if (!other.differs ||
+      (cell.differs && other.metric("error") && other.metric("error") <= cell.metric("error"))) {
+    return;
+  }
+  cell.differs = true;
+  const auto is_loss = [](const auto& metric) {
+    return std::ranges::any_of(kQualityLimits, [&](const QualityLimit& limit) {
+      const std::string name = limit.metric;
+      return metric.first == name || metric.first == name + "_low" ||
+             metric.first == name + "_high";
+    });
+  };
+  std::erase_if(cell.metrics, is_loss);
+  std::ranges::copy_if(other.metrics, std::inserter(cell.metrics, cell.metrics.end()), is_loss);
+}
 
 void require_valid_quality(const std::string& bar) { parse_quality(bar); }
 
 void apply_quality(Results& results) {
-  const std::vector<QualityLimit> limits = parse_quality(results.quality);
+  require_valid_quality(results.quality);
   std::set<std::string_view> with_baseline;
   for (CellResult& cell : results.cells) {
-    // Losses are measured from a workload's first timed cell.
-    if (is_ranked(cell) && !with_baseline.insert(cell.workload).second) {
-      cell.reason = why_too_lossy(cell, limits);
+    // Losses are measured from a workload's first timed cell, unless the true baseline was lost.
+    if (is_ranked(cell) && (!with_baseline.insert(cell.workload).second || cell.differs)) {
+      cell.reason = why_too_lossy(cell, results.quality);
       cell.status = cell.reason.empty() ? Status::ok : Status::too_lossy;
     }
   }
 }
 
 bool is_unaccepted_loss(const Results& results, const CellResult& cell) {
-  return cell.status == Status::too_lossy || (results.quality == kMeasure && is_lossy(cell)) ||
+  return cell.status == Status::too_lossy ||
+         (results.quality == kMeasureQuality && is_lossy(cell)) ||
          (results.quality.empty() && cell.differs);
 }
 

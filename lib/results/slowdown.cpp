@@ -66,7 +66,11 @@ std::vector<std::string> gate_slowdown(const Results& results, const SlowdownOpt
     // A cell that is alone is held against itself, and so fails unless it was skipped.
     const auto judged = std::span(workload.cells).subspan(workload.cells.size() > 1 ? 1 : 0);
     for (const CellResult* cell : judged) {
-      if (const auto failure = slowdown_failure(workload, *cell, options)) {
+      if (const auto failure =
+              cell->status == Status::ok && cell->differs && results.quality.empty()
+                  ? std::optional<std::string>(
+                        "it differs by more than rounding, and no limits of --quality accept that")
+                  : slowdown_failure(workload, *cell, options)) {
         failures.push_back(judged.size() > 1
                                ? fmt::format("{}, {}: {}", workload.name, cell->backend, *failure)
                                : fmt::format("{}: {}", workload.name, *failure));

@@ -79,6 +79,14 @@ CellResult as_side(const CellResult* stored, const std::string& name, const char
   cell.workload = name;
   cell.backend = side;
   cell.identity = without_keys(cell.identity, options.ignored);
+  // What it lost against its own study's baseline says nothing of the other side.
+  if (cell.status == Status::too_lossy) {
+    cell.status = Status::ok;
+    cell.reason.clear();
+  }
+  cell.differs = cell.coarser = false;
+  cell.layers.clear();
+  cell.excerpts.clear();
   cell.launches.clear();
   cell.paired_calls.reset();
   cell.metrics.erase("sampling_time");
@@ -197,9 +205,13 @@ Results compare_stored(const std::filesystem::path& old_file, const std::filesys
     const auto [old_cell, new_cell] = cells;
     results.cells.push_back(detail::as_side(old_cell, name, "old", options));
     results.cells.push_back(detail::as_side(new_cell, name, "new", options));
-    if (old_cell == nullptr || new_cell == nullptr || old_cell->status != Status::ok ||
-        new_cell->status != Status::ok) {
+    if (old_cell == nullptr || new_cell == nullptr || !detail::is_timed(*old_cell) ||
+        !detail::is_timed(*new_cell)) {
       continue;
+    }
+    if (old_cell->status == Status::ok && new_cell->status == Status::too_lossy) {
+      (options.require_same_work ? results.errors : results.warnings)
+          .push_back(fmt::format("{} has become too lossy: {}", name, new_cell->reason));
     }
     std::string warning = detail::identity_warning(
         detail::gate_identity(before, *old_cell), detail::gate_identity(after, *new_cell), options);

@@ -85,8 +85,10 @@ class BoundCell {
   const Cell& cell() const { return cell_; }
   const TimingSetup& timing() const { return timing_; }
   const BuiltInParts& parts() const { return parts_; }
-  /// The coarser of the cell's dtype and its autocast's.
-  at::ScalarType precision() const { return coarser(cell_.dtype, parts_.autocast).value(); }
+  /// The coarsest of the cell's dtype, its autocast's and the precision of its checked run.
+  at::ScalarType precision() const {
+    return coarser(coarser(cell_.dtype, parts_.autocast), checked_precision).value();
+  }
   Trial& trial() { return *trial_; }
   Lap& lap() { return lap_; }
   const LapLog& log() const { return log_; }
@@ -120,6 +122,7 @@ class BoundCell {
 
   /// The outermost operators of the checked run. It is 0 where compiled code hides them.
   std::int64_t checked_operators = 0;
+  std::optional<at::ScalarType> checked_precision;
   /// Why no sample of it can be trusted, which then fails the cell.
   std::optional<std::string> spoiled;
 

@@ -100,6 +100,7 @@ AuditedRun run_checked(BoundCell& cell, const StudyOptions& options, bool record
   run.outputs = copy_of(std::move(run.outputs));
   run.precision = floats.precision(cell.cell().dtype, run.outputs);
   cell.checked_operators = floats.ran_compiled_code ? 0 : floats.outermost_operators;
+  cell.checked_precision = run.precision;
   run.ran_dropout = floats.ran_dropout;
   run.layers = std::move(layers);
   return run;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "results/analysis.hpp"
+#include "results/quality.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -37,11 +38,15 @@ class Candidates : public CellRunner {
   CellRequest tuned_;
 };
 
-/// The fastest that works; or else one that failed, which says more than one that was skipped.
-std::int64_t best_candidate(const std::vector<CellResult>& cells) {
-  const auto rank = [](const CellResult& cell) {
+/// The fastest that works, of those within the bar if any is. Or else one that failed, which says
+/// more than one that was skipped.
+std::int64_t best_candidate(const std::vector<CellResult>& cells, const std::string& bar) {
+  const auto rank = [&](const CellResult& cell) {
     const int fault = cell.status == Status::skipped ? 2 : 1;
-    return std::pair(is_ranked(cell) ? 0 : fault, cell.metric("median_time").value_or(0));
+    const bool loses =
+        (cell.differs && bar == kMeasureQuality) || !why_too_lossy(cell, bar).empty();
+    return std::tuple(is_ranked(cell) ? 0 : fault, is_ranked(cell) && loses,
+                      cell.metric("median_time").value_or(0));
   };
   return std::ranges::min_element(cells, {}, rank) - cells.begin();
 }
@@ -84,7 +89,7 @@ Prepared tune_and_prepare(CellRunner& runner, CellRequest request, const Setting
               .now = now,
               .report_progress = [&](const Step&) { between_samples(); }});
 
-  request.configuration = best_candidate(cells);
+  request.configuration = best_candidate(cells, settings.quality);
   const CellResult& best = cells[*request.configuration];
   const std::string name = configurations[*request.configuration].to_string();
   if (!is_ranked(best)) {

@@ -5,6 +5,7 @@
 #include "report/own_files.hpp"
 #include "results/analysis.hpp"
 #include "results/identity.hpp"
+#include "results/quality.hpp"
 #include "results/slowdown.hpp"
 #include "workers/compare_builds.hpp"
 #include "workers/interrupt.hpp"
@@ -110,11 +111,14 @@ Results compare_builds(const BuildComparison& comparison) {
     plan.columns = own.columns;
     plan.sweep = own.sweep;
     plan.warnings = own.warnings;
-    plan.settings = {.budget = own.settings.budget,
-                     .rounds = own.settings.rounds,
-                     .min_warm_up = own.settings.min_warm_up,
-                     .seed = own.settings.seed,
-                     .default_budget = own.settings.default_budget};
+    plan.settings = {
+        .budget = own.settings.budget,
+        .rounds = own.settings.rounds,
+        .min_warm_up = own.settings.min_warm_up,
+        .seed = own.settings.seed,
+        .default_budget = own.settings.default_budget,
+        // Only limits accept a build that differs from the old one.
+        .quality = own.settings.quality == kMeasureQuality ? "" : own.settings.quality};
     for (const WorkloadPlan& workload : own.workloads) {
       for (const BackendPlan& backend : own.backends) {
         const std::string name =

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "results/analysis.hpp"
+#include "results/quality.hpp"
 #include "results/statistics.hpp"
 
 namespace torchlap::detail {
@@ -49,6 +50,7 @@ void LaunchTotals::add(CellResult& total, CellResult taken, std::int64_t launch,
   for (StageTime& stage : total.stages) {
     stage.seconds = median(stages_[stage.name]);
   }
+  keep_worse_loss(total, taken);
   add_time_metrics(total);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/strings.hpp"
+#include "results/quality.hpp"
 #include "results/results_json.hpp"
 
 namespace torchlap::detail {
@@ -71,6 +72,7 @@ Json combine_cells(const Json& request, const std::vector<Json>& replies) {
       cell.status = own.status;
       cell.reason = on_rank(rank, own.reason);
     }
+    keep_worse_loss(cell, own);
     for (const Warning& warning : own.warnings) {
       if (std::ranges::count(cell.warnings, warning) == 0) {
         cell.warnings.emplace_back(on_rank(rank, warning), warning.kind);

@@ -198,6 +198,23 @@ def test_a_built_in_model_names_the_layer_between_builds(build, run, tmp_path):
     assert "the layer model.layers.0.mlp.act_fn gives a relative error of 0.4 " in new["reason"]
 
 
+def test_a_built_in_model_without_its_cache_passes_in_bf16(run):
+    flags = ["--checkpoint", "openai-community/gpt2", "--dtype", "bf16", "--max-new-tokens", 16]
+    flags += ["--prompts", "Once upon a time", "My favourite recipe, by the old mill, is"]
+    backends = "native,math+kv_cache=off,flash_varlen+threads=1"
+    run("torchlap", "llm", *flags, "--backends", backends, "--device", "cpu", "--rounds", 1)
+
+
+def test_tuning_prefers_a_configuration_within_the_bar():
+    def work(workload):
+        rough = workload.params.get("rough", False)
+        return X * 1.1 if rough else [X.sin() for _ in range(100)] and X
+
+    study = torchlap.Study("tuned", rounds=2, console=False, quality="error=0.01").pipeline(work)
+    cell = study.backends(["default", "rough=on|off"]).workload("one").run().cells[1]
+    assert (cell.status, cell.notes["configuration"]) == ("ok", "rough=off")
+
+
 def test_layers_that_make_up_for_each_other_are_no_fault():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(inplace=True), nn.Linear(64, 64, bias=False))
@@ -277,6 +294,10 @@ def test_a_bar_decides_among_lossy_backends_and_can_be_moved_later(run, tmp_path
     assert decide("measure") == (["ok"] * 3, "default")
     assert decide("kl=0") == (["ok", "too_lossy", "too_lossy"], "default")
     assert decide("kl=100")[0] == ["ok"] * 3
+    gate = ["--threshold", 1000, "--allow-unresolved"]
+    run("torchlap", "compare", "first/results.json", "first/results.json", *gate)
+    done = run("torchlap", "compare", "again/results.json", "first/results.json", *gate, status=1)
+    assert "has become too lossy" in done.stdout + done.stderr
 
 
 def test_no_bar_excuses_nan_or_another_shape():

@@ -1,5 +1,6 @@
 #include "results/quality.hpp"
 
+#include "results/slowdown.hpp"
 #include "support/catch.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -38,6 +39,41 @@ TEST_CASE("the fastest backend within the bar is chosen") {
   results.quality = "kl=1";
   analyse(results);
   CHECK(results.cells[2].status == Status::ok);
+}
+
+TEST_CASE("a backend that differs does not escape the bar when the baseline is lost") {
+  Results results = lossy_study("kl=0.001");
+  results.cells[0].status = Status::skipped;
+  results.cells[1].status = Status::ok;
+  analyse(results);
+  CHECK(results.cells[1].status == Status::too_lossy);
+  CHECK(results.choice("one") == std::nullopt);
+}
+
+TEST_CASE("a loss that one rank or launch found is kept") {
+  const Results results = lossy_study("measure");
+  CellResult cell = results.cells[0];
+  keep_worse_loss(cell, results.cells[2]);
+  keep_worse_loss(cell, results.cells[0]);
+  CHECK(cell.differs);
+  CHECK(cell.metric("kl_divergence") == 0.3);
+}
+
+TEST_CASE("no gate passes a build that differs, but within limits") {
+  const auto failures = [](const std::string& bar) {
+    Results results = lossy_study(bar);
+    results.cells.pop_back();
+    analyse(results);
+    return gate_slowdown(results).size();
+  };
+  CHECK(failures("") == 1);
+  CHECK(failures("kl=0.001") == 1);
+  CHECK(failures("kl=0.1") == 0);
+}
+
+TEST_CASE("parts with other bars are not merged") {
+  CHECK_THROWS_WITH(merge({lossy_study(""), lossy_study("kl=1")}),
+                    ContainsSubstring("quality bars"));
 }
 
 TEST_CASE("a bar that cannot be meant is refused") {
