@@ -286,7 +286,7 @@ Baseline check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result
                    cell.cell().seed);
   if (const auto fault = check_outputs(cell, setup, run, evidence, result)) {
     record_fault(*fault, run, setup.baseline, result);
-  } else if (run.calls == 0 && result.layers.empty() && !setup.check) {
+  } else if (run.calls == 0 && result.layers.empty() && run.layers.calls.empty() && !setup.check) {
     result.no_outputs = run.outputs.empty();
     result.constant_outputs = are_constant(run.outputs);
   }

@@ -144,4 +144,6 @@ def kernel(
     parts = {"layout": layout, "align": align, "tolerance": tolerance}
     stated = native_params({part: value for part, value in parts.items() if value is not None})
     native = _native.kernel_backend(name, called, arguments, tuple(keywords), log_sum_exp)
-    return Kernel(function, native.combine(_native.Backend("", stated, None, False, {}, []), name))
+    return Kernel(
+        function, native.combine(_native.Backend("", stated, None, False, False, {}, []), name)
+    )

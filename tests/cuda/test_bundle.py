@@ -97,7 +97,8 @@ def test_the_default_run_passes_but_for_what_needs_hardware(default_run):
 def test_layers_are_checked_on_the_device(bundle, quick, tmp_path):
     flags = {"FLAGS": "--budget 0 --isolate none", "FLAGS_quality": "--tokens 2"}
     _, summary = bundle(tmp_path, "quality", **quick | flags)
-    assert "every layer in 2 of 2 steps" in section(summary, "quality"), summary
+    assert "every layer in 3 of 3 steps" in section(summary, "quality"), summary
+    assert "not checked" not in summary
 
 
 def test_it_needs_only_the_c_library_and_the_torch_wheel(unpacked):

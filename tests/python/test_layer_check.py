@@ -294,10 +294,10 @@ def test_a_bar_decides_among_lossy_backends_and_can_be_moved_later(run, tmp_path
     assert decide("measure") == (["ok"] * 3, "default")
     assert decide("kl=0") == (["ok", "too_lossy", "too_lossy"], "default")
     assert decide("kl=100")[0] == ["ok"] * 3
-    gate = ["--threshold", 1000, "--allow-unresolved"]
-    run("torchlap", "compare", "first/results.json", "first/results.json", *gate)
-    done = run("torchlap", "compare", "again/results.json", "first/results.json", *gate, status=1)
-    assert "has become too lossy" in done.stdout + done.stderr
+    for old, has_become in (("first", False), ("again", True)):
+        sides = f"{old}/results.json", "first/results.json"
+        done = run("torchlap", "compare", *sides, "--threshold", 5, status=int(has_become))
+        assert ("has become too lossy" in done.stdout + done.stderr) == has_become
 
 
 def test_no_bar_excuses_nan_or_another_shape():
