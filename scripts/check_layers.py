@@ -26,8 +26,6 @@ PLACED = {
     "torchlap.hpp": "cli",
     "export.hpp": "core",
     "version.hpp": "core",
-    "run/pipeline.hpp": "checks",
-    "run/backend.hpp": "checks",
 }
 LIBTORCH = re.compile(r"(ATen|c10|torch)/")
 CLIENTS = ["bench/command", "examples", "python"]

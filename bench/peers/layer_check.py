@@ -201,7 +201,7 @@ def count_named(label: str, subject: Subject, faults: int, draw: random.Random) 
 
 
 def runs_of_a_check() -> float:
-    """The time between a backend's cold run and its first warm-up, past its checked run, in runs."""
+    """What a backend's check takes beyond its one checked run, in runs."""
     subject = language_model("HuggingFaceTB/SmolLM2-135M", torch.float32, tokens=32)
     calls: list[tuple[bool, float, float]] = []
 
@@ -226,7 +226,7 @@ def main() -> None:
     parser.add_argument("--compile", nargs="*", default=["bert", "vit", "flux"])
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    transformers.logging.set_verbosity_error()
     print(f"The check of SmolLM2 takes as long as {runs_of_a_check():.1f} runs", flush=True)
     draw, honest, faults = random.Random(flags.seed), [], []
     for name in flags.models:

@@ -14,10 +14,8 @@
 #include "tensors/autocast.hpp"
 #include "tensors/dtypes.hpp"
 #include "tensors/quality.hpp"
-#include "torchlap/run/pipeline.hpp"
 
-namespace torchlap {
-namespace detail {
+namespace torchlap::detail {
 namespace {
 
 /// One row of both sides, without the sentinels that they share.
@@ -250,11 +248,4 @@ bool tokens_differ(const Outputs& outputs, const Outputs& expected) {
   });
 }
 
-}  // namespace detail
-
-std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs& expected,
-                                           at::ScalarType dtype) {
-  return detail::output_difference(outputs, expected, dtype, 1);
-}
-
-}  // namespace torchlap
+}  // namespace torchlap::detail

@@ -10,7 +10,7 @@ inline constexpr double kWideLimits = 3;
 
 /// As `compare_outputs`, with each limit so many times as wide.
 std::optional<std::string> output_difference(const Outputs& outputs, const Outputs& expected,
-                                             at::ScalarType dtype, double width);
+                                             at::ScalarType dtype, double width = 1);
 
 /// Those of the `outputs` whose names are among `names`.
 Outputs named_as(Outputs outputs, const Outputs& names);

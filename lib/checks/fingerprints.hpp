@@ -1,7 +1,6 @@
 #pragma once
 
 #include "results/fingerprints.hpp"
-#include "torchlap/run/pipeline.hpp"
 
 namespace torchlap::detail {
 

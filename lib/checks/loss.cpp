@@ -97,32 +97,6 @@ void add_loss(Loss& loss, const std::string& name, const at::Tensor& ours,
 
 }  // namespace
 
-std::optional<double> tolerance_of(const Backend& backend) {
-  for (const auto& [name, value] : backend.params.items()) {
-    if (name == kToleranceParam) {
-      const std::optional<double> error = parse_real(Params::to_string(value));
-      return error && *error >= 0 && *error < 1 ? error : std::nullopt;
-    }
-  }
-  return std::nullopt;
-}
-
-bool has_read_tolerance(const Cell& cell) {
-  const Params& params = cell.workload.params;
-  return params.contains(kToleranceParam) &&
-         std::ranges::count(params.unread(), kToleranceParam) == 0;
-}
-
-void require_valid_tolerance(const Cell& cell) {
-  const Params& params = cell.backend.params;
-  if (params.contains(kToleranceParam) && !tolerance_of(cell.backend) &&
-      !has_read_tolerance(cell)) {
-    throw InputError(fmt::format(
-        "tolerance is '{}', but must be a relative error from 0 to below 1, such as 0.05 for 5%",
-        params.get<std::string>(kToleranceParam)));
-  }
-}
-
 std::map<std::string, Metric> Loss::metrics() const {
   std::map<std::string, Metric> all = quality;
   if (is_all) {  // or an error of 0 would stand beside tokens that all differ

@@ -5,20 +5,11 @@
 #include <string>
 
 #include "tensors/compare.hpp"
-#include "torchlap/run/pipeline.hpp"
+#include "torchlap/results/results.hpp"
+#include "torchlap/timing/lap.hpp"
 
-// What a backend's outputs lose, and what it may lose.
+// What a backend's outputs lose.
 namespace torchlap::detail {
-
-inline constexpr const char* kToleranceParam = "tolerance";
-
-/// The backend's part `tolerance`, if it is a relative error. This does not count as reading it.
-std::optional<double> tolerance_of(const Backend& backend);
-/// Whether the pipeline or its kernel has read that parameter, and so may act on it.
-bool has_read_tolerance(const Cell& cell);
-/// Throws InputError for any other value, unless the pipeline has read it as a parameter of its
-/// own.
-void require_valid_tolerance(const Cell& cell);
 
 struct Loss {
   /// The worst among the outputs.

@@ -7,7 +7,6 @@
 
 #include "checks/compare_outputs.hpp"
 #include "checks/loss.hpp"
-#include "torchlap/run/pipeline.hpp"
 
 namespace torchlap::detail {
 
@@ -28,7 +27,7 @@ bool OutputWatch::cold_run_gave(const Outputs& checked, at::ScalarType dtype) co
   return std::ranges::all_of(repeated_, [&](const Outputs::value_type& cold) {
     const auto output = checked.find(cold.first);
     return output == checked.end() || !is_plain(output->second) ||
-           !compare_outputs({*output}, {cold}, dtype);
+           !output_difference({*output}, {cold}, dtype);
   });
 }
 
@@ -78,7 +77,7 @@ std::optional<std::string> OutputWatch::fault_in(const Outputs& outputs, at::Sca
       return fmt::format("'{}' is no longer finite", name);
     }
   }
-  auto difference = compare_outputs(held, repeated_, dtype);
+  auto difference = output_difference(held, repeated_, dtype);
   if (!difference && !near_.empty() && (seeded || !needs_seed_) && !tokens_differ(outputs, near_)) {
     const Outputs ours = named_as(outputs, near_);
     const Outputs checked = named_as(near_, ours);

@@ -3,9 +3,11 @@
 #include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/InferenceMode.h>
+#include <fmt/format.h>
 
 #include "core/strings.hpp"
 #include "tensors/dtypes.hpp"
+#include "torchlap/core/error.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -58,6 +60,32 @@ BuiltInParts parts_of(const Workload& workload, const Params& backend_params) {
   }
   parts.no_autocast = !parse_bool(autocast).value_or(true);
   return parts;
+}
+
+std::optional<double> tolerance_of(const Backend& backend) {
+  for (const auto& [name, value] : backend.params.items()) {
+    if (name == kToleranceParam) {
+      const std::optional<double> error = parse_real(Params::to_string(value));
+      return error && *error >= 0 && *error < 1 ? error : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+bool has_read_tolerance(const Cell& cell) {
+  const Params& params = cell.workload.params;
+  return params.contains(kToleranceParam) &&
+         std::ranges::count(params.unread(), kToleranceParam) == 0;
+}
+
+void require_valid_tolerance(const Cell& cell) {
+  const Params& params = cell.backend.params;
+  if (params.contains(kToleranceParam) && !tolerance_of(cell.backend) &&
+      !has_read_tolerance(cell)) {
+    throw InputError(fmt::format(
+        "tolerance is '{}', but must be a relative error from 0 to below 1, such as 0.05 for 5%",
+        params.get<std::string>(kToleranceParam)));
+  }
 }
 
 void use_threads(int threads) {

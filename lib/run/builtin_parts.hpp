@@ -31,6 +31,16 @@ struct BuiltInParts {
 /// parameters are the pipeline's alone.
 BuiltInParts parts_of(const Workload& workload, const Params& backend_params);
 
+inline constexpr const char* kToleranceParam = "tolerance";
+
+/// The backend's part `tolerance`, if it is a relative error. This does not count as reading it.
+std::optional<double> tolerance_of(const Backend& backend);
+/// Whether the pipeline or its kernel has read that parameter, and so may act on it.
+bool has_read_tolerance(const Cell& cell);
+/// Throws InputError for any other value, unless the pipeline has read it as a parameter of its
+/// own.
+void require_valid_tolerance(const Cell& cell);
+
 /// Sets libtorch's CPU threads, unless it has so many.
 void use_threads(int threads);
 // Each holds on this thread until the result is destroyed, and is null if nothing is to change.

@@ -101,8 +101,7 @@ class _Paths:
 
     @staticmethod
     def _models_at_work() -> list[Module]:
-        """Outermost first. `generate` calls an encoder or a draft model by itself, and only the stack
-        shows whose it is."""
+        """Outermost first. Only the stack shows whose encoder or draft model `generate` calls."""
         owners, frame = [], inspect.currentframe()
         while frame is not None:
             owners.append(frame.f_locals.get("self"))

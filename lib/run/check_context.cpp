@@ -154,6 +154,11 @@ class Judge {
 }  // namespace
 }  // namespace detail
 
+std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs& expected,
+                                           at::ScalarType dtype) {
+  return detail::output_difference(outputs, expected, dtype, 1);
+}
+
 std::optional<std::string> CheckContext::compare(const Outputs& actual, const Outputs& expected,
                                                  at::ScalarType precision) const {
   const detail::LayerFindings none;
