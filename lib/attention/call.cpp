@@ -33,11 +33,12 @@ std::optional<std::string> mistake_behind(const Call& call, const at::Tensor& ou
 }
 
 /// The first that applies: a fault of libtorch, the `mistake`, or attention to hidden keys.
-std::optional<std::string> cause_of_symptom(const Call& call, std::optional<std::string> mistake) {
+std::optional<std::string> cause_of_symptom(const Call& call,
+                                            const std::optional<std::string>& mistake) {
   const auto known = libtorch_fault(call.kernel, call.problem, {call.query, call.key, call.value},
                                     EmptyRows::finite);
   if (known || mistake) {
-    return known ? known : std::move(mistake);
+    return known ? known : mistake;
   }
   return hidden_values_pull(call);
 }

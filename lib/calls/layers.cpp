@@ -49,7 +49,7 @@ class LayerRecorder final : public LayerTracker {
     record.outermost_calls += call.is_outermost ? 1 : 0;
     record.steps = std::max(record.steps, call.step + 1);
     const bool opens = call.step < kOpenedSteps && static_cast<double>(call.step) < worst_rank_;
-    ranks_.push_back({rank, call.number});
+    ranks_.emplace_back(rank, call.number);
     if (rank < worst_rank_) {
       kept_[ranks_.back()] = {call.key};
       record.calls[call.key] = {.first = call.number, .is_opened = opens};
@@ -136,7 +136,7 @@ bool is_comparable(const at::Tensor& tensor) {
   // A graph that is being recorded runs nothing, so there is nothing to read yet.
   return is_plain(tensor) && tensor.numel() > 0 && !tensor.is_complex() &&
          find_element_type(tensor.scalar_type()) != nullptr &&
-         !(tensor.is_floating_point() && tensor.element_size() == 1) &&
+         (!tensor.is_floating_point() || tensor.element_size() > 1) &&
          !tensor.unsafeGetTensorImpl()->is_python_dispatch() &&
          !ops_for(tensor.device()).is_capturing();
 }

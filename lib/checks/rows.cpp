@@ -32,7 +32,7 @@ std::vector<double> errors_of_rows(const at::Tensor& ours, const at::Tensor& the
     lengths[row] = std::sqrt(length);
   }
   std::vector<double> usual = lengths;
-  std::erase_if(usual, [](double length) { return !(length > 0 && std::isfinite(length)); });
+  std::erase_if(usual, [](double length) { return length == 0 || !std::isfinite(length); });
   const double least = usual.empty() ? 0 : median(std::move(usual)) / 2;
   for (std::size_t row = 0; row < errors.size(); ++row) {
     const double error = errors[row] == 0 ? 0 : errors[row] / std::max(lengths[row], least);
@@ -85,7 +85,7 @@ at::Tensor without_padding(const at::Tensor& ours, const at::Tensor& theirs,
     return ours;
   }
   const bool is_flat = ours.dim() >= 2 && ours.size(0) == mask.numel();
-  if (!is_flat && !(ours.dim() > 2 && ours.sizes().slice(0, 2) == mask.sizes())) {
+  if (!is_flat && (ours.dim() <= 2 || ours.sizes().slice(0, 2) != mask.sizes())) {
     return ours;
   }
   at::Tensor real = is_flat ? mask.flatten() : mask;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include <cmath>
 #include <set>
 #include "core/strings.hpp"
 #include "results/analysis.hpp"
@@ -45,7 +46,7 @@ std::vector<QualityLimit> parse_quality(const std::string& bar) {
                       item));
     }
     const std::optional<double> value = parse_real(trim(std::string_view(item).substr(equals + 1)));
-    if (!value || !(*value >= 0 && *value <= known->most)) {
+    if (!value || std::isnan(*value) || *value < 0 || *value > known->most) {
       throw InputError(
           fmt::format("the quality bar has '{}', but {} must be a number from 0 to {:g}", item,
                       name, known->most));

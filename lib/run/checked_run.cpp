@@ -64,7 +64,7 @@ std::optional<std::string> deferred_work_in(const Outputs& outputs) {
     }
     int operators = 0;
     observe_operators({[&](const OperatorCall&) { ++operators; }},
-                      [&] { copy_of({{name, output}}); });
+                      [&] { static_cast<void>(output.detach().clone()); });
     if (operators > kOperatorsOfACopy) {
       return fmt::format("the output '{}' is computed only when it is read, after the timing",
                          name);

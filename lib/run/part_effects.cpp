@@ -76,7 +76,7 @@ RunSurvey survey_run(BoundCell& cell) {
                                   .wants_arguments = true};
   survey.outputs = cell.run_untimed(
       [&](const auto& run) { survey.floats.watch([&] { observe_operators(observer, run); }); });
-  if (survey.threads.size() == 0) {
+  if (survey.threads.empty()) {
     ++survey.threads[at::get_num_threads()];
   }
   return survey;

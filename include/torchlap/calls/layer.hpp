@@ -44,7 +44,7 @@ void for_each_tensor(Value& value, const Visit& visit) {
     for (at::Tensor& tensor : value) {
       visit(tensor);
     }
-  } else if constexpr (requires { std::tuple_size<Value>::value; }) {
+  } else if constexpr (requires { sizeof(std::tuple_size<Value>); }) {
     std::apply([&](auto&... parts) { (for_each_tensor(parts, visit), ...); }, value);
   }
 }
