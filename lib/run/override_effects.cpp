@@ -45,19 +45,27 @@ struct OverrideEffect {
 /// torch.compile looks into its cache even where it compiles nothing.
 bool is_cache_lookup(const OperatorCall& call) { return call.name.starts_with("TorchDynamo"); }
 
+/// Each value is mixed in by itself. `c10::get_hash` alone adds small values, and two flags that
+/// change places then cancel out.
+template <class... Values>
+void add_to_hash(std::size_t& hash, const Values&... values) {
+  ((hash = c10::twang_mix64(c10::get_hash(hash, values))), ...);
+}
+
 void trace_operator(RunTrace& trace, const OperatorCall& call) {
   if (!is_cache_lookup(call)) {
-    std::size_t& hash = call.depth == 0 ? trace.operators : trace.details;
-    hash = c10::get_hash(hash, call.name);
-    trace.details =
-        c10::get_hash(trace.details, c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled());
+    add_to_hash(call.depth == 0 ? trace.operators : trace.details, call.name);
+    add_to_hash(trace.details, c10::GradMode::is_enabled(), c10::InferenceMode::is_enabled());
   }
 }
 
 RunTrace trace_run(BoundCell& cell) {
   const BoundCell::BackendScope backend_scope(cell);
   const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
-  RunTrace trace{.details = c10::get_hash(read_switches())};
+  RunTrace trace;
+  for (const int value : read_switches()) {
+    add_to_hash(trace.details, value);
+  }
   const Outputs outputs = cell.run_untimed([&](const auto& run) {
     observe_operators({[&](const OperatorCall& call) { trace_operator(trace, call); }}, run);
   });
@@ -140,7 +148,7 @@ bool misses_model(BoundCell& cell, std::ptrdiff_t index, const OverrideSetup& se
 
 std::size_t digest_of_operators(const std::function<void()>& run) {
   std::size_t digest = 0;
-  const auto add = [&](const auto&... values) { digest = c10::get_hash(digest, values...); };
+  const auto add = [&](const auto&... values) { add_to_hash(digest, values...); };
   const auto end = [&](const OperatorCall& call) {
     if (is_cache_lookup(call)) {
       return;
