@@ -61,6 +61,7 @@ def test_what_to_ship(example, tmp_path_factory, monkeypatch):
     import tiny_models
     import transformers
 
+    transformers.set_seed(0)
     folder, tokenizer = tmp_path_factory.mktemp("llama"), tiny_models.byte_tokenizer()
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=2, **sizes)
