@@ -58,7 +58,8 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
 std::optional<std::string> deferred_work_in(const Outputs& outputs) {
   // Wrappers such as DTensor take a few operators to copy their values.
   constexpr int kOperatorsOfACopy = 12;
-  for (const auto& [name, output] : outputs) {
+  for (const Outputs::value_type& named : outputs) {
+    const at::Tensor& output = named.second;
     if (!output.defined() || !output.unsafeGetTensorImpl()->is_python_dispatch()) {
       continue;
     }
