@@ -68,7 +68,7 @@ std::optional<std::string> deferred_work_in(const Outputs& outputs) {
                       [&] { static_cast<void>(output.detach().clone()); });
     if (operators > kOperatorsOfACopy) {
       return fmt::format("the output '{}' is computed only when it is read, after the timing",
-                         name);
+                         named.first);
     }
   }
   return std::nullopt;
