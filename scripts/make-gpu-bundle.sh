@@ -13,7 +13,7 @@ bundle=$stage/torchlap-gpu-bundle
 mkdir -p "$bundle"/{bin,lib,peers,python}
 
 cp -r "$root/bench/gpu_bundle/." "$root/LICENSE" "$bundle"
-cp "$root"/bench/peers/{do_bench,same_shapes,llm_common,diffusion}.py "$bundle/peers"
+cp "$root"/bench/peers/{do_bench,same_shapes,llm_common,diffusion,layer_check}.py "$bundle/peers"
 cp "$build"/bin/{torchlap,test_gpu,example_warp_cuda_test} "$bundle/bin"
 cp -rL "$build/python/torchlap" "$bundle/python"
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +
