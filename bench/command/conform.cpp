@@ -12,7 +12,7 @@
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
 #include "torchlap/core/error.hpp"
-#include "torchlap/run/backend.hpp"
+#include "torchlap/run/swap.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::command {
@@ -131,17 +131,11 @@ std::string rerun_command(const ConformFlags& flags, const std::string& backend,
 attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
                                     attention::ConformanceOptions options,
                                     const BeginStep& begin_step) {
-  options.params = backend.params;
   options.before_case = [&](const std::string& line) {
     begin_step(fmt::format("{}\n    rerun:        {}", backend.name,
                            rerun_command(flags, backend.name, line)));
   };
-  attention::Conformance result = attention::check_conformance(*backend.attention, options);
-  if (const auto unread = backend.params.unread(); result.passed > 0 && !unread.empty()) {
-    throw InputError(
-        fmt::format("{} has no parameter '{}'", backend.attention->name, unread.front()));
-  }
-  return result;
+  return conform(backend, std::move(options));
 }
 
 /// Where each failure could be a loss of precision, runs all cases again to see if that is all.
@@ -181,12 +175,7 @@ std::vector<Backend> backends_to_test(const ConformFlags& flags) {
   std::vector<Backend> backends;
   for (const std::string& name :
        flags.backends.empty() ? attention::kernel_names() : flags.backends) {
-    const Backend& backend = backends.emplace_back(parse_backend(name));
-    if (!backend.attention || !backend.configurations.empty() || !backend.environment.empty() ||
-        !backend.overrides.empty()) {
-      throw InputError(fmt::format(
-          "'{}' must be an attention kernel, with one value for each of its parameters", name));
-    }
+    backends.push_back(parse_backend(name));
   }
   return backends;
 }

@@ -8,6 +8,8 @@ namespace torchlap::attention::detail {
 
 using torchlap::detail::Tensors;
 
+inline constexpr const char* kAttentionKind = "attention";
+
 /// One attention call on a kernel, in the layout that the model used. Its rows are its queries.
 class Call final : public torchlap::detail::Call {
  public:
@@ -20,7 +22,7 @@ class Call final : public torchlap::detail::Call {
     return dynamic_cast<const Call&>(call);
   }
 
-  const char* kind() const override { return "attention"; }
+  const char* kind() const override { return kAttentionKind; }
   std::string describe() const override;
   torchlap::detail::CallSize size() const override;
   torchlap::detail::OutputForm output_form() const override;

@@ -1,6 +1,5 @@
 #include <ATen/ATen.h>
 #include <ATen/ops/scaled_dot_product_attention_native.h>
-#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include "attention/hooks/known_libtorch.hpp"
 #include "attention/hooks/packages.hpp"
 #include "attention/kernels/builtin.hpp"
+#include "calls/operators.hpp"
 #include "calls/timed_run.hpp"
 
 namespace torchlap::attention {
@@ -78,14 +78,6 @@ at::Tensor attend_on_choice(const Selection& choice, const at::Tensor& query, co
   return output.reshape(sizes);
 }
 
-/// A kernel that was traced would stay in the compiled code, and run there for every backend.
-bool is_being_traced() {
-  using Key = c10::impl::TorchDispatchModeKey;
-  return std::ranges::any_of(std::array{Key::FAKE, Key::PROXY, Key::FUNCTIONAL}, [](Key key) {
-    return c10::impl::TorchDispatchModeTLS::get_mode(key).has_value();
-  });
-}
-
 at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                             const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                             std::optional<double> scale, bool enable_gqa) {
@@ -93,10 +85,15 @@ at::Tensor hooked_attention(const at::Tensor& query, const at::Tensor& key, cons
     return at::native::scaled_dot_product_attention(query, key, value, mask, dropout, is_causal,
                                                     scale, enable_gqa);
   };
-  const torchlap::detail::TimedCall timed(detail::part_of_run(
-      query.dim() < 2 ? 0 : query.sym_size(-2).maybe_as_int().value_or(0), is_causal));
+  const torchlap::detail::TimedCall timed(
+      detail::kAttentionKind,
+      detail::part_of_run(query.dim() < 2 ? 0 : query.sym_size(-2).maybe_as_int().value_or(0),
+                          is_causal));
   const Selection choice = current_selection();
-  if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2 || is_being_traced()) {
+  // A kernel that was traced would stay in the compiled code, and run there for every backend.
+  if (!choice || std::min({query.dim(), key.dim(), value.dim()}) < 2 ||
+      torchlap::detail::is_being_traced() ||
+      torchlap::detail::swap_mode() == torchlap::detail::SwapMode::off) {
     return original();
   }
   // libtorch chooses by the number of dimensions too, so `native` must not reshape.

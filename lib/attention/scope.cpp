@@ -42,11 +42,11 @@ Params with_backend_params(const Params& own, const Params& backend) {
 /// Has `make` plan a problem. In a timed run, the planning and each call are in the timeline.
 template <class Make>
 Attend plan_timed(const Problem& problem, const Make& make) {
-  const TimedCall planning(detail::kPlanningPart);
+  const TimedCall planning(detail::kAttentionKind, detail::kPlanningPart);
   return [attend = make(),
           part = detail::part_of_run(problem.q_length, problem.causal != Causal::none)](
              const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) {
-    const TimedCall call(part);
+    const TimedCall call(detail::kAttentionKind, part);
     return attend(q, k, v);
   };
 }

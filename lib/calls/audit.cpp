@@ -7,13 +7,18 @@
 #include <algorithm>
 #include <limits>
 
-#include <ATen/record_function.h>
+#include "calls/layers.hpp"
 #include "checks/shortcuts.hpp"
 #include "core/strings.hpp"
 #include "timing/device_ops.hpp"
 
 namespace torchlap::detail {
 namespace {
+
+bool is_repeatable(const Call& call) {
+  const c10::NoGradGuard no_gradients;
+  return call.can_be_repeated();
+}
 
 /// `output` has the right form.
 Inspection inspect_rows(const Call& call, const at::Tensor& output, const Scrutiny& scrutiny) {
@@ -69,20 +74,29 @@ at::Tensor Audit::observe(const Call& call) {
   if (ops_for(call.output_form().device).is_capturing()) {
     return call.run();
   }
+  std::optional<OutsideTheModel> outside(std::in_place);
   const Turn turn = next_turn(call);
+  if (turn.scrutiny && !is_repeatable(call)) {
+    outside.reset();
+    return call.run();
+  }
   const Tensors before = turn.scrutiny ? call.copy_of_inputs() : Tensors();
   const at::Tensor side_output = call.side_output();
   if (side_output.defined()) {  // it may still hold another backend's
     side_output.fill_(std::numeric_limits<double>::quiet_NaN());
   }
+  outside.reset();
   at::Tensor output = run_noting_choices(call);
-  if (!turn.scrutiny && (!turn.tests_finite || (output.defined() && all_finite(output)))) {
+  outside.emplace();
+  if (!turn.scrutiny &&
+      (!turn.tests_finite || (output.defined() && all_finite(output)) || !is_repeatable(call))) {
     return output;
   }
   const at::Tensor returned = output.defined() ? output.detach().clone() : output;
   // The check's own calls may have written over a buffer that the kernel keeps.
   const bool overwritten = check(call, returned, before, turn) &&
                            (side_output.defined() || !identical(output, returned));
+  outside.reset();
   return overwritten ? call.run() : output;
 }
 
@@ -108,7 +122,6 @@ at::Tensor Audit::run_noting_choices(const Call& call) {
 bool Audit::check(const Call& call, const at::Tensor& output, const Tensors& before,
                   const Turn& turn) {
   const c10::NoGradGuard no_gradients;
-  const at::RecordFunctionGuard unobserved(false);  // its operators are not the run's
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   Scrutiny scrutiny = turn.scrutiny.value_or(Scrutiny());
   scrutiny.tolerance = turn.tolerance;
@@ -130,6 +143,7 @@ bool Audit::check(const Call& call, const at::Tensor& output, const Tensors& bef
 }
 
 void Audit::record(const Call& call, std::int64_t number, const Inspection& found) {
+  ++checked_;
   if (found.accuracy) {
     accuracy_ = accuracy_.value_or(*found.accuracy);
     accuracy_->keep_worst(*found.accuracy);
@@ -138,8 +152,10 @@ void Audit::record(const Call& call, std::int64_t number, const Inspection& foun
   if (first || (!found.fault && !found.excess)) {
     return;
   }
-  first = fmt::format("{} ({} call {}: {})", found.fault.value_or(found.excess.value_or("")),
-                      call.kind(), number, call.describe());
+  const std::string layer = current_layer();
+  first = fmt::format("{} ({} call {}{}: {})", found.fault.value_or(found.excess.value_or("")),
+                      call.kind(), number, layer.empty() ? "" : ", in the layer " + layer,
+                      call.describe());
   if (!options_.failing_call.empty()) {
     call.save(options_.failing_call);
   }

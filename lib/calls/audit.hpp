@@ -36,6 +36,8 @@ class Audit {
   bool is_only_lossy() const { return excess_ && !fault_; }
   /// The worst among the calls that were held against the reference.
   std::optional<Accuracy> accuracy() const { return accuracy_; }
+  /// How many calls were held against the reference.
+  std::int64_t checked_calls() const { return checked_; }
   /// Whether the same inputs were seen to give different bits.
   bool saw_noise() const { return noisy_; }
   /// The kernels that libtorch chose for `native`, or "".
@@ -67,6 +69,7 @@ class Audit {
   std::mutex mutex_;
   Coverage coverage_;
   std::int64_t calls_ = 0;
+  std::int64_t checked_ = 0;
   std::set<std::string> choices_;
   std::optional<std::string> fault_;
   std::optional<std::string> excess_;

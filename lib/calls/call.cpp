@@ -2,7 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
+#include "calls/saved_strides.hpp"
 
 namespace torchlap::detail {
 
@@ -44,16 +44,6 @@ void Call::save(const std::filesystem::path& file) const {
   StoredMetadata settings = strides_of(named);
   settings[kind()] = describe();
   write_safetensors(file, named, settings);
-}
-
-StoredMetadata strides_of(const NamedTensors& tensors) {
-  StoredMetadata strides;
-  for (const auto& [name, tensor] : tensors) {
-    if (!tensor.is_contiguous()) {
-      strides[name + "_strides"] = fmt::format("{}", fmt::join(tensor.strides(), ":"));
-    }
-  }
-  return strides;
 }
 
 }  // namespace torchlap::detail

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "checks/tolerance.hpp"
-#include "tensors/safetensors_file.hpp"
+#include "torchlap/calls/layer.hpp"
 
 namespace torchlap::detail {
-
-using Tensors = std::vector<at::Tensor>;
 
 /// One of the tensors that a call reads.
 struct CallInput {
@@ -69,13 +67,14 @@ class Call {
   virtual std::string describe() const = 0;
   virtual CallSize size() const = 0;
   virtual OutputForm output_form() const = 0;
-  /// The first one varies and can be copied.
   virtual std::vector<CallInput> inputs() const = 0;
   /// The tensors of `inputs`.
   Tensors tensors() const;
   /// A copy of all that the kernel may read, to tell whether it wrote there.
   virtual Tensors copy_of_inputs() const;
 
+  /// Whether it has a reference, and further calls leave the model as it is. Ask before `run`.
+  virtual bool can_be_repeated() const { return true; }
   virtual at::Tensor run() const { return run_on(tensors()); }
   /// Runs the kernel on other tensors of the same shapes.
   virtual at::Tensor run_on(const Tensors& tensors) const = 0;
@@ -102,8 +101,5 @@ class Call {
   /// Writes the inputs by their names, with the call's description.
   virtual void save(const std::filesystem::path& file) const;
 };
-
-/// For a saved call: NAME_strides of each tensor that is not contiguous, as safetensors keeps none.
-StoredMetadata strides_of(const NamedTensors& tensors);
 
 }  // namespace torchlap::detail

@@ -19,10 +19,11 @@ namespace {
 
 thread_local LayerWatcher* wanting_watcher = nullptr;
 
-/// Hides a watcher's own operators from observers and from autocast.
-struct OutsideTheModel {
-  at::RecordFunctionGuard unobserved{false};
-  NoAutocast exact;
+thread_local const LayerTracker* newest_tracker = nullptr;
+
+class LayerFollower final : public LayerTracker {
+  bool on_enter(const LayerCall& /*call*/, LayerValues& /*inputs*/) override { return true; }
+  void on_leave(const LayerCall& /*call*/, LayerValues& /*outputs*/) override {}
 };
 
 class LayerRecorder final : public LayerTracker {
@@ -125,6 +126,17 @@ class LayerRecorder final : public LayerTracker {
 
 LayerWatcher* layer_watcher() noexcept { return wanting_watcher; }
 
+void follow_layers(const std::function<void()>& run) { LayerFollower().watch(run); }
+
+std::string current_layer() {
+  return newest_tracker == nullptr || newest_tracker->open_.empty()
+             ? ""
+             : newest_tracker->open_.back().path;
+}
+
+OutsideTheModel::OutsideTheModel() : watcher_(std::exchange(wanting_watcher, nullptr)) {}
+OutsideTheModel::~OutsideTheModel() { wanting_watcher = watcher_; }
+
 bool LayerRecord::drops_steps() const {
   const auto is_outermost = [](const auto& call) {
     return call.first.find('/') == std::string::npos;
@@ -150,7 +162,11 @@ void LayerTracker::watch(const std::function<void()>& run) {
     convolves_ = convolves_ || call.name == "aten::convolution";
   };
   LayerWatcher* const outer = std::exchange(wanting_watcher, this);
-  const auto stop = c10::make_scope_exit([&] { wanting_watcher = outer; });
+  const LayerTracker* const older = std::exchange(newest_tracker, this);
+  const auto stop = c10::make_scope_exit([&] {
+    wanting_watcher = outer;
+    newest_tracker = older;
+  });
   observe_operators({count}, run);
 }
 
@@ -168,8 +184,12 @@ void LayerTracker::enter(std::string_view name, bool is_whole_path, LayerValues&
   }
   note_precision(inputs);
   open_.push_back(std::move(call));
-  const OutsideTheModel outside;
-  wanting_watcher = on_enter(open_.back(), inputs) ? this : nullptr;
+  const bool opens = [&] {
+    const OutsideTheModel outside;
+    const NoAutocast exact;
+    return on_enter(open_.back(), inputs);
+  }();
+  wanting_watcher = opens ? this : nullptr;
 }
 
 void LayerTracker::leave(LayerValues& outputs) {
@@ -177,6 +197,7 @@ void LayerTracker::leave(LayerValues& outputs) {
   wanting_watcher = this;
   const auto close = c10::make_scope_exit([&] { open_.pop_back(); });
   const OutsideTheModel outside;
+  const NoAutocast exact;
   on_leave(open_.back(), outputs);
 }
 

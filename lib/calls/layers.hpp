@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <ATen/record_function.h>
+#include "calls/swap.hpp"
 #include "torchlap/calls/layer.hpp"
 
 namespace torchlap::detail {
@@ -53,6 +55,7 @@ class LayerTracker : public LayerWatcher {
   bool hides_steps() const;
 
  private:
+  friend std::string current_layer();
   void note_precision(const LayerValues& values);
 
   std::vector<LayerCall> open_;
@@ -65,6 +68,25 @@ class LayerTracker : public LayerWatcher {
   bool routes_ = false;
   bool hides_steps_ = false;
   c10::Device device_ = c10::kCPU;
+};
+
+/// Calls `run`, and follows all its layers for `current_layer`.
+void follow_layers(const std::function<void()>& run);
+/// The path of the innermost open layer that this thread's tracker has been told of, or "".
+std::string current_layer();
+
+/// While it lives, this thread's work is hidden from observers, watchers and swaps.
+class OutsideTheModel {
+ public:
+  OutsideTheModel();
+  OutsideTheModel(const OutsideTheModel&) = delete;
+  OutsideTheModel& operator=(const OutsideTheModel&) = delete;
+  ~OutsideTheModel();
+
+ private:
+  at::RecordFunctionGuard unobserved_{false};
+  SwapsOff unswapped_;
+  LayerWatcher* watcher_;
 };
 
 /// Whether a layer's tensor holds values that can be kept and compared.

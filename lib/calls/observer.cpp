@@ -33,9 +33,11 @@ std::unique_ptr<at::ObserverContext> tell_of_start(const at::RecordFunction& cal
   }
   for (const auto& [observer, depth] : active_observers) {
     if (observer->start) {
-      observer->start(
-          {call.name(), depth - 1,
-           observer->wants_arguments ? call.inputs() : c10::ArrayRef<const c10::IValue>()});
+      observer->start({.name = call.name(),
+                       .depth = depth - 1,
+                       .arguments = observer->wants_arguments ? call.inputs()
+                                                              : c10::ArrayRef<const c10::IValue>(),
+                       .overload = call.overload_name()});
     }
   }
   return nullptr;

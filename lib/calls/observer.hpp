@@ -18,11 +18,16 @@ struct OperatorCall {
   c10::ArrayRef<const c10::IValue> arguments{};
   /// At its end, if the observer asked for them.
   c10::ArrayRef<c10::IValue> outputs{};
+  /// At its start. As in "Tensor", or "".
+  std::string_view overload{};
 };
 
 inline bool is_compiled_region(const OperatorCall& call) {
   return call.name.starts_with("Torch-Compiled Region");
 }
+
+/// Is given a run, and calls it once while it watches.
+using Around = std::function<void(const std::function<void()>&)>;
 
 using OnOperator = std::function<void(const OperatorCall&)>;
 

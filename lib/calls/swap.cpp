@@ -10,8 +10,12 @@ namespace torchlap::detail {
 namespace {
 
 thread_local NativeChoices* newest_choices = nullptr;
+thread_local SwapMode mode_of_swaps = SwapMode::on;
 
 }  // namespace
+
+SwapMode swap_mode() noexcept { return mode_of_swaps; }
+SwapMode exchange_swap_mode(SwapMode mode) noexcept { return std::exchange(mode_of_swaps, mode); }
 
 at::Tensor Swap::run(const Call& call) {
   at::Tensor output = attempt([&] { return observer ? observer(call) : call.run(); });

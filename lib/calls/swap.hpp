@@ -7,6 +7,7 @@
 #include <set>
 
 #include "calls/call.hpp"
+#include "torchlap/calls/replacement.hpp"
 
 namespace torchlap::detail {
 
@@ -51,6 +52,8 @@ class Swap {
   bool is_native = false;
   /// Whether the kernel comes with torchlap, and so is known to keep no state between calls.
   bool is_builtin = false;
+  /// What it would take to audit every call of the cold run.
+  std::atomic<double> audit_cost = 0;
 
  private:
   struct LatestFailure {
@@ -75,6 +78,20 @@ class ObservedSwap {
 
  private:
   Swap& swap_;
+};
+
+SwapMode swap_mode() noexcept;
+
+/// While it lives, this thread does torchlap's own work, which no backend may change.
+class SwapsOff {
+ public:
+  SwapsOff() : before_(exchange_swap_mode(SwapMode::off)) {}
+  SwapsOff(const SwapsOff&) = delete;
+  SwapsOff& operator=(const SwapsOff&) = delete;
+  ~SwapsOff() { exchange_swap_mode(before_); }
+
+ private:
+  SwapMode before_;
 };
 
 /// While it lives, it collects the names of the kernels that libtorch chooses on this thread.

@@ -14,7 +14,8 @@ namespace torchlap::detail {
 
 class StepRecorder {
  public:
-  StepRecorder(c10::Stream stream, const MarkedSteps& marked) : marks_(stream), marked_(marked) {
+  StepRecorder(c10::Stream stream, const TimedKinds& kinds, const MarkedSteps& marked)
+      : marks_(stream), kinds_(kinds), marked_(marked) {
     marks_.reserve(marked.size());
     timeline_.steps.reserve(marked.empty() ? kMaxMarks : marked.back() + 1);
     marks_.restart();
@@ -41,9 +42,15 @@ class StepRecorder {
     }
   }
 
-  void start_call(const char* part) {
+  bool wants(std::string_view kind) const { return kinds_.contains(kind); }
+
+  void start_call(std::string_view part) {
+    constexpr std::size_t kMaxParts = 16;
     called_on_other_stream_ = called_on_other_stream_ || !marks_.follow_current_stream();
     std::vector<std::string>& parts = timeline_.parts;
+    if (parts.size() >= kMaxParts && std::ranges::count(parts, part) == 0) {
+      part = "other shapes";
+    }
     const auto index = std::ranges::find(parts, part) - parts.begin();
     if (index == std::ssize(parts)) {
       parts.emplace_back(part);
@@ -81,6 +88,7 @@ class StepRecorder {
   static constexpr std::size_t kMaxMarks = 100'000;
 
   Marks marks_;
+  const TimedKinds& kinds_;
   const MarkedSteps& marked_;
   Timeline timeline_;
   std::exception_ptr failure_;
@@ -101,15 +109,22 @@ bool is_step(const OperatorCall& call) {
 
 }  // namespace
 
-Timeline time_run(c10::Stream stream, const MarkedSteps& marked, const std::function<void()>& run) {
-  StepRecorder recorder(stream, marked);
+Timeline time_run(c10::Stream stream, const TimedKinds& kinds, const MarkedSteps& marked,
+                  const std::function<void()>& run) {
+  StepRecorder recorder(stream, kinds, marked);
+  const bool times_regions = recorder.wants(kCompiledKind);
+  int open_regions = 0;
   const auto start = [&](const OperatorCall& call) {
-    if (is_step(call)) {
+    if (times_regions && is_compiled_region(call) && open_regions++ == 0) {
+      recorder.start_call(kCompiledKind);
+    } else if (open_regions == 0 && is_step(call)) {
       recorder.start_operator(call.name);
     }
   };
   const auto end = [&](const OperatorCall& call) {
-    if (is_step(call)) {
+    if (times_regions && is_compiled_region(call) && --open_regions == 0) {
+      recorder.add(kCallEnd);
+    } else if (open_regions == 0 && is_step(call)) {
       recorder.end_operator();
     }
   };
@@ -123,7 +138,12 @@ Timeline time_run(c10::Stream stream, const MarkedSteps& marked, const std::func
   return recorder.finish();
 }
 
-TimedCall::TimedCall(const char* part) : recorder_(step_recorder) {
+bool TimedCall::is_wanted(std::string_view kind) {
+  return step_recorder != nullptr && step_recorder->wants(kind);
+}
+
+TimedCall::TimedCall(std::string_view kind, std::string_view part)
+    : recorder_(is_wanted(kind) ? step_recorder : nullptr) {
   if (recorder_ != nullptr) {
     // An observer's cost for each operator would count against a kernel that is made of many.
     unobserved_.emplace(false);

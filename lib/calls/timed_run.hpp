@@ -6,14 +6,23 @@
 #include <functional>
 #include <optional>
 
+#include <set>
+#include <string>
 #include "schedule/timeline.hpp"
 
 namespace torchlap::detail {
 
-/// Calls `run`, lists this thread's outermost operators and TimedCalls, and reads the time at the
-/// `marked` steps. With none given it reads the time at every step, up to a limit. It waits for the
-/// device only before and after the run. Throws Unsupported if a call was made on another stream.
-Timeline time_run(c10::Stream stream, const MarkedSteps& marked, const std::function<void()>& run);
+/// The kinds of call that a run times.
+using TimedKinds = std::set<std::string, std::less<>>;
+/// With this kind, each region of compiled code is a call.
+inline constexpr const char* kCompiledKind = "compiled blocks";
+
+/// Calls `run`, lists this thread's outermost operators and TimedCalls of these kinds, and reads
+/// the time at the `marked` steps. With none given it reads the time at every step, up to a limit.
+/// It waits for the device only before and after the run. Throws Unsupported if a call was made on
+/// another stream.
+Timeline time_run(c10::Stream stream, const TimedKinds& kinds, const MarkedSteps& marked,
+                  const std::function<void()>& run);
 
 class StepRecorder;
 
@@ -21,8 +30,11 @@ class StepRecorder;
 /// such a run, or inside another TimedCall.
 class TimedCall {
  public:
+  /// Whether a call of this kind would be timed now.
+  static bool is_wanted(std::string_view kind);
+
   /// `part` names the part of the run that the call belongs to.
-  explicit TimedCall(const char* part);
+  TimedCall(std::string_view kind, std::string_view part);
   TimedCall(const TimedCall&) = delete;
   TimedCall& operator=(const TimedCall&) = delete;
   ~TimedCall();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "calls/layers.hpp"
+#include "calls/observer.hpp"
 #include "torchlap/results/results.hpp"
 #include "torchlap/timing/lap.hpp"
 
@@ -34,8 +35,7 @@ struct LayerFindings {
 
 /// Runs the backend once, seeded as its checked run is, inside `around`. Gives a copy of its
 /// outputs.
-using RunInside =
-    std::function<Outputs(const std::function<void(const std::function<void()>&)>& around)>;
+using RunInside = std::function<Outputs(const Around& around)>;
 
 /// Holds each layer to what rounding explains there. With `measure_only` it finds no fault. It
 /// takes one run, one more for logits, and up to two more once a layer is past the plain limit.

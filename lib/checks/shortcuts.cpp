@@ -168,7 +168,10 @@ class RecallTest {
 }  // namespace
 
 EarlyCopy::EarlyCopy(const Call& call) : inputs_(call.tensors()) {
-  inputs_.front() = inputs_.front().neg();
+  const std::vector<CallInput> inputs = call.inputs();
+  if (const auto data = std::ranges::find_if(inputs, &CallInput::varies); data != inputs.end()) {
+    inputs_[data - inputs.begin()] = data->tensor.neg();
+  }
   output_ = call.run_on(inputs_);
   copy_ = output_.defined() ? output_.clone() : output_;
 }
@@ -182,7 +185,10 @@ std::optional<std::string> EarlyCopy::fault() const {
 
 Recall test_recall(const Call& call, const RecallOptions& options) {
   const auto is_empty = [](const at::Tensor& tensor) { return tensor.numel() == 0; };
-  return std::ranges::any_of(call.tensors(), is_empty) ? Recall() : RecallTest(call, options).run();
+  const Tensors tensors = call.tensors();
+  return tensors.empty() || std::ranges::any_of(tensors, is_empty)
+             ? Recall()
+             : RecallTest(call, options).run();
 }
 
 }  // namespace torchlap::detail

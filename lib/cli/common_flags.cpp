@@ -13,8 +13,8 @@
 #include "results/identity.hpp"
 #include "results/results_json.hpp"
 #include "run/axes.hpp"
-#include "run/seeded_defaults.hpp"
 #include "run/study_plan.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "torchlap/timing/device.hpp"
 #include "workers/ranks.hpp"
 
@@ -268,11 +268,11 @@ Usage CommonFlags::usage_for(const Program& program) {
        .help = "Write the attention calls to this case file"},
       {.names = "--save-call",
        .target = &save_call,
-       .help = "Save this attention call of a run, from 1, with its tensors",
+       .help = "Save this call of attention, or of each swap, from 1, with its tensors",
        .min = 1},
       {.names = "--save-failing-calls",
        .target = &save_failing_calls,
-       .help = "Save the first attention call that each cell fails on, with its tensors"},
+       .help = "Save the first call that each cell fails on, with its tensors"},
       {.names = "--trace",
        .target = &trace,
        .help = "Trace one extra run of each cell, for Perfetto"},

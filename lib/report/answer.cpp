@@ -214,7 +214,7 @@ class Sentence {
 
   std::string ceiling() const {
     const double share = finding_.attention_share.value_or(0);
-    const std::optional<std::string> limit = attention_ceiling(share);
+    const std::optional<std::string> limit = gain_ceiling(share);
     if (!limit || share > kMaxUsefulShare) {
       return "";
     }

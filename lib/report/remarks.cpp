@@ -98,7 +98,7 @@ const std::string& warning_kind(const Warning& warning) {
 std::string attention_remark(const CellResult& cell, double percent) {
   const std::string share =
       fmt::format("attention is {:.1f}% of the time of {}", percent, printable(cell.backend));
-  const std::optional<std::string> ceiling = attention_ceiling(percent);
+  const std::optional<std::string> ceiling = gain_ceiling(percent);
   return ceiling ? fmt::format("{}, so {}", share, *ceiling) : share;
 }
 
@@ -174,6 +174,15 @@ std::vector<Remark> workload_remarks(const WorkloadView& workload,
     if (const auto share = cell->metric("attention_share")) {
       remarks.push_back({attention_remark(*cell, *share), Hidden::as_note});
       break;
+    }
+  }
+  for (const CellResult* cell : workload.cells) {
+    if (const auto share = cell->metric("swap_share"); share && cell->paired_calls) {
+      const std::optional<std::string> ceiling = gain_ceiling(*share);
+      remarks.push_back({fmt::format(
+          "{}: {} {:.1f}% of the time of {}{}", printable(cell->backend),
+          printable("the calls of " + cell->paired_calls->target + " take"), *share,
+          printable(cell->paired_calls->baseline), ceiling ? ", so " + *ceiling : "")});
     }
   }
   add_remarks(remarks, rare_warnings.lines(), Hidden::never, "warning: ");

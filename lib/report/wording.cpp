@@ -238,7 +238,7 @@ std::string budget_advice(const Comparisons& unresolved) {
                          : fmt::format("{} of the {}", budgets.size(), unresolved.size()));
 }
 
-std::optional<std::string> attention_ceiling(double percent) {
+std::optional<std::string> gain_ceiling(double percent) {
   if (percent > 0 && percent < 99) {
     return "no kernel can give more than " + speedup_limit(100 / (100 - percent));
   }

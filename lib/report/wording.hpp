@@ -58,7 +58,7 @@ std::string verdict_counts(const Comparisons& comparisons, Verdict lead, std::st
 /// A sentence on the budget that these unresolved comparisons need, or "" if that is not known.
 std::string budget_advice(const Comparisons& unresolved);
 /// Amdahl's law: "no kernel can give more than 1.06x". Nothing for a share that sets no limit.
-std::optional<std::string> attention_ceiling(double percent);
+std::optional<std::string> gain_ceiling(double percent);
 /// With a space between those that are not empty.
 std::string join_sentences(std::vector<std::string> sentences);
 

@@ -163,8 +163,7 @@ std::optional<Table> parts_table(const Comparisons& comparisons, const std::stri
                                  std::string Comparison::* name) {
   Table table{.header = {heading}, .foldable = true};
   for (const Comparison* comparison : comparisons) {
-    // Parts that whole runs have overruled would not add up to the speedup.
-    if (comparison->parts.empty() || comparison->pairing != Pairing::calls) {
+    if (comparison->parts.empty()) {
       continue;
     }
     table.caption =

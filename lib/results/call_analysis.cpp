@@ -11,6 +11,8 @@ namespace {
 // The allowance for that is the larger of a time for each call and a share of the difference seen.
 // The share also covers the way that a difference moves with the state of the machine.
 constexpr double kUnseenSecondsPerCall = 15e-6;
+// Swapped calls are many and mostly small, and leave the caches much as the original does.
+constexpr double kUnseenSecondsPerSwappedCall = 3e-6;
 constexpr double kUnseenShare = 0.25;
 /// Watching a small model makes its run about this much longer, which so few samples may not show.
 constexpr double kMinWatchedFactor = 1.1;
@@ -67,12 +69,13 @@ CallEstimate estimate_from_calls(const PairedCalls& paired, double sample_s,
       static_cast<double>(comparisons) * looks_within(std::ssize(paired.run_ratios));
   const Estimate seen = from_clock(paired, intervals);
   const Estimate whole = from_run_times(paired.run_ratios, kRunTimesCaution * intervals);
+  const double unseen =
+      paired.target.empty() ? kUnseenSecondsPerCall : kUnseenSecondsPerSwappedCall;
   CallEstimate found{
       .speedup = seen,
       .noise = std::hypot(seen.half_width(), paired.clock_doubt),
-      .allowance =
-          std::max(kUnseenSecondsPerCall * static_cast<double>(paired.calls) / paired.baseline_s,
-                   kUnseenShare * std::abs(seen.centre))};
+      .allowance = std::max(unseen * static_cast<double>(paired.calls) / paired.baseline_s,
+                            kUnseenShare * std::abs(seen.centre))};
   const double half_width = std::hypot(found.noise, found.allowance);
   if (whole.low <= seen.centre && seen.centre <= whole.high) {
     found.speedup.low = std::max(seen.centre - half_width, whole.low);

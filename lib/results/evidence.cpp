@@ -71,8 +71,11 @@ Evidence weigh_evidence(const CellResult& baseline, const CellResult& cell,
   if (calls.wants_rounds) {
     calls.sampling_needed = runs.sampling_needed;
   }
-  if (calls.verdict() == Verdict::unresolved &&
-      (runs.verdict() != Verdict::unresolved || whole.half_width() < calls.speedup.half_width())) {
+  const bool is_swap = !cell.paired_calls->target.empty();
+  const bool is_narrower = whole.half_width() < calls.speedup.half_width();
+  if (calls.verdict() == Verdict::unresolved ? runs.verdict() != Verdict::unresolved || is_narrower
+                                             : is_swap && runs.settled && is_narrower) {
+    runs.parts = is_swap ? std::move(calls.parts) : std::vector<PartCost>();
     return runs;
   }
   return calls;

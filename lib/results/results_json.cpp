@@ -230,7 +230,8 @@ Json paired_calls_to_json(const PairedCalls& paired) {
   }
   return {{"baseline", paired.baseline},     {"baseline_s", paired.baseline_s},
           {"calls", paired.calls},           {"parts", std::move(parts)},
-          {"run_ratios", paired.run_ratios}, {"clock_doubt", paired.clock_doubt}};
+          {"run_ratios", paired.run_ratios}, {"clock_doubt", paired.clock_doubt},
+          {"target", paired.target}};
 }
 
 PairedCalls paired_calls_from_json(const Json& object) {
@@ -243,6 +244,7 @@ PairedCalls paired_calls_from_json(const Json& object) {
   }
   paired.baseline_s = object.at("baseline_s");
   paired.calls = json_count(object.at("calls"), "calls");
+  paired.target = object.value("target", "");
   paired.clock_doubt = object.at("clock_doubt");
   object.at("run_ratios").get_to(paired.run_ratios);
   for (const Json& part : object.at("parts").get_ref<const Json::array_t&>()) {

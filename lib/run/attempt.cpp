@@ -44,8 +44,11 @@ Attempt attempt(at::Device device, const Workload& workload, const std::string& 
   } catch (...) {
     outcome = {Status::failed, "an exception that is not a std::exception"};
   }
-  const auto failure =
-      cell && cell->swap() != nullptr ? cell->swap()->take_failure() : std::nullopt;
+  std::optional<KernelFailure> failure;
+  for (Swap* swap : cell ? cell->swaps() : std::vector<Swap*>()) {
+    const std::optional<KernelFailure> own = swap->take_failure();
+    failure = failure ? failure : own;
+  }
   if (outcome.status == Status::ok) {
     return outcome;
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "attention/cases/capture.hpp"
+#include "calls/observer.hpp"
 #include "core/files.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/probes.hpp"
@@ -16,7 +17,7 @@ namespace {
 /// trial's reset are not timed, and so not observed.
 void observe_run(BoundCell& cell,
                  const std::function<at::Tensor(const attention::detail::Call&)>& observe,
-                 const std::function<void(const std::function<void()>&)>& around = {}) {
+                 const Around& around = {}) {
   const attention::Selection selection =
       cell.selection() ? cell.selection() : attention::detail::choose(cell.kernel());
   const attention::Scope scope(selection);

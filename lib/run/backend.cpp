@@ -7,6 +7,7 @@
 
 #include "attention/binding/bound_kernel.hpp"
 #include "core/strings.hpp"
+#include "run/swap_part.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/text.hpp"
 
@@ -21,6 +22,9 @@ Backend setting_backend(const std::string& part) {
   const std::string value = part.substr(equals + 1);
   if (name.empty() || name == "env.") {
     throw InputError(fmt::format("the backend setting '{}' has no name before '='", part));
+  }
+  if (std::optional<Backend> swap = detail::swap_part(name, value)) {
+    return std::move(*swap);
   }
   Backend backend{.name = part};
   if (name.starts_with("env.")) {

@@ -6,6 +6,7 @@
 
 #include "calls/coverage.hpp"
 #include "calls/observer.hpp"
+#include "calls/operators.hpp"
 #include "calls/timed_run.hpp"
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
@@ -13,7 +14,9 @@
 
 namespace torchlap::detail {
 
-BoundCell::BackendScope::BackendScope(const BoundCell& cell) : cell_(cell) {
+BoundCell::BackendScope::BackendScope(const BoundCell& cell, const std::shared_ptr<Sites>& sites,
+                                      bool is_sample)
+    : cell_(cell) {
   if (!cell.cell_.device.is_cpu()) {
     stream_.reset_stream(cell.timing_.stream);
   }
@@ -39,6 +42,9 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell) : cell_(cell) {
       overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
     }
     applied_ = read_switches();
+    if (const auto& wanted = sites ? sites : cell.sites_; !wanted->all.empty()) {
+      sites_.emplace(wanted, cell.cell_.workload.params, is_sample);
+    }
   } catch (...) {
     undo_overrides();
     throw;
@@ -50,6 +56,7 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell) : cell_(cell) {
 
 BoundCell::BackendScope::~BackendScope() {
   attention_.reset();
+  sites_.reset();
   undo_overrides();
 }
 
@@ -79,21 +86,43 @@ BoundCell::BoundCell(const TimingSetup& timing, Backend backend, const Workload&
   if (backend_.attention) {
     selection_ = attention::detail::choose(*backend_.attention);
     selection_->params = cell_.workload.params;
-    first_calls_.emplace(*selection_, [this](const Call& call) {
+    first_calls_.emplace_back(*selection_, [this](const Call& call) {
       if (ops_for(cell_.device).is_capturing()) {
         recorded_attention_ = true;
       } else {
-        audit_cost_ += detail::audit_cost(call.size());
+        selection_->audit_cost += audit_cost(call.size());
       }
       return slow_paths_.run(attention::detail::Call::from(call));
     });
   }
+  for (const auto& replacement : swaps_of(backend_)) {
+    Site& site =
+        *sites_->all.emplace_back(std::make_shared<Site>(replacement, cell_.workload.params));
+    first_calls_.emplace_back(site, [&site](const Call& call) {
+      site.audit_cost += audit_cost(call.size());
+      return call.run();
+    });
+  }
 }
 
-Swap* BoundCell::swap() const {
+Swap* BoundCell::kernel_swap() const {
   auto* one_call = dynamic_cast<OneCallTrial*>(trial_.get());
   Swap* own = one_call != nullptr ? one_call->own_swap() : nullptr;
   return own != nullptr ? own : selection_.get();
+}
+
+std::vector<Swap*> BoundCell::swaps() const {
+  std::vector<Swap*> all{kernel_swap()};
+  std::erase(all, nullptr);
+  for (const std::shared_ptr<Site>& site : sites()) {
+    all.push_back(site.get());
+  }
+  return all;
+}
+
+std::shared_ptr<void> BoundCell::without_compiling() {
+  auto* foreign = dynamic_cast<ForeignTrial*>(trial_.get());
+  return foreign != nullptr ? foreign->without_compiling() : nullptr;
 }
 
 Outputs BoundCell::run_trial() {
@@ -131,15 +160,21 @@ void BoundCell::bind(Pipeline& pipeline) {
   const BackendScope backend_scope(*this);
   make_timer(false);
   cell_.shared_state.begin_cell();
-  held_bytes_ = measure_memory(cell_.device, [&] { trial_ = pipeline.bind(cell_); }).held;
+  held_bytes_ = measure_memory(cell_.device, [&] {
+                  const OperatorsSwapped swapped;
+                  trial_ = pipeline.bind(cell_);
+                }).held;
   held_bytes_ += cell_.shared_state.bytes_asked_for();
   if (!trial_) {
     throw Error("Pipeline::bind returned no trial");
   }
+  if (kernel_swap() != selection_.get()) {  // a sweep's case calls the replacement itself
+    first_calls_.clear();
+    sites_ = std::make_shared<Sites>();
+  }
 }
 
-Outputs BoundCell::run_untimed(const std::function<void(const std::function<void()>&)>& around,
-                               bool checking, LapLog::Stages stages) {
+Outputs BoundCell::run_untimed(const Around& around, bool checking, LapLog::Stages stages) {
   timing_.heartbeat();
   trial_->reset();
   replaying_ = false;
@@ -148,8 +183,15 @@ Outputs BoundCell::run_untimed(const std::function<void(const std::function<void
   Outputs outputs;
   const auto run = [&] {
     const std::int64_t before = selection_ ? selection_->calls.load() : 0;
-    outputs = run_trial();
+    std::ranges::for_each(sites(), &Site::take_counts);
+    {
+      const OperatorsSwapped swapped;
+      outputs = run_trial();
+    }
     attention_calls_ = selection_ ? selection_->calls - before : 0;
+    for (const std::shared_ptr<Site>& site : sites()) {
+      site->latest = site->take_counts();
+    }
   };
   if (around) {
     around(run);
@@ -173,7 +215,7 @@ Seconds BoundCell::run_cold(bool before_check) {
                       1)
                   .elapsed;
   });
-  first_calls_.reset();
+  first_calls_.clear();
   if (before_check) {
     watch_.keep_cold(outputs);
   }
@@ -185,28 +227,38 @@ const attention::Kernel& BoundCell::kernel() const {
   return selection_ ? selection_->kernel : native;
 }
 
-Timeline BoundCell::run_timing_calls(const MarkedSteps& marked) {
-  const BackendScope backend_scope(*this);
+Timeline BoundCell::run_timing_calls(const TimedCalls& timed, const MarkedSteps& marked) {
+  const auto both = std::make_shared<Sites>();
+  for (const auto& swap : timed.swaps) {
+    const auto own = std::ranges::find(sites(), swap->target, &Site::target);
+    both->all.push_back(own != sites().end()
+                            ? *own
+                            : std::make_shared<Site>(swap, Params(), /*its_replaces=*/false));
+  }
+  const BackendScope backend_scope(*this, both);
   Timeline timeline;
   run_untimed([&](const std::function<void()>& run) {
     if (timing_.flush) {
       timing_.flush();
     }
-    if (runs_backward_pass([&] { timeline = time_run(timing_.stream, marked, run); })) {
-      throw Unsupported("the run computes gradients, whose time is in no attention call");
+    if (runs_backward_pass(
+            [&] { timeline = time_run(timing_.stream, timed.kinds, marked, run); })) {
+      throw Unsupported("the run computes gradients, whose time is in no call");
     }
   });
   const auto is_attention_call = [&](RunStep step) {
     return step <= kCallStart &&
            timeline.parts[kCallStart - step] != attention::detail::kPlanningPart;
   };
-  if (std::ranges::count_if(timeline.steps, is_attention_call) < attention_calls_) {
+  if (timed.swaps.empty() && timed.kinds.contains(attention::detail::kAttentionKind) &&
+      std::ranges::count_if(timeline.steps, is_attention_call) < attention_calls_) {
     throw Unsupported("the pipeline makes its calls on other threads or streams");
   }
   return timeline;
 }
 
 Timing BoundCell::time_batch(std::int64_t calls) {
+  const OperatorsSwapped swapped;
   // A graph's timer needs each call's tensors.
   auto* foreign = timer_->replays() ? nullptr : dynamic_cast<ForeignTrial*>(trial_.get());
   if (foreign == nullptr) {
@@ -237,7 +289,23 @@ Sample BoundCell::sample(const Slot& slot) {
   if (spoiled) {
     throw Error(*spoiled);
   }
-  const BackendScope backend_scope(*this);
+  constexpr int kTries = 4;
+  const auto* foreign = slot.kept ? dynamic_cast<ForeignTrial*>(trial_.get()) : nullptr;
+  for (int tries = 0; tries < kTries; ++tries) {
+    const std::int64_t before = foreign != nullptr ? foreign->compilations() : 0;
+    Sample sample = sample_once(slot);
+    if (foreign == nullptr || foreign->compilations() == before) {
+      if (tries > 0) {
+        sample.flags.emplace_back("torch.compile compiled during timing, so it was taken again");
+      }
+      return sample;
+    }
+  }
+  throw Error("torch.compile compiles again in every run, so none is warm");
+}
+
+Sample BoundCell::sample_once(const Slot& slot) {
+  const BackendScope backend_scope(*this, nullptr, /*is_sample=*/true);
   if (const bool holds = slot.short_calls && !cell_.device.is_cpu(); holds != timer_holds_) {
     make_timer(holds);
   }

@@ -6,9 +6,13 @@
 #include <memory>
 #include <typeindex>
 
+#include <list>
 #include "attention/choice.hpp"
+#include "calls/observer.hpp"
+#include "calls/timed_run.hpp"
 #include "checks/output_watch.hpp"
 #include "run/builtin_parts.hpp"
+#include "run/cell_swaps.hpp"
 #include "run/shared_state.hpp"
 #include "run/slow_paths.hpp"
 #include "run/switches.hpp"
@@ -41,13 +45,22 @@ struct TimingSetup {
   at::Device device() const { return stream.device(); }
 };
 
+/// The calls that the rounds of one comparison time.
+struct TimedCalls {
+  TimedKinds kinds;
+  /// The swaps of both sides.
+  Replacements swaps;
+};
+
 /// A trial with its backend, its timer and its lap.
 class BoundCell {
  public:
   /// While it lives, the study's stream and the cell's backend are in force on this thread.
   class BackendScope {
    public:
-    explicit BackendScope(const BoundCell& cell);
+    /// `sites` stand in for the cell's own.
+    explicit BackendScope(const BoundCell& cell, const std::shared_ptr<Sites>& sites = nullptr,
+                          bool is_sample = false);
     BackendScope(const BackendScope&) = delete;
     BackendScope& operator=(const BackendScope&) = delete;
     ~BackendScope();
@@ -62,6 +75,7 @@ class BoundCell {
     Switches applied_;
     std::size_t first_own_ = 0;
     std::vector<std::shared_ptr<void>> overrides_;
+    std::optional<InstalledSites> sites_;
     std::optional<attention::Scope> attention_;
   };
 
@@ -74,13 +88,15 @@ class BoundCell {
   /// Throws WrongResult if the watch finds a fault.
   Sample sample(const Slot& slot);
   /// One run, which is no sample, with the time at the `marked` steps. Throws Unsupported if its
-  /// attention calls cannot be timed one by one.
-  Timeline run_timing_calls(const MarkedSteps& marked);
+  /// calls cannot be timed one by one.
+  Timeline run_timing_calls(const TimedCalls& timed, const MarkedSteps& marked);
+  /// While the result lives, the trial runs no compiled code.
+  std::shared_ptr<void> without_compiling();
 
   /// Resets the trial, then has `around` call a function that runs it once, untimed. The backend
   /// must be in force.
-  Outputs run_untimed(const std::function<void(const std::function<void()>&)>& around = {},
-                      bool checking = false, LapLog::Stages stages = LapLog::Stages::timed);
+  Outputs run_untimed(const Around& around = {}, bool checking = false,
+                      LapLog::Stages stages = LapLog::Stages::timed);
 
   const Cell& cell() const { return cell_; }
   const TimingSetup& timing() const { return timing_; }
@@ -99,8 +115,12 @@ class BoundCell {
   }
   /// Null if the backend has no attention kernel.
   const attention::Selection& selection() const { return selection_; }
-  /// Where the calls go that are held against a reference, or null.
-  Swap* swap() const;
+  /// That of a sweep's case, or else the attention kernel's, or null.
+  Swap* kernel_swap() const;
+  /// The swaps of a model's operators, layers and modules.
+  const std::vector<std::shared_ptr<Site>>& sites() const { return sites_->all; }
+  /// Both of those: where the calls go that are held against a reference.
+  std::vector<Swap*> swaps() const;
   /// Whether the trial is a OneCallTrial.
   bool is_one_call() const { return dynamic_cast<const OneCallTrial*>(trial_.get()) != nullptr; }
   /// Its attention kernel, or `native` if it names none.
@@ -109,8 +129,6 @@ class BoundCell {
   std::int64_t attention_calls() const { return attention_calls_; }
   /// Whether binding or the cold run recorded an attention call into a graph.
   bool recorded_attention() const { return recorded_attention_; }
-  /// What it would take to audit every attention call of the cold run.
-  double audit_cost() const { return audit_cost_; }
   /// Of the cold run.
   const SlowPaths& slow_paths() const { return slow_paths_; }
   const Timer& timer() const { return *timer_; }
@@ -122,12 +140,14 @@ class BoundCell {
 
   /// The outermost operators of the checked run. It is 0 where compiled code hides them.
   std::int64_t checked_operators = 0;
+  bool has_compiled_code = false;
   std::optional<at::ScalarType> checked_precision;
   /// Why no sample of it can be trusted, which then fails the cell.
   std::optional<std::string> spoiled;
 
  private:
   Outputs run_trial();
+  Sample sample_once(const Slot& slot);
   /// Leaves the last call's outputs in `outputs_`.
   Timing time_batch(std::int64_t calls);
   void make_timer(bool holds);
@@ -139,6 +159,7 @@ class BoundCell {
   BuiltInParts parts_;
   Cell cell_;
   attention::Selection selection_;
+  std::shared_ptr<Sites> sites_ = std::make_shared<Sites>();
   LapLog log_;
   Lap lap_;
   std::unique_ptr<Trial> trial_;
@@ -148,10 +169,9 @@ class BoundCell {
   std::optional<double> unheld_seconds_;
   SlowPaths slow_paths_;
   /// Until the end of the cold run.
-  std::optional<ObservedSwap> first_calls_;
+  std::list<ObservedSwap> first_calls_;
   Outputs outputs_;
   OutputWatch watch_;
-  std::atomic<double> audit_cost_ = 0;
   std::int64_t held_bytes_ = 0;
   std::int64_t attention_calls_ = 0;
   std::atomic<bool> recorded_attention_ = false;

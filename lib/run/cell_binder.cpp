@@ -7,7 +7,7 @@
 #include "run/attempt.hpp"
 #include "run/override_effects.hpp"
 #include "run/part_effects.hpp"
-#include "run/seeded_defaults.hpp"
+#include "tensors/seeded_defaults.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -47,6 +47,7 @@ void CellBinder::bind(Backend backend, std::unique_ptr<BoundCell>& cell, CellRes
   if (const Backend* remade = pipelines_.remade_backend(backend.name, dtype)) {
     backend.overrides = remade->overrides;
     backend.attention = remade->attention;
+    backend.replacements = remade->replacements;
   }
   // Also for a cell that fails to bind: `needs_copy_after_all` asks which of its parameters were
   // read.

@@ -8,7 +8,7 @@
 
 #include "attention/kernels/builtin.hpp"
 #include "calls/observer.hpp"
-#include "calls/replacement.hpp"
+#include "calls/operators.hpp"
 #include "checks/evidence.hpp"
 #include "checks/fingerprints.hpp"
 #include "checks/loss.hpp"
@@ -16,10 +16,10 @@
 #include "core/strings.hpp"
 #include "results/analysis.hpp"
 #include "run/checked_run.hpp"
-#include "run/seeded_defaults.hpp"
 #include "run/unused_kernel.hpp"
 #include "tensors/compare.hpp"
 #include "tensors/dtypes.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "workers/ranks.hpp"
 
 namespace torchlap::detail {
@@ -109,8 +109,7 @@ bool are_constant(const Outputs& outputs) {
 }
 
 /// Runs the cell once with the default generators seeded, inside `around`.
-Outputs run_seeded(BoundCell& cell,
-                   const std::function<void(const std::function<void()>&)>& around) {
+Outputs run_seeded(BoundCell& cell, const Around& around) {
   const SeededDefaults seeded(cell.cell().device, cell.cell().seed);
   return copy_of(cell.run_untimed(around, /*checking=*/true));
 }
@@ -194,12 +193,16 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
       cell.lap(),
       coarser(coarser(run.precision, theirs), part_dtype).value(),
       run.calls > 0 && !run.backward &&
-          (setup.same_but_for_kernel || cell.swap() != cell.selection().get()),
+          (setup.same_but_for_kernel || cell.kernel_swap() != cell.selection().get()),
       sum_of(tolerance, setup.baseline_tolerance),
       &measured,
       part_dtype,
       &evidence};
   std::optional<std::string> fault = run.fault;
+  // The audit looks at a sample of the calls, and so may have met a later layer than the first.
+  if (fault && evidence.layers && evidence.layers->fault) {
+    fault = fmt::format("{}; {}", *evidence.layers->fault, *fault);
+  }
   if (!fault && !setup.check) {
     fault = output_not_finite(run.outputs, setup.baseline);
   }
@@ -286,7 +289,8 @@ Baseline check_cell(BoundCell& cell, const CheckSetup& setup, CellResult& result
                    cell.cell().seed);
   if (const auto fault = check_outputs(cell, setup, run, evidence, result)) {
     record_fault(*fault, run, setup.baseline, result);
-  } else if (run.calls == 0 && result.layers.empty() && run.layers.calls.empty() && !setup.check) {
+  } else if (!run.accuracy && run.calls == 0 && result.layers.empty() && run.layers.calls.empty() &&
+             !setup.check) {
     result.no_outputs = run.outputs.empty();
     result.constant_outputs = are_constant(run.outputs);
   }

@@ -10,6 +10,7 @@
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "results/identity.hpp"
+#include "run/cell_swaps.hpp"
 #include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
@@ -27,6 +28,9 @@ std::string backend_definition(const Backend& backend) {
   }
   if (backend.attention) {
     parts.push_back(backend.attention->name);
+  }
+  for (const auto& swap : swaps_of(backend)) {
+    parts.push_back(fmt::format("{}={}", swap->target, swap->name));
   }
   std::erase(parts, "");
   return join(parts, " ");

@@ -148,8 +148,15 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
   if (!current_->first.empty() && current_->check.is_on()) {
     judge_shared_work(cell, result);
   }
-  prepared.unpairable =
-      current_->first.empty() ? "" : why_unpairable(*current_->cells.at(current_->first), cell);
+  prepared.unpairable.clear();
+  if (!current_->first.empty()) {
+    const BoundCell& baseline = *current_->cells.at(current_->first);
+    prepared.unpairable = why_unpairable(baseline, cell);
+    const TimedKinds kinds = calls_to_time(baseline, cell).kinds;
+    if (kinds != TimedKinds{attention::detail::kAttentionKind}) {
+      prepared.timed_calls = join({kinds.begin(), kinds.end()}, " and ");
+    }
+  }
   for (const auto& [name, text] : cell.log().notes()) {
     result.notes.try_emplace(name, text);
   }
@@ -253,7 +260,9 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
                                           : current.cells.at(slots[i].backend);
     const Attempt outcome = attempt(device(), current_->workload, slots[i].backend, cell, [&] {
       if (slots[i].marked) {
-        sample.timeline = cell->run_timing_calls(*slots[i].marked);
+        sample.timeline = cell->run_timing_calls(
+            calls_to_time(*current.cells.at(current.first), *current.cells.at(slots[i].calls_of)),
+            *slots[i].marked);
       } else {
         sample = cell->sample(slots[i]);
       }

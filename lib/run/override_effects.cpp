@@ -11,9 +11,9 @@
 
 #include "attention/reference.hpp"
 #include "calls/observer.hpp"
-#include "run/seeded_defaults.hpp"
 #include "run/switches.hpp"
 #include "tensors/dtypes.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "timing/math_mode.hpp"
 #include "torchlap/run/foreign_trial.hpp"
 #include "torchlap/run/pipeline.hpp"

@@ -5,6 +5,7 @@
 #include "attention/kernels/builtin.hpp"
 #include "checks/loss.hpp"
 #include "core/strings.hpp"
+#include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -19,9 +20,54 @@ bool replaces_fused_layer_of(const BoundCell& cell, const BoundCell& other) {
          attention::detail::is_native(other.kernel());
 }
 
+/// Whether they have the same parameters and variables.
+bool has_settings_of(const Backend& own, const Backend& other, bool tolerance_counts) {
+  const auto settings = [&](const Backend& backend) {
+    auto items = backend.params.items();
+    if (!tolerance_counts) {
+      std::erase_if(items, [](const auto& item) { return item.first == kToleranceParam; });
+    }
+    return items;
+  };
+  // A baseline of the same name is from another build.
+  return own.name != other.name && settings(own) == settings(other) &&
+         own.environment == other.environment;
+}
+
 /// A backend with no kernel can take effect only by its name, which the pipeline reads.
 bool acts_by_name(const BoundCell& cell) {
-  return !cell.selection() && cell.cell().backend.name != "default";
+  const Backend& backend = cell.cell().backend;
+  return !cell.selection() && cell.sites().empty() && backend.overrides.empty() &&
+         backend.name != "default";
+}
+
+bool is_same_override(const Override& a, const Override& b) {
+  const auto* first = a.target<ForeignOverride>();
+  const auto* second = b.target<ForeignOverride>();
+  return first != nullptr && second != nullptr && first->identity == second->identity;
+}
+
+/// Whether the two differ only in their kernels, and in the parameters that their swaps take.
+bool differ_in_calls_alone(const BoundCell& baseline, const BoundCell& other) {
+  const auto rest_of = [&](const BoundCell& cell) {
+    Backend rest{.name = cell.cell().backend.name, .environment = cell.cell().backend.environment};
+    for (const auto& [name, value] : cell.cell().backend.params.items()) {
+      if (std::ranges::none_of(cell.sites(), [&name = name](const auto& site) {
+            return std::ranges::count(site->replacement->parameters, name) > 0;
+          })) {
+        rest.params.set(name, value);
+      }
+    }
+    return rest;
+  };
+  const auto is_same_as = [&](const BoundCell& cell, const BoundCell& second) {
+    const Backend& own = cell.cell().backend;
+    return !acts_by_name(cell) && own.replacements.size() == swaps_of(own).size() &&
+           has_settings_of(rest_of(cell), rest_of(second), has_read_tolerance(cell.cell()));
+  };
+  return is_same_as(baseline, other) && is_same_as(other, baseline) &&
+         std::ranges::equal(baseline.cell().backend.overrides, other.cell().backend.overrides,
+                            is_same_override);
 }
 
 /// Whether all that it does is in its attention kernel, parameters and variables, which can be
@@ -55,27 +101,42 @@ bool is_kernel_alone(const Backend& backend) {
 }
 
 bool differs_in_kernel_alone(const Cell& cell, const Backend& other) {
-  const auto settings = [&](const Backend& backend) {
-    auto items = backend.params.items();
-    if (!has_read_tolerance(cell)) {
-      std::erase_if(items, [](const auto& item) { return item.first == kToleranceParam; });
-    }
-    return items;
-  };
-  const Backend& own = cell.backend;
-  // A baseline of the same name is from another build.
-  return own.name != other.name && is_plain_backend(own) && is_plain_backend(other) &&
-         settings(own) == settings(other) && own.environment == other.environment;
+  return is_plain_backend(cell.backend) && is_plain_backend(other) &&
+         has_settings_of(cell.backend, other, has_read_tolerance(cell));
+}
+
+TimedCalls calls_to_time(const BoundCell& baseline, const BoundCell& other) {
+  Backend both{.replacements = baseline.cell().backend.replacements};
+  std::ranges::copy(other.cell().backend.replacements, std::back_inserter(both.replacements));
+  TimedCalls timed{.swaps = swaps_of(both)};
+  if (baseline.has_compiled_code && other.has_compiled_code &&
+      (!other.cell().backend.overrides.empty() || !timed.swaps.empty())) {
+    timed.kinds = {kCompiledKind};
+    return timed;
+  }
+  for (const auto& swap : timed.swaps) {
+    timed.kinds.insert(swap->target);
+  }
+  if (timed.swaps.empty() || baseline.kernel().name != other.kernel().name) {
+    timed.kinds.insert(attention::detail::kAttentionKind);
+  }
+  return timed;
 }
 
 std::string why_unpairable(const BoundCell& baseline, const BoundCell& other) {
-  if (!differs_in_kernel_alone(baseline.cell(), other.cell().backend) ||
-      !differs_in_kernel_alone(other.cell(), baseline.cell().backend) || acts_by_name(baseline) ||
-      acts_by_name(other)) {
-    return "it differs from the baseline in more than its attention kernel";
+  const TimedCalls timed = calls_to_time(baseline, other);
+  const bool has_kernels = !timed.swaps.empty() || baseline.selection() || other.selection();
+  if (!has_kernels || !differ_in_calls_alone(baseline, other)) {
+    return "it differs from the baseline in more than its attention kernel and swaps";
   }
   if (!other.timer().pairs_by_calls()) {
     return "only the host and event timers, and those that say so, can time single calls";
+  }
+  if (!timed.kinds.contains(attention::detail::kAttentionKind)) {
+    return std::ranges::any_of(other.sites(),
+                               [](const auto& site) { return site->was_recorded.load(); })
+               ? "the pipeline replays the swap's calls from a graph"
+               : "";
   }
   if (baseline.recorded_attention() || other.recorded_attention()) {
     return "the pipeline replays attention from a graph";

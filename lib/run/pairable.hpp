@@ -14,4 +14,7 @@ bool differs_in_kernel_alone(const Cell& cell, const Backend& other);
 /// Why `other` cannot be paired with the baseline by calls, or "". Both have run.
 std::string why_unpairable(const BoundCell& baseline, const BoundCell& other);
 
+/// What sets the two apart: their swaps, their attention, or the compiled code that holds those.
+TimedCalls calls_to_time(const BoundCell& baseline, const BoundCell& other);
+
 }  // namespace torchlap::detail

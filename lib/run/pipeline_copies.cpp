@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "run/builtin_parts.hpp"
-#include "run/seeded_defaults.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::detail {

@@ -4,13 +4,14 @@
 
 #include "calls/float_survey.hpp"
 #include "calls/observer.hpp"
+#include "calls/operators.hpp"
 #include "checks/fingerprints.hpp"
 #include "core/files.hpp"
 #include "run/checked_run.hpp"
 #include "run/escaped_attention.hpp"
 #include "run/identity.hpp"
 #include "run/pairable.hpp"
-#include "run/seeded_defaults.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "timing/memory_meter.hpp"
 #include "timing/profiler.hpp"
 #include "torchlap/report/markdown.hpp"
@@ -55,13 +56,8 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
   const SeededDefaults seeded(device, cell.cell().seed);
   MemoryUse memory;
   FloatSurvey floats;
-  std::int64_t calls = 0;
   Outputs outputs = cell.run_untimed([&](const auto& run) {
-    const auto measure = [&] {
-      const auto count = [&](const OperatorCall& call) { calls += call.depth == 0 ? 1 : 0; };
-      floats.watch(
-          [&] { memory = measure_memory(device, [&] { observe_operators({count}, run); }); });
-    };
+    const auto measure = [&] { floats.watch([&] { memory = measure_memory(device, run); }); };
     if (cell.selection()) {
       const EscapedAttention escaped = find_escaped_attention(cell, measure);
       report_escaped_attention(cell, escaped, result);
@@ -85,7 +81,7 @@ Outputs probe_resources(BoundCell& cell, CellResult& result) {
                                            "bytes", Better::lower};
   }
   if (device.is_cpu()) {
-    set_dispatch_count(result, calls, "operator calls");
+    set_dispatch_count(result, floats.outermost_operators, "operator calls");
   }
   return outputs;
 }
@@ -151,6 +147,9 @@ void probe_cell(BoundCell& cell, const ProbeSetup& setup, CellResult& result) {
       save_attention_call(cell, setup.options.save_call, setup.options.call_folder, result);
     }
   }
+  if (setup.options.save_call > 0) {
+    save_swapped_calls(cell, setup.options.save_call, setup.options.call_folder, result);
+  }
   std::optional<std::string> fault =
       setup.checked ? audit_again(cell, setup.options, result) : std::nullopt;
   const Outputs outputs = probe_resources(cell, result);
@@ -159,7 +158,11 @@ void probe_cell(BoundCell& cell, const ProbeSetup& setup, CellResult& result) {
     throw WrongResult(*fault);
   }
   result.identity.update(cell_identity(cell.cell(), setup.workload, setup.checked, outputs));
-  cell.trial().probe({result, outputs});
+  report_lost_calls(cell, result);
+  {
+    const OperatorsSwapped swapped;
+    cell.trial().probe({result, outputs});
+  }
   const std::optional<at::ScalarType> autocast = cell.parts().autocast;
   if (autocast) {
     result.identity.set("dtype",

@@ -5,7 +5,7 @@
 #include "calls/observer.hpp"
 #include "core/strings.hpp"
 #include "run/attempt.hpp"
-#include "run/seeded_defaults.hpp"
+#include "tensors/seeded_defaults.hpp"
 #include "timing/device_ops.hpp"
 #include "workers/ranks.hpp"
 

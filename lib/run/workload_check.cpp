@@ -76,6 +76,7 @@ void WorkloadCheck::judge(BoundCell& cell, const std::string& baseline_file, Cel
     result.notes["check"] = "off";
     mark_unused(why_part_is_unused(cell), result);
   }
+  mark_unused(report_swaps(cell, result), result);
   mark_unused(why_unused(cell), result);
   if (!cell.switches_left().empty()) {
     result.warnings.emplace_back(fmt::format(

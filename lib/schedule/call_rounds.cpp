@@ -16,11 +16,16 @@ const Timeline& timeline_of(const Sample& sample) {
 
 }  // namespace
 
-CallRounds::CallRounds(CellRunner& runner, std::string workload, std::string baseline)
-    : runner_(runner), workload_(std::move(workload)), baseline_(std::move(baseline)) {}
+CallRounds::CallRounds(CellRunner& runner, std::string workload, std::string baseline,
+                       std::string calls_of, std::string target)
+    : runner_(runner),
+      workload_(std::move(workload)),
+      baseline_(std::move(baseline)),
+      calls_of_(std::move(calls_of)),
+      target_(std::move(target)) {}
 
 Sample CallRounds::run_alone(const std::string& backend, MarkedSteps marked) {
-  const Slot slot{.backend = backend, .marked = std::move(marked)};
+  const Slot slot{.backend = backend, .marked = std::move(marked), .calls_of = calls_of_};
   return runner_.sample(workload_, {&slot, 1}).at(0);
 }
 
@@ -53,7 +58,9 @@ std::map<std::string, std::string> CallRounds::take(std::vector<Slot> slots) {
       throw Unsupported("runs this short are timed without launch gaps, and timed calls have them");
     }
     if (slot.kept) {
-      slot = {.backend = slot.backend, .marked = side_of(slot.backend).marks.marked()};
+      slot = {.backend = slot.backend,
+              .marked = side_of(slot.backend).marks.marked(),
+              .calls_of = calls_of_};
     }
   }
   std::vector<Sample> samples = runner_.sample(workload_, slots);
@@ -76,6 +83,10 @@ std::map<std::string, std::string> CallRounds::take(std::vector<Slot> slots) {
 PairedCalls CallRounds::paired_calls(const std::string& backend) const {
   const Side& baseline = sides_.at(baseline_);
   PairedCalls paired = pair_runs(baseline.runs, sides_.at(backend).runs);
+  paired.target = target_;
+  if (!target_.empty()) {
+    std::ranges::find(paired.parts, kAfterAttention, &PartRounds::part)->part = "after the calls";
+  }
   paired.baseline = baseline_;
   std::vector<double> seconds(baseline.runs.size());
   std::ranges::transform(baseline.runs, seconds.begin(), seconds_of);
@@ -84,7 +95,7 @@ PairedCalls CallRounds::paired_calls(const std::string& backend) const {
   return paired;
 }
 
-double CallRounds::attention_share(double sample_s) const {
+double CallRounds::share_of_calls(double sample_s) const {
   std::vector<double> shares;
   for (const RunTimes& run : sides_.at(baseline_).runs) {
     double in_calls = 0;

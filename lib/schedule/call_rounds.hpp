@@ -9,7 +9,10 @@ namespace torchlap::detail {
 /// itself.
 class CallRounds {
  public:
-  CallRounds(CellRunner& runner, std::string workload, std::string baseline);
+  /// It times the calls that set `calls_of` apart from the baseline. `target` words them, and is
+  /// empty for attention.
+  CallRounds(CellRunner& runner, std::string workload, std::string baseline, std::string calls_of,
+             std::string target);
 
   /// Runs the slots of one round, and times the calls of the kept ones. The round must have the
   /// baseline, and no backend that has missed an earlier round. Returns the backends that cannot be
@@ -18,9 +21,9 @@ class CallRounds {
 
   /// Compares a backend's rounds so far with the baseline's. It must have had one.
   PairedCalls paired_calls(const std::string& backend) const;
-  /// The baseline's share of its time in attention, in percent, once there has been a round.
+  /// The baseline's share of its time in the calls, in percent, once there has been a round.
   /// `sample_s` is what a run takes when nothing watches.
-  double attention_share(double sample_s) const;
+  double share_of_calls(double sample_s) const;
 
  private:
   struct Side {
@@ -35,6 +38,8 @@ class CallRounds {
   CellRunner& runner_;
   std::string workload_;
   std::string baseline_;
+  std::string calls_of_;
+  std::string target_;
   std::map<std::string, Side> sides_;
 };
 

@@ -183,7 +183,7 @@ PairedCalls pair_runs(std::span<const RunTimes> baseline, std::span<const RunTim
       }
       after += (scales[group] * ours[group].stretches - theirs[group].stretches) / whole;
     }
-    add_extra(paired, "after attention", round, after);
+    add_extra(paired, kAfterAttention, round, after);
   }
   return paired;
 }

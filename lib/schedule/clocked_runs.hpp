@@ -5,6 +5,9 @@
 
 namespace torchlap::detail {
 
+/// The part that holds what a backend adds outside its calls.
+inline constexpr const char* kAfterAttention = "after attention";
+
 using RunTimes = std::vector<GroupTimes>;
 
 /// Brings each of a backend's runs to the speed that the machine had in the baseline's run of the

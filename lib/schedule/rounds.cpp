@@ -60,7 +60,8 @@ class Attempt {
                                            .batchable = prepared.batchable,
                                            .wants_lead_in = prepared.wants_lead_in,
                                            .wants_hold = prepared.wants_hold && context_.may_hold},
-                                .unpairable = std::move(prepared.unpairable)}});
+                                .unpairable = std::move(prepared.unpairable),
+                                .timed_calls = std::move(prepared.timed_calls)}});
     drop_ended(cells_, context_);
   }
 

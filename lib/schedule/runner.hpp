@@ -108,6 +108,8 @@ struct Prepared {
   std::vector<Params> configurations;
   /// Whether short calls are to be timed without their launch gaps.
   bool wants_hold = false;
+  /// The calls that set it apart from the workload's first cell, in words. Empty for attention.
+  std::string timed_calls{};
 };
 
 /// One batch of calls in a round.
@@ -123,6 +125,8 @@ struct Slot {
   std::optional<MarkedSteps> marked;
   /// The configuration that runs, while the backend is tuned.
   std::optional<std::int64_t> candidate;
+  /// With `marked`: the backend whose `Prepared::timed_calls` are timed.
+  std::string calls_of{};
 };
 
 struct Sample {

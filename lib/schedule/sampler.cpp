@@ -81,6 +81,7 @@ void Sampler::run() {
     take_call_rounds();
     take_rounds([] { return false; });
   }
+  take_rounds_for_shapes();
   for (ScheduledCell& scheduled : cells_) {
     summarise(scheduled);
   }
@@ -307,37 +308,93 @@ bool Sampler::wants_next_call_round(const ScheduledCell& contender, Seconds dead
          spent() < (unresolved ? kBudgetsForVerdict * budget_ : deadline);
 }
 
-void Sampler::take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted) {
+void Sampler::take_round_of(const std::string& timed_calls, CallRounds& calls,
+                            std::vector<ScheduledCell*>& wanted) {
+  std::map<std::string, ScheduledCell*> own;
+  for (ScheduledCell* contender : wanted) {
+    if (contender->state.timed_calls == timed_calls) {
+      own[contender->result.backend] = contender;
+    }
+  }
+  if (own.empty()) {
+    return;
+  }
   std::vector<Slot> slots = layout_.next(context_.random);
   std::erase_if(slots, [&](const Slot& slot) {
-    return slot.backend != cells_.front().result.backend &&
-           std::ranges::none_of(wanted, [&](const ScheduledCell* one) {
-             return one->result.backend == slot.backend;
-           });
+    return slot.backend != cells_.front().result.backend && !own.contains(slot.backend);
   });
   std::map<std::string, std::string> declined;
   try {
     declined = calls.take(std::move(slots));
   } catch (const Unsupported& reason) {
-    for (const ScheduledCell* contender : wanted) {
-      declined[contender->result.backend] = reason.what();
+    for (const auto& [backend, contender] : own) {
+      declined[backend] = reason.what();
     }
   }
+  for (const auto& [backend, why] : declined) {
+    CellState& state = own.at(backend)->state;
+    state.unpairable = why;
+    state.declined_calls = true;
+    state.paired_calls.reset();
+    std::erase(wanted, own.at(backend));
+  }
+}
+
+void Sampler::take_call_round(std::map<std::string, CallRounds>& calls,
+                              std::vector<ScheduledCell*>& wanted) {
+  const CellResult& baseline = cells_.front().result;
+  for (const ScheduledCell* one : wanted) {
+    calls.try_emplace(one->state.timed_calls, runner_, baseline.workload, baseline.backend,
+                      one->result.backend, one->state.timed_calls);
+  }
+  for (auto& [timed_calls, rounds] : calls) {
+    take_round_of(timed_calls, rounds, wanted);
+  }
   ++call_rounds_;
-  std::erase_if(wanted, [&](ScheduledCell* contender) {
-    const auto why = declined.find(contender->result.backend);
-    if (why != declined.end()) {
-      contender->state.unpairable = why->second;
-      contender->state.declined_calls = true;
-      contender->state.paired_calls.reset();
+}
+
+void Sampler::note_shares(const std::map<std::string, CallRounds>& calls) {
+  for (ScheduledCell& contender : contenders()) {
+    const auto rounds = calls.find(contender.state.timed_calls);
+    std::optional<PairedCalls>& paired = contender.state.paired_calls;
+    if (!paired || rounds == calls.end()) {
+      continue;
     }
-    return why != declined.end();
-  });
+    const double share = rounds->second.share_of_calls(median(times_of(cells_.front()).samples_s));
+    if (paired->target.empty()) {
+      cells_.front().result.metrics["attention_share"] = {share, "%"};
+    } else {
+      contender.result.metrics["swap_share"] = {share, "%"};
+    }
+  }
+}
+
+void Sampler::take_rounds_for_shapes() {
+  std::vector<ScheduledCell*> wanted;
+  for (ScheduledCell& contender : contenders()) {
+    if (may_pair_calls(contender) && !contender.state.timed_calls.empty() &&
+        !contender.state.paired_calls && !layout_.holds()) {
+      wanted.push_back(&contender);
+    }
+  }
+  const Seconds needed = (kMinCallRounds + 1.0) * round_duration();
+  if (settings_.rounds || (settings_.budget && spent() + needed > 1.1 * budget_)) {
+    return;
+  }
+  std::map<std::string, CallRounds> calls;
+  for (std::int64_t round = 0; round < kMinCallRounds && !wanted.empty(); ++round) {
+    context_.report_progress({.phase = Phase::sample, .rounds = rounds_});
+    take_call_round(calls, wanted);
+  }
+  for (ScheduledCell* contender : wanted) {
+    contender->state.paired_calls =
+        calls.at(contender->state.timed_calls).paired_calls(contender->result.backend);
+  }
+  note_shares(calls);
 }
 
 void Sampler::take_call_rounds() {
-  CellResult& baseline = cells_.front().result;
-  CallRounds calls(runner_, baseline.workload, baseline.backend);
+  std::map<std::string, CallRounds> calls;
   const Seconds deadline = calls_deadline();
   std::vector<ScheduledCell*> wanted;
   for (ScheduledCell& contender : contenders()) {
@@ -361,18 +418,13 @@ void Sampler::take_call_rounds() {
         time_to_look = kBudgetsForVerdict * budget_;
       }
       std::erase_if(wanted, [&](ScheduledCell* contender) {
-        contender->state.paired_calls = calls.paired_calls(contender->result.backend);
+        contender->state.paired_calls =
+            calls.at(contender->state.timed_calls).paired_calls(contender->result.backend);
         return !wants_next_call_round(*contender, deadline);
       });
     }
   }
-  const auto is_paired = [](const ScheduledCell& one) {
-    return one.state.paired_calls.has_value();
-  };
-  if (std::ranges::any_of(contenders(), is_paired)) {
-    const double sample_s = median(times_of(cells_.front()).samples_s);
-    baseline.metrics["attention_share"] = {calls.attention_share(sample_s), "%"};
-  }
+  note_shares(calls);
 }
 
 void Sampler::summarise(ScheduledCell& scheduled) {

@@ -15,6 +15,8 @@ struct CellState {
   RoundLayout::WarmedCell warmed;
   /// Why the cell cannot be paired by calls, or "".
   std::string unpairable;
+  /// As in Prepared.
+  std::string timed_calls{};
   /// Whether `unpairable` came to light only when pairing was tried.
   bool declined_calls = false;
   /// What the rounds that time the calls had shown at the last look.
@@ -85,7 +87,14 @@ class Sampler {
   bool wants_first_call_round(const ScheduledCell& contender, Seconds deadline) const;
   bool wants_next_call_round(const ScheduledCell& contender, Seconds deadline) const;
   /// Takes one round, and drops from `wanted` those that prove unfit for it.
-  void take_call_round(CallRounds& calls, std::vector<ScheduledCell*>& wanted);
+  void take_call_round(std::map<std::string, CallRounds>& calls,
+                       std::vector<ScheduledCell*>& wanted);
+  /// For the backends among `wanted` that have these `timed_calls`.
+  void take_round_of(const std::string& timed_calls, CallRounds& calls,
+                     std::vector<ScheduledCell*>& wanted);
+  /// A swap that whole rounds have judged still gets its share of the time, and its cost by shape.
+  void take_rounds_for_shapes();
+  void note_shares(const std::map<std::string, CallRounds>& calls);
   void take_call_rounds();
 
   void summarise(ScheduledCell& scheduled);

@@ -35,7 +35,7 @@ std::vector<StretchMarks::Stretch> StretchMarks::stretches_of(const Timeline& ru
 StretchMarks::StretchMarks(const Timeline& survey)
     : parts_(survey.parts), steps_(survey.steps), stretches_(stretches_of(survey)) {
   if (calls() == 0) {
-    throw Unsupported("the baseline makes no attention call that can be timed");
+    throw Unsupported("the baseline makes no call that can be timed");
   }
   std::map<std::vector<RunStep>, std::size_t> groups;
   for (Stretch& stretch : stretches_) {
@@ -118,7 +118,7 @@ StretchMarks StretchMarks::moved_to(const Timeline& run) const {
   };
   if (run.parts != parts_ || moved.calls() != calls() ||
       !std::ranges::equal(stretches_, moved.stretches_, {}, call_in(steps_), call_in(run.steps))) {
-    throw Unsupported("the pipeline makes other attention calls than for the baseline");
+    throw Unsupported("the pipeline makes other calls than for the baseline");
   }
   for (std::size_t i = 0; i < stretches_.size(); ++i) {
     const Stretch& own = stretches_[i];

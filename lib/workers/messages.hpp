@@ -69,8 +69,9 @@ TORCHLAP_MESSAGE(Plan, study, backends, workloads, columns, settings, identity, 
                  sweep, warnings, console)
 TORCHLAP_MESSAGE(Loaded, seconds, environment, profiles, identity)
 TORCHLAP_MESSAGE(CellRequest, workload, backend, baseline_file, configuration, candidate)
-TORCHLAP_MESSAGE(Prepared, cell, batchable, wants_lead_in, unpairable, configurations, wants_hold)
-TORCHLAP_MESSAGE(Slot, backend, calls, kept, short_calls, marked, candidate)
+TORCHLAP_MESSAGE(Prepared, cell, batchable, wants_lead_in, unpairable, configurations, wants_hold,
+                 timed_calls)
+TORCHLAP_MESSAGE(Slot, backend, calls, kept, short_calls, marked, candidate, calls_of)
 TORCHLAP_MESSAGE(Timeline, parts, steps, seconds)
 TORCHLAP_MESSAGE(Sample, seconds, metrics, stages, flags, throttled, status, reason, timeline,
                  hold_failed)

@@ -6,7 +6,7 @@
 namespace torchlap::detail {
 
 /// Raise it with any change to a message. A worker of another version is refused.
-inline constexpr int kProtocolVersion = 3;
+inline constexpr int kProtocolVersion = 4;
 
 /// Carries out one request. An exception becomes the reply's "error".
 Json reply_to(const std::function<Runner&()>& runner, const Json& request);

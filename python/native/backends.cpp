@@ -2,6 +2,7 @@
 #include "context.hpp"
 #include "torchlap/attention/bound_kernel.hpp"
 #include "torchlap/attention/scope.hpp"
+#include "torchlap/calls/replacement.hpp"
 
 namespace torchlap::python {
 namespace {
@@ -9,28 +10,6 @@ namespace {
 using Default = std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
 /// A name, a type and a default.
 using DeclaredArgument = std::tuple<std::string, std::string, std::optional<Default>>;
-
-py::object to_python(const c10::IValue& value) {
-  if (value.isTensor()) {
-    return py::cast(value.toTensor());
-  }
-  if (value.isBool()) {
-    return py::bool_(value.toBool());
-  }
-  if (value.isInt()) {
-    return py::int_(value.toInt());
-  }
-  if (value.isDouble()) {
-    return py::float_(value.toDouble());
-  }
-  if (value.isString()) {
-    return py::str(value.toStringRef());
-  }
-  if (value.isIntList()) {
-    return py::tuple(py::cast(value.toIntVector()));
-  }
-  return py::none();
-}
 
 std::vector<c10::IValue> results_of(const py::object& returned) {
   std::vector<c10::IValue> results;
@@ -101,7 +80,7 @@ Backend plain_backend(std::string name, Params params, std::optional<py::functio
                   .configurations = std::move(configurations)};
   if (make_context) {
     backend.overrides.emplace_back(
-        ContextOverride{hold(std::move(*make_context)), changes_operators, changes_values});
+        context_override(std::move(*make_context), changes_operators, changes_values));
   }
   return backend;
 }
@@ -124,11 +103,13 @@ std::vector<std::pair<std::string, std::string>> describe_backend(const Backend&
 }
 
 py::cpp_function with_kernel(const py::function& function) {
-  return py::cpp_function([function, selection = attention::current_selection()](
-                              const py::args& arguments, const py::kwargs& keywords) {
-    const attention::Scope scope(selection);
-    return function(*arguments, **keywords);
-  });
+  return py::cpp_function(
+      [function, selection = attention::current_selection(), swaps = detail::lend_swaps()](
+          const py::args& arguments, const py::kwargs& keywords) {
+        const attention::Scope scope(selection);
+        const std::shared_ptr<void> lent = swaps();
+        return function(*arguments, **keywords);
+      });
 }
 
 }  // namespace

@@ -15,5 +15,6 @@ void bind_params(py::module_& native);
 void bind_pipeline(py::module_& native);
 void bind_results(py::module_& native);
 void bind_study(py::module_& native);
+void bind_swaps(py::module_& native);
 
 }  // namespace torchlap::python

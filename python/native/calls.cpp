@@ -21,6 +21,38 @@ Held hold(py::object object) {
           }};
 }
 
+py::object to_python(const c10::IValue& value) {
+  if (value.isTensor()) {
+    const at::Tensor& tensor = value.toTensor();
+    return tensor.defined() && tensor.unsafeGetTensorImpl()->is_wrapped_number()
+               ? to_python(tensor.item())
+               : py::cast(tensor);
+  }
+  if (value.isList()) {
+    const py::tuple elements(value.toListRef().size());
+    for (std::size_t i = 0; i < elements.size(); ++i) {
+      elements[i] = to_python(value.toListRef()[i]);
+    }
+    return elements;
+  }
+  if (value.isBool()) {
+    return py::bool_(value.toBool());
+  }
+  if (value.isInt()) {
+    return py::int_(value.toInt());
+  }
+  if (value.isSymInt()) {
+    return py::cast(value.toSymInt());
+  }
+  if (value.isDouble()) {
+    return py::float_(value.toDouble());
+  }
+  if (value.isString()) {
+    return py::str(value.toStringRef());
+  }
+  return value.isDevice() ? py::cast(value.toDevice()) : py::none();
+}
+
 void throw_as_cpp(const py::error_already_set& error) {
   // libtorch turns a kernel's Stopped into a RuntimeError.
   interrupted = interrupted || error.matches(PyExc_KeyboardInterrupt);

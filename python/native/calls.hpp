@@ -14,6 +14,9 @@ namespace torchlap::python {
 using Held = std::shared_ptr<py::object>;
 Held hold(py::object object);
 
+/// Tensors, numbers, text, devices and lists of those. Anything else is None.
+py::object to_python(const c10::IValue& value);
+
 /// Stopped for Ctrl-C, Unsupported for NotImplementedError, InputError for its namesake, and else
 /// Error with the traceback.
 [[noreturn]] void throw_as_cpp(const py::error_already_set& error);

@@ -4,7 +4,7 @@
 
 #include "bindings.hpp"
 #include "torchlap/core/error.hpp"
-#include "torchlap/run/backend.hpp"
+#include "torchlap/run/swap.hpp"
 #include "torchlap/timing/device.hpp"
 
 namespace torchlap::python {
@@ -25,21 +25,15 @@ attention::Support support_of(const std::optional<Names>& dtypes,
   return support;
 }
 
-attention::Conformance conform(const Backend& backend, const std::string& device,
-                               const attention::Support& support, std::uint64_t seed,
-                               bool gradients, Names cases, std::int64_t max_failures, bool large,
-                               std::optional<double> tolerance) {
-  if (!backend.attention || !backend.configurations.empty() || !backend.environment.empty() ||
-      !backend.overrides.empty()) {
-    throw InputError("'" + backend.name +
-                     "' must be an attention kernel, with one value for each of its parameters");
-  }
+attention::Conformance test_kernel(const Backend& backend, const std::string& device,
+                                   const attention::Support& support, std::uint64_t seed,
+                                   bool gradients, Names cases, std::int64_t max_failures,
+                                   bool large, std::optional<double> tolerance) {
   const attention::ConformanceOptions options{.device = parse_device(device),
                                               .support = support,
                                               .seed = seed,
                                               .gradients = gradients,
                                               .cases = std::move(cases),
-                                              .params = Params().update(backend.params),
                                               .max_failures = max_failures,
                                               .before_case =
                                                   [](const std::string&) {
@@ -49,10 +43,7 @@ attention::Conformance conform(const Backend& backend, const std::string& device
                                               .large = large,
                                               .tolerance = tolerance};
   attention::Conformance result;
-  without_gil([&] { result = attention::check_conformance(*backend.attention, options); });
-  if (const Names unread = options.params.unread(); result.passed > 0 && !unread.empty()) {
-    throw InputError(backend.attention->name + " has no parameter '" + unread.front() + "'");
-  }
+  without_gil([&] { result = torchlap::conform(backend, options); });
   return result;
 }
 
@@ -78,7 +69,7 @@ void bind_conformance(py::module_& native) {
       .def_readonly("error", &Conformance::error)
       .def("ok", &Conformance::ok)
       .def("to_string", &Conformance::to_string);
-  native.def("conform", conform);
+  native.def("conform", test_kernel);
   native.def("claim_names", attention::claim_names);
 }
 

@@ -1,6 +1,7 @@
 #include "context.hpp"
 
 #include "torchlap/core/error.hpp"
+#include "torchlap/run/foreign_trial.hpp"
 
 namespace torchlap::python {
 namespace {
@@ -29,9 +30,17 @@ class EnteredContext {
 
 }  // namespace
 
-std::shared_ptr<void> ContextOverride::operator()(const OverrideContext& /*context*/) const {
-  throw_if_halted();
-  return with_gil([&] { return std::make_shared<EnteredContext>((*make)()); });
+std::shared_ptr<void> enter(const py::object& manager) {
+  return std::make_shared<EnteredContext>(manager);
+}
+
+Override context_override(py::function make, bool changes_operators, bool changes_values) {
+  const Held held = hold(std::move(make));
+  const auto apply = [held](const OverrideContext& /*context*/) {
+    throw_if_halted();
+    return with_gil([&] { return enter((*held)()); });
+  };
+  return detail::ForeignOverride{apply, held.get(), changes_operators, changes_values};
 }
 
 }  // namespace torchlap::python

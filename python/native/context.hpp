@@ -5,16 +5,10 @@
 
 namespace torchlap::python {
 
-/// An Override that enters a context manager.
-struct ContextOverride {
-  /// Gives the context manager.
-  Held make;
-  /// Whether it has had no effect if the run's operators stay the same.
-  bool changes_operators;
-  /// Whether other values are an effect too, as of a variant with other weights.
-  bool changes_values = false;
+/// Enters a context manager, which is left when the result is destroyed. Needs the GIL.
+std::shared_ptr<void> enter(const py::object& manager);
 
-  std::shared_ptr<void> operator()(const OverrideContext& context) const;
-};
+/// An Override that enters the context manager which `make` gives.
+Override context_override(py::function make, bool changes_operators, bool changes_values);
 
 }  // namespace torchlap::python

@@ -4,7 +4,6 @@
 #include <set>
 
 #include <numeric>
-#include "context.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/run/foreign_trial.hpp"
 
@@ -66,9 +65,9 @@ struct ContextEffect::Shared {
 ContextEffect::ContextEffect(const Cell& cell)
     : cell_(cell), shared_(cell.shared<Shared>([] { return Shared(); })) {
   for (const Override& apply : cell.backend.overrides) {
-    if (const auto* context = apply.target<ContextOverride>();
+    if (const auto* context = apply.target<detail::ForeignOverride>();
         context != nullptr && context->changes_operators) {
-      contexts_.push_back(context->make.get());
+      contexts_.push_back(context->identity);
       changes_values_ = changes_values_ || context->changes_values;
     }
   }

@@ -29,6 +29,7 @@ PYBIND11_MODULE(_native, native) {
   native.def("version", version);
   bind_params(native);
   bind_backends(native);
+  bind_swaps(native);
   bind_conformance(native);
   bind_lap(native);
   bind_layers(native);

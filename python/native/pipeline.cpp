@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "bindings.hpp"
+#include "context.hpp"
 #include "context_effect.hpp"
 #include "lap.hpp"
 #include "torchlap/calls/layer.hpp"
@@ -47,7 +48,7 @@ class PythonTrial : public ForeignTrial {
       : effect_(std::move(effect)),
         work_(hold(adapter.attr("work"))),
         watched_work_(hold(adapter.attr("watched_work"))),
-        weight_bytes_(hold(adapter.attr("weight_bytes"))),
+        adapter_(hold(adapter)),
         to_outputs_(hold(adapter.attr("outputs"))),
         uses_lap_(adapter.attr("uses_lap").cast<bool>()),
         input_key_(adapter.attr("input_key").cast<std::string>()) {
@@ -81,6 +82,14 @@ class PythonTrial : public ForeignTrial {
   bool needs_reset() const override { return reset_ != nullptr; }
   std::string input_key() const override { return input_key_; }
 
+  std::int64_t compilations() const override {
+    return with_gil([&] { return adapter_->attr("compilations")().cast<std::int64_t>(); });
+  }
+
+  std::shared_ptr<void> without_compiling() override {
+    return with_gil([&] { return enter(adapter_->attr("without_compiling")()); });
+  }
+
   void reset() override {
     if (reset_) {
       with_gil([&] { (*reset_)(); });
@@ -92,7 +101,8 @@ class PythonTrial : public ForeignTrial {
   }
 
   void probe(const ProbeContext& context) override {
-    if (const double bytes = with_gil([&] { return (*weight_bytes_)().cast<double>(); });
+    if (const double bytes =
+            with_gil([&] { return adapter_->attr("weight_bytes")().cast<double>(); });
         bytes > 0) {
       context.result.metrics["weight_bytes"] = {bytes, "bytes"};
     }
@@ -109,7 +119,7 @@ class PythonTrial : public ForeignTrial {
   ContextEffect effect_;
   Held work_;
   Held watched_work_;
-  Held weight_bytes_;
+  Held adapter_;
   Held to_outputs_;
   Held reset_;
   Check check_;

@@ -4,7 +4,8 @@ from . import _check_torch  # noqa: F401
 
 # isort: split
 from . import testing
-from ._backends import Backend, compiled, with_kernel
+from ._backends import Backend, with_kernel
+from ._compiled import compiled
 from ._conformance import Conformance, conform
 from ._errors import Error, InputError
 from ._kernels import Kernel, kernel
@@ -28,6 +29,7 @@ from ._params import Params, Workload
 from ._pipeline import Cell, CheckContext, LoadContext, Pipeline, Trial
 from ._results import CellResult, Comparison, Results, read_results
 from ._study import Study
+from ._swaps import Swap, swap
 from ._variants import variant
 
 __version__ = _version()
@@ -52,6 +54,7 @@ __all__ = [
     "Results",
     "StopSource",
     "Study",
+    "Swap",
     "Trial",
     "Workload",
     "chart_reporter",
@@ -66,6 +69,7 @@ __all__ = [
     "main",
     "markdown_reporter",
     "read_results",
+    "swap",
     "testing",
     "variant",
     "with_kernel",

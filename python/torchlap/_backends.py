@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
-import torch
-
 from . import _native
 from ._errors import InputError
 from ._params import Value, native_params
@@ -112,29 +110,22 @@ def native_backend(backend: Backend | Context | str) -> _native.Backend:
     return as_backend(backend)._native
 
 
-def compiled(module: torch.nn.Module, name: str = "compiled", **options: Any) -> Backend:
-    """A backend under which `module` runs as `torch.compile(module, **options)` does."""
-    if not isinstance(module, torch.nn.Module):
-        raise InputError(f"compiled takes a torch.nn.Module, and not a {type(module).__name__}")
-    forward = torch.compile(module.forward, **options)
-
-    @contextmanager
-    def swapped() -> Iterator[None]:
-        own = vars(module).get("forward")
-        module.forward = forward
-        try:
-            yield
-        finally:
-            if own is None:
-                del module.forward
-            else:
-                module.forward = own
-
-    return Backend(name, swapped)
+@contextmanager
+def replaced_forward(owner: Any, forward: Callable[..., Any]) -> Iterator[None]:
+    """Of a module, or of a class of them."""
+    own = vars(owner).get("forward")
+    owner.forward = forward
+    try:
+        yield
+    finally:
+        if own is None:
+            del owner.forward
+        else:
+            owner.forward = own
 
 
 def with_kernel(function: Callable[P, T]) -> Callable[P, T]:
-    """For a pipeline's own threads: `function`, on the attention kernel that this thread has now.
+    """For a pipeline's own threads: `function`, on the kernel and swaps that this thread has now.
 
     Call it in each run, since the kernel changes between them.
     """

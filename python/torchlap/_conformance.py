@@ -1,4 +1,4 @@
-"""Is a kernel attention?"""
+"""Tests a kernel against its reference."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import torch
 from . import _kernels, _native
 from ._backends import Backend, native_backend
 from ._errors import InputError, collect_tracebacks
+from ._module_swaps import replaying_on
 from ._options import dtype_name
 from ._params import as_list
 
@@ -50,11 +51,13 @@ def conform(
     max_failures: int = 3,
     large: bool = False,
     tolerance: float | None = None,
+    model: torch.nn.Module | None = None,
 ) -> Conformance:
     """Holds a kernel, a function or a backend's name against an fp64 reference.
 
     `dtypes`, `head_dims` and `without` (among `claim_names()`) narrow what it claims. `cases` are
-    lines or saved calls to run in place of the suite.
+    lines or saved calls to run in place of the suite. A swap has no suite: its `cases` are saved
+    calls, which are also run with other sizes, strides and values. Those of a module need `model`.
     """
     if not isinstance(kernel, Backend | str | AbstractContextManager):
         kernel = _kernels.kernel(kernel)
@@ -69,7 +72,7 @@ def conform(
         as_list("without", without),
     )
     lines = [os.fspath(case) for case in as_list("cases", cases)]
-    with collect_tracebacks() as tracebacks:
+    with collect_tracebacks() as tracebacks, replaying_on(model):
         native = _native.conform(
             native_backend(kernel),
             str(device),

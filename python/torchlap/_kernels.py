@@ -86,7 +86,7 @@ def _declare(parameter: inspect.Parameter) -> tuple[str, str, Default] | None:
     return name, declared or type(default).__name__, default
 
 
-def _name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
@@ -126,7 +126,7 @@ def kernel(
     """
     if not callable(function):
         raise InputError(f"a kernel is a function, and not {function!r}")
-    name = name or _name_of(function)
+    name = name or name_of(function)
     require_own_name(name)
     arguments, keywords, called = [], [], function
     for parameter in _named_parameters(function, name):

@@ -13,6 +13,7 @@ import torch
 from torch.nn import Module
 
 from . import _native
+from ._compiled import is_compiled
 
 Named = list[tuple[str, torch.Tensor]]
 
@@ -38,6 +39,14 @@ def _tensors(parts: dict[Any, Any], is_input: bool, prefix: str = "") -> Named:
         elif part is not None and (inner := _parts(part, is_input)):
             found += _tensors(inner, is_input, f"{prefix}{key}.")
     return found
+
+
+def named_inputs(args: Any, kwargs: dict[str, Any]) -> Named:
+    return _tensors(dict(enumerate(args)) | kwargs, True)
+
+
+def named_outputs(result: Any) -> Named:
+    return _tensors({"0": result}, False)
 
 
 def _with_parts(container: Any, parts: dict[Any, Any]) -> Any:
@@ -77,14 +86,6 @@ def _with_masks_named(module: Module, inputs: Named) -> Named:
     return [(masks.get(name, name), tensor) for name, tensor in inputs]
 
 
-def _is_compiled(module: Module) -> bool:
-    return (
-        hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable")
-        or module._compiled_call_impl is not None
-        or "_orig_mod" in module._modules
-    )
-
-
 class _Paths:
     """The names of one run's modules, as `named_modules` of their model gives them."""
 
@@ -109,7 +110,7 @@ class _Paths:
         return [owner for owner in reversed(owners) if isinstance(owner, Module)]
 
     def _add(self, model: Module) -> None:
-        kind = type(model._modules.get("_orig_mod", model)).__name__
+        kind = type(getattr(model, "_orig_mod", model)).__name__
         self._models[kind] += 1
         self._paths[model] = kind if self._models[kind] == 1 else f"{kind}#{self._models[kind]}"
         for path, module in model.named_modules():
@@ -164,20 +165,20 @@ def modules_as_layers() -> Iterator[None]:
         if watcher is None:
             return original(module, *args, **kwargs)
         given, named = call(watcher, module, args, kwargs)
-        result, is_compiled = None, _is_compiled(module)
+        result, is_edge = None, is_compiled(module)
         try:
-            if is_compiled:
+            if is_edge:
                 Module.__call__ = original
             result = original(module, *given, **named)
         finally:
-            if is_compiled:
+            if is_edge:
                 Module.__call__ = watched
             result = result_of(watcher, result)
         return result
 
     if dynamo is not None:
         dynamo.eval_frame.skip_code(watched.__code__)
-        dynamo.eval_frame.skip_code(_is_compiled.__code__)
+        dynamo.eval_frame.skip_code(is_compiled.__code__)
     Module.__call__ = watched
     try:
         yield

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, ParamSpec, TypeVar
+from typing import ClassVar, Literal, ParamSpec, TypeVar
 
 import torch
 
@@ -55,6 +55,30 @@ def kernel_backend(
     /,
 ) -> Backend: ...
 def with_kernel(function: Callable[_P, _T], /) -> Callable[_P, _T]: ...
+
+class SwapMode:
+    on: ClassVar[SwapMode]
+    off: ClassVar[SwapMode]
+    tracing: ClassVar[SwapMode]
+
+class Replacement:
+    def take(self, call: object, /) -> None: ...
+    def note_compiled_run(self) -> None: ...
+
+def full_operator_name(name: str, /) -> str: ...
+def operator_arguments(name: str, /) -> list[tuple[str, bool, bool]]: ...
+def operator_swap(
+    target: str,
+    name: str,
+    plan: Callable[[Params], Callable[..., object]],
+    taken: int,
+    parameters: list[str],
+    /,
+) -> Backend: ...
+def module_swap(target: str, name: str, swap: object, parameters: list[str], /) -> Backend: ...
+def exchange_swap_mode(mode: SwapMode, /) -> SwapMode: ...
+def kernels_in_force() -> tuple[str, bool]: ...
+def traced_replacements() -> list[Replacement]: ...
 
 class Support:
     def __init__(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from . import _native
+from ._compiled import compilations, without_compiling
 from ._errors import InputError
 from ._layers import modules_as_layers
 from ._native import Lap
@@ -155,6 +156,8 @@ class TrialAdapter:
     input_key: str = ""
 
     weight_bytes = staticmethod(variant_weight_bytes)
+    compilations = staticmethod(compilations)
+    without_compiling = staticmethod(without_compiling)
 
     def watched_work(self, argument: Any) -> object:
         with modules_as_layers():

@@ -9,6 +9,7 @@ import torch
 from torch.nn import Module
 
 from ._backends import Backend
+from ._compiled import is_compiled
 from ._errors import InputError
 
 _in_force: list[Module] = []
@@ -55,7 +56,7 @@ def variant(
     @contextmanager
     def swapped() -> Iterator[None]:
         kind, state = type(model), vars(model)
-        if hasattr(state.get("forward"), "_torchdynamo_orig_callable"):
+        if "forward" in state and is_compiled(model):
             raise InputError(f"{name} would undo the compiling before it: add compiled after it")
         if id(state) not in copies:
             copies[id(state)] = changed()

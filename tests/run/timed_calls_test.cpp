@@ -54,12 +54,12 @@ TEST_CASE("a timeline has the outermost operators, and none inside a call") {
   const auto run = [&] {
     RECORD_FUNCTION("a compiled region", c10::ArrayRef<const c10::IValue>());
     at::linear(x, x);
-    const detail::TimedCall call("decode");
-    const detail::TimedCall inner("prefill");
+    const detail::TimedCall call("attention", "decode");
+    const detail::TimedCall inner("attention", "prefill");
     at::linear(x, x);
   };
   const c10::Stream stream = detail::current_stream(at::kCPU);
-  const detail::Timeline all = detail::time_run(stream, {}, run);
+  const detail::Timeline all = detail::time_run(stream, {"attention"}, {}, run);
   REQUIRE(all.steps.size() == 6);
   CHECK(all.steps[1] > 0);
   CHECK(all.steps == std::vector{detail::kCallEnd, all.steps[1], detail::kOperatorEnd,
@@ -67,17 +67,18 @@ TEST_CASE("a timeline has the outermost operators, and none inside a call") {
   CHECK(all.parts == std::vector<std::string>{"decode"});
   CHECK(all.seconds.size() == 6);
 
-  const detail::Timeline some = detail::time_run(stream, {0, 3, 99}, run);
+  const detail::Timeline some = detail::time_run(stream, {"attention"}, {0, 3, 99}, run);
   CHECK(some.steps == all.steps);
   CHECK(some.seconds.size() == 2);
 }
 
 TEST_CASE("a timed run that throws leaves no observer behind") {
   const auto fail = [] {
-    const detail::TimedCall call("decode");
+    const detail::TimedCall call("attention", "decode");
     throw Error("no");
   };
-  CHECK_THROWS_AS(detail::time_run(detail::current_stream(at::kCPU), {}, fail), Error);
+  CHECK_THROWS_AS(detail::time_run(detail::current_stream(at::kCPU), {"attention"}, {}, fail),
+                  Error);
   CHECK_FALSE(at::hasThreadLocalCallbacks());
   CHECK(at::isRecordFunctionEnabled());
 }

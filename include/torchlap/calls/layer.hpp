@@ -10,6 +10,9 @@
 #include <utility>
 #include <vector>
 
+#include <c10/util/FunctionRef.h>
+#include <optional>
+#include "torchlap/core/error.hpp"
 #include "torchlap/export.hpp"
 
 namespace torchlap {
@@ -21,6 +24,7 @@ struct LayerValue {
   at::Tensor tensor;
 };
 using LayerValues = std::vector<LayerValue>;
+using Tensors = std::vector<at::Tensor>;
 
 /// Is told of the layers that one thread calls, and may put other tensors in the place of theirs.
 class LayerWatcher {
@@ -35,12 +39,21 @@ class LayerWatcher {
 /// Null unless a check wants the layer that this thread is about to call.
 TORCHLAP_API LayerWatcher* layer_watcher() noexcept;
 
+/// Whether this thread has a watcher, or a backend that swaps layers.
+TORCHLAP_API bool follows_layers() noexcept;
+/// Gives the results of a swap that took the layer's call, or else calls `original`.
+TORCHLAP_API std::optional<Tensors> run_layer(std::string_view name,
+                                              c10::function_ref<Tensors()> inputs,
+                                              c10::function_ref<void()> original);
+/// Throws Error unless a layer that gives `wanted` tensors can give these.
+TORCHLAP_API void require_results(std::string_view name, const Tensors& given, std::size_t wanted);
+
 /// Gives `visit` each tensor in `value`: itself, or those of a tuple, pair, array or vector.
 template <class Value, class Visit>
 void for_each_tensor(Value& value, const Visit& visit) {
   if constexpr (std::is_same_v<Value, at::Tensor>) {
     visit(value);
-  } else if constexpr (std::is_same_v<Value, std::vector<at::Tensor>>) {
+  } else if constexpr (std::is_same_v<Value, Tensors>) {
     for (at::Tensor& tensor : value) {
       visit(tensor);
     }
@@ -91,16 +104,74 @@ auto watched_layer(LayerWatcher& watcher, std::string_view name, Function&& func
   }
 }
 
+/// A layer's result, made of the tensors that a swap gave.
+template <class Result>
+Result result_of_swap(std::string_view name, Tensors tensors) {
+  if constexpr (std::is_same_v<Result, Tensors>) {
+    return tensors;
+  } else if constexpr (std::is_same_v<Result, at::Tensor> ||
+                       (std::is_default_constructible_v<Result> &&
+                        requires { sizeof(std::tuple_size<Result>); })) {
+    Result result;
+    std::size_t count = 0;
+    for_each_tensor(result, [&](const at::Tensor& /*tensor*/) { ++count; });
+    require_results(name, tensors, count);
+    count = 0;
+    for_each_tensor(result, [&](at::Tensor& tensor) { tensor = std::move(tensors[count++]); });
+    return result;
+  } else {
+    throw Error("the layer " + std::string(name) + " gives no tensors, so it cannot be swapped");
+  }
+}
+
+template <class Function, class... Arguments>
+auto swappable_layer(std::string_view name, Function&& function, Arguments&&... arguments) {
+  using Result = std::decay_t<std::invoke_result_t<Function, Arguments...>>;
+  const auto inputs = [&] {
+    Tensors tensors;
+    [[maybe_unused]] const auto add = [&]<class Argument>(const Argument& argument) {
+      if constexpr (std::is_same_v<Argument, at::Tensor>) {
+        tensors.push_back(argument);
+      } else if constexpr (std::is_same_v<Argument, Tensors>) {
+        tensors.insert(tensors.end(), argument.begin(), argument.end());
+      }
+    };
+    (add(arguments), ...);
+    return tensors;
+  };
+  const auto call = [&] {
+    return std::invoke(std::forward<Function>(function), std::forward<Arguments>(arguments)...);
+  };
+  if constexpr (std::is_void_v<Result>) {
+    run_layer(name, inputs, call);
+  } else {
+    std::optional<Result> own;
+    std::optional<Tensors> swapped = run_layer(name, inputs, [&] { own.emplace(call()); });
+    return swapped ? result_of_swap<Result>(name, std::move(*swapped)) : std::move(own).value();
+  }
+}
+
+template <class Function, class... Arguments>
+auto followed_layer(std::string_view name, Function&& function, Arguments&&... arguments) {
+  const auto call = [&]<class... Given>(Given&&... given) {
+    return swappable_layer(name, std::forward<Function>(function), std::forward<Given>(given)...);
+  };
+  LayerWatcher* const watcher = layer_watcher();
+  return watcher != nullptr
+             ? watched_layer(*watcher, name, call, std::forward<Arguments>(arguments)...)
+             : call(std::forward<Arguments>(arguments)...);
+}
+
 }  // namespace detail
 
-/// Calls `function(arguments...)` as a layer, which a study can check against the baseline's.
+/// Calls `function(arguments...)` as a layer, which a study can check, time and swap.
 /// Layers nest, and their names join with dots. The check sees the tensors among the arguments and
-/// in the result, also inside tuples, arrays and vectors. Outside a check this only adds one call.
+/// in the result, also inside tuples, arrays and vectors. In a timed run this only adds one call.
 template <class Function, class... Arguments>
 auto layer(std::string_view name, Function&& function, Arguments&&... arguments) {
-  if (detail::LayerWatcher* watcher = detail::layer_watcher()) [[unlikely]] {
-    return detail::watched_layer(*watcher, name, std::forward<Function>(function),
-                                 std::forward<Arguments>(arguments)...);
+  if (detail::follows_layers()) [[unlikely]] {
+    return detail::followed_layer(name, std::forward<Function>(function),
+                                  std::forward<Arguments>(arguments)...);
   }
   return std::invoke(std::forward<Function>(function), std::forward<Arguments>(arguments)...);
 }

@@ -10,11 +10,13 @@
 #include "torchlap/attention/sdpa.hpp"
 #include "torchlap/catch2/catch.hpp"
 #include "torchlap/core/error.hpp"
+#include "torchlap/run/swap.hpp"
 
 namespace torchlap {
 
 /// Matches a kernel that passes `attention::check_conformance`: an `attention::Kernel`, a function
 /// with the signature of `scaled_dot_product_attention`, or a name such as "flash" or "ns::op".
+/// It also matches a swap that passes `torchlap::conform`.
 class Conforms : public Catch::Matchers::MatcherGenericBase {
  public:
   /// Every match runs with these options.
@@ -24,6 +26,11 @@ class Conforms : public Catch::Matchers::MatcherGenericBase {
   /// `attention::check_conformance`.
   bool match(const attention::Kernel& kernel) const {
     result_ = attention::check_conformance(kernel, options_);
+    return result_.ok();
+  }
+  /// Tests a swap on the saved calls among the options' `cases`.
+  bool match(const Backend& backend) const {
+    result_ = conform(backend, options_);
     return result_.ok();
   }
   /// Tests the function as `attention::sdpa_kernel` wraps it.
@@ -42,7 +49,7 @@ class Conforms : public Catch::Matchers::MatcherGenericBase {
   bool match(const char* name) const { return match(std::string(name)); }
 
   /// For Catch2's message: the counts, skips and failures of the last match.
-  std::string describe() const override { return "is attention: " + result_.to_string(); }
+  std::string describe() const override { return "conforms: " + result_.to_string(); }
 
  private:
   attention::ConformanceOptions options_;

@@ -46,7 +46,7 @@ enum class Better : std::uint8_t {
 enum class Pairing : std::uint8_t {
   automatic,  ///< Whole runs where they can resolve within the budget, and else calls.
   runs,       ///< Whole runs of one backend each.
-  calls,      ///< The attention calls of whole runs, with the work that both share as the clock.
+  calls,      ///< The swapped calls of whole runs, with the work that both share as the clock.
 };
 
 /// The enumerator's name, as results.json has it.
@@ -99,6 +99,7 @@ struct StageTime {
 /// What a backend took longer than the baseline in one part of the run.
 struct PartRounds {
   /// "prefill", "decode", "attention" (calls that are not causal), "planning" or "after attention".
+  /// For a swap, its target with the sizes of a call, or "after the calls".
   std::string part{};
   /// For each round, the extra time as a share of the baseline's run, at one speed of the machine.
   std::vector<double> extra{};
@@ -107,13 +108,13 @@ struct PartRounds {
   bool operator==(const PartRounds&) const = default;
 };
 
-/// What the rounds in which attention calls were timed showed of a backend.
+/// What the rounds in which calls were timed showed of a backend.
 struct PairedCalls {
   /// The backend that it was compared with.
   std::string baseline{};
   /// The median seconds of the baseline's runs in those rounds.
   double baseline_s = 0;
-  /// How many attention calls and plans one run makes.
+  /// How many such calls and plans one run makes.
   std::int64_t calls = 0;
   /// The extra time in each part of the run. The parts add up to the whole difference.
   std::vector<PartRounds> parts{};
@@ -124,6 +125,8 @@ struct PairedCalls {
   /// The observations, as JSON, of a release that mixed two kernels in one run. If this is set,
   /// `baseline` is the only other field that is, and the stored comparison is kept.
   std::string mixed_runs{};
+  /// The operators or layers whose calls were timed. Empty for attention.
+  std::string target{};
 
   /// Exact equality of every field.
   bool operator==(const PairedCalls&) const = default;

@@ -50,7 +50,7 @@ struct Backend {
   /// Alternatives, each laid over `params`. On each workload a short study finds the fastest one
   /// that is right, and that one is then timed afresh.
   std::vector<Params> configurations{};
-  /// Not API: the kernels that a sweep runs in place of convolutions.
+  /// Its swaps, which `swap_operator` and `swap_layer` make. Their type is not API.
   std::vector<std::shared_ptr<const detail::Replacement>> replacements{};
 };
 
@@ -59,8 +59,9 @@ struct Backend {
 TORCHLAP_API Backend operator+(Backend first, const Backend& second);
 
 /// Reads a backend's name: parts joined by "+", each one of `defined`, an attention kernel,
-/// `name=value`, `name=a|b|c` (configurations) or `env.NAME=value`. "default" changes nothing.
-/// Throws InputError, listing the known names.
+/// `name=value`, `name=a|b|c` (configurations), `env.NAME=value`, or a swap of an operator or a
+/// layer for a loaded operator: `aten::gelu=ns::op` or `layer.PATTERN=ns::op`. "default" changes
+/// nothing. Throws InputError, listing the known names.
 TORCHLAP_API Backend parse_backend(const std::string& text,
                                    const std::vector<Backend>& defined = {});
 

@@ -18,6 +18,10 @@ class TORCHLAP_API ForeignTrial : public Trial {
   virtual Outputs take_outputs() = 0;
   /// Whether `work` times stages or counts with its lap.
   virtual bool uses_lap() const = 0;
+  /// How often the language has compiled code so far. A sample in which that rises is taken again.
+  virtual std::int64_t compilations() const { return 0; }
+  /// While the result lives, the work runs as written and not as compiled code.
+  virtual std::shared_ptr<void> without_compiling() { return nullptr; }
 
   Outputs run(Lap& lap) final {
     work(lap, 1);
@@ -26,6 +30,18 @@ class TORCHLAP_API ForeignTrial : public Trial {
 };
 
 namespace detail {
+
+/// An Override from another language, which can be recognised in another backend.
+struct TORCHLAP_API ForeignOverride {
+  Override apply;
+  const void* identity;
+  /// Whether it has had no effect if the run's operators stay the same.
+  bool changes_operators;
+  /// Whether other values are an effect too, as of a variant with other weights.
+  bool changes_values;
+
+  std::shared_ptr<void> operator()(const OverrideContext& context) const { return apply(context); }
+};
 
 /// Calls `run`, and gives a digest of its operators: their names, order and modes, and the forms of
 /// their outputs. It is 0 for no operator.

@@ -68,11 +68,12 @@ struct StudyOptions {
   Pairing pairing = Pairing::automatic;
   /// Reports give each workload a row and not a table, as they do anyway past eight workloads.
   bool sweep = false;
-  /// Where attention calls are saved with their tensors.
+  /// Where calls are saved with their tensors.
   std::filesystem::path call_folder{};
-  /// Above 0, saves this attention call of each workload's baseline, counted from 1 in a run.
+  /// Above 0, saves this attention call of each workload's baseline, and this call of each swap,
+  /// counted from 1 in a run.
   std::int64_t save_call = 0;
-  /// Saves the first attention call that each cell fails on.
+  /// Saves the first call that each cell fails on.
   bool save_failing_calls = false;
   /// On a GPU, times calls under 2 ms without the gaps between their launches. By default only a
   /// kernel study does, since a pipeline's users have those gaps too.

@@ -8,6 +8,7 @@
 
 #include "attention/cases/case.hpp"
 #include "attention/cases/saved_call.hpp"
+#include "calls/saved_strides.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "tensors/safetensors_file.hpp"
@@ -15,35 +16,6 @@
 
 namespace torchlap::attention::detail {
 namespace {
-
-/// The same values in memory with these strides. The gaps hold zeros.
-at::Tensor with_strides(const at::Tensor& values, const Indices& strides) {
-  double extent = 1;
-  for (std::int64_t dim = 0; dim < values.dim(); ++dim) {
-    extent += static_cast<double>(values.size(dim) - 1) * static_cast<double>(strides[dim]);
-  }
-  if (extent * static_cast<double>(values.element_size()) >
-      static_cast<double>(available_memory(values.device()))) {
-    throw InputError(
-        fmt::format("the strides {} need more memory than is free", fmt::join(strides, ":")));
-  }
-  at::Tensor view =
-      values.new_zeros({static_cast<std::int64_t>(extent)}).as_strided(values.sizes(), strides);
-  at::Tensor target = view;
-  at::Tensor source = values;
-  for (std::int64_t dim = 0; dim < values.dim(); ++dim) {
-    if (strides[dim] == 0) {
-      target = target.narrow(dim, 0, 1);
-      source = source.narrow(dim, 0, 1);
-    }
-  }
-  target.copy_(source);
-  if (!identical(view, values)) {
-    throw InputError(
-        fmt::format("the strides {} put different values in one place", fmt::join(strides, ":")));
-  }
-  return view;
-}
 
 /// A saved call's tensors and settings, by name. Throws InputError with the cause alone.
 class CallFile {
@@ -79,19 +51,7 @@ class CallFile {
     if (!tensors_.contains(name)) {
       return {};
     }
-    at::Tensor values = tensors_.at(name).to(device_);
-    const std::string setting = name + "_strides";
-    if (!settings_.contains(setting) || values.numel() == 0) {
-      return values;
-    }
-    Indices strides;
-    for (const std::string& part : torchlap::detail::split(settings_.at(setting), ':')) {
-      strides.push_back(parse_case_number(setting, part, 0, std::int64_t{1} << 40U));
-    }
-    if (std::ssize(strides) != values.dim()) {
-      throw InputError(setting + " must have one value for each dimension");
-    }
-    return with_strides(values, strides);
+    return torchlap::detail::with_saved_strides(tensors_.at(name).to(device_), settings_, name);
   }
 
   at::Tensor required(const std::string& name, std::int64_t dims) const {

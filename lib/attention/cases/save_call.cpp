@@ -4,6 +4,7 @@
 
 #include "attention/cases/saved_call.hpp"
 #include "calls/call.hpp"
+#include "calls/saved_strides.hpp"
 #include "tensors/safetensors_file.hpp"
 
 namespace torchlap::attention {

@@ -190,7 +190,7 @@ std::int64_t package_calls_without_scope() { return calls_without_scope; }
 
 AOTITorchError take_package_call(const PackageCall& call, OwnCall own) {
   const torchlap::detail::TimedCall timed(
-      part_of_run(tensor_of(call.query).size(2), call.is_causal));
+      kAttentionKind, part_of_run(tensor_of(call.query).size(2), call.is_causal));
   const Selection choice = current_selection();
   if (!choice) {
     calls_without_scope.fetch_add(is_accounted_for() ? 0 : 1, std::memory_order_relaxed);

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "calls/operators.hpp"
 #include "models/decoder/parallel.hpp"
 #include "tensors/autocast.hpp"
 
@@ -142,7 +143,9 @@ at::Tensor multiply_few_rows(const Linear& linear, const at::Tensor& input) {
 at::Tensor Linear::operator()(const at::Tensor& input) const {
 #if defined(__x86_64__)
   if (suits_few_rows(*this, input) && !detail::autocast_is_on()) {
-    return multiply_few_rows(*this, input);
+    return detail::as_operator(
+        "aten::linear", [&] { return multiply_few_rows(*this, input); },
+        [&] { return detail::Stack{input, weight, bias.defined() ? bias : c10::IValue()}; });
   }
 #endif
   return at::linear(input, weight, bias);

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <vector>
+#include "calls/operators.hpp"
 
 namespace torchlap::models::qwen_image {
 namespace {
@@ -22,14 +23,22 @@ struct StreamNames {
   std::array<const char*, 3> qkv;
   std::array<const char*, 2> qk_norms;
   const char* out;
+  /// Of the layers: the projections before and after attention, and the MLP's three.
+  std::array<const char*, 5> layers;
 };
 
-constexpr StreamNames kTextNames{".txt",
-                                 {"add_q_proj", "add_k_proj", "add_v_proj"},
-                                 {"norm_added_q", "norm_added_k"},
-                                 "to_add_out"};
+constexpr StreamNames kTextNames{
+    ".txt",
+    {"add_q_proj", "add_k_proj", "add_v_proj"},
+    {"norm_added_q", "norm_added_k"},
+    "to_add_out",
+    {"attn.add_qkv_proj", "attn.to_add_out", "txt_mlp.up", "txt_mlp.act", "txt_mlp.down"}};
 constexpr StreamNames kImageNames{
-    ".img", {"to_q", "to_k", "to_v"}, {"norm_q", "norm_k"}, "to_out.0"};
+    ".img",
+    {"to_q", "to_k", "to_v"},
+    {"norm_q", "norm_k"},
+    "to_out.0",
+    {"attn.to_qkv", "attn.to_out", "img_mlp.up", "img_mlp.act", "img_mlp.down"}};
 
 /// Three projections as one, so that a single matrix product makes query, key and value.
 Linear load_qkv(Weights& weights, const std::string& prefix, const StreamNames& names,
@@ -70,7 +79,8 @@ DualStreamBlock::DualStreamBlock(Weights& weights, const std::string& name, std:
                         .view({2, 1, 1, 1, head_dim}),
         .out = load_linear(weights, attention + names.out, width, width),
         .up = load_linear(weights, own + "_mlp.net.0.proj", width, kMlpRatio * width),
-        .down = load_linear(weights, own + "_mlp.net.2", kMlpRatio * width, width)};
+        .down = load_linear(weights, own + "_mlp.net.2", kMlpRatio * width, width),
+        .names = names.layers};
   };
   text_ = load_stream(kTextNames);
   image_ = load_stream(kImageNames);
@@ -87,21 +97,26 @@ at::Tensor DualStreamBlock::modulations(const at::Tensor& times) const {
 void DualStreamBlock::Stream::project(const at::Tensor& tokens, const at::Tensor& modulation,
                                       const at::Tensor& into) const {
   const at::Tensor own = modulation[kAttention];
-  const at::Tensor projected = qkv(modulate(tokens, own[kScale], own[kShift]))
+  const at::Tensor projected = layer(names[0], qkv, modulate(tokens, own[kScale], own[kShift]))
                                    .unflatten(2, {3, into.size(3), into.size(4)})
                                    .permute({2, 0, 1, 3, 4});
   const at::Tensor qk = projected.narrow(0, 0, 2);
   at::Tensor normalised = into.narrow(0, 0, 2);
-  at::mul_out(normalised, qk, inverse_rms(qk, kBlockEpsilon)).mul_(qk_scale);
+  const at::Tensor unscaled = detail::as_operator(
+      "aten::rms_norm", [&] { return at::mul_out(normalised, qk, inverse_rms(qk, kBlockEpsilon)); },
+      [&] { return detail::Stack{qk, std::vector{qk.size(-1)}, c10::IValue(), kBlockEpsilon}; });
+  at::mul_out(normalised, unscaled, qk_scale);
   into[2].copy_(projected[2]);
 }
 
 void DualStreamBlock::Stream::update(at::Tensor& tokens, const at::Tensor& attended,
                                      const at::Tensor& modulation) const {
-  tokens.addcmul_(out(attended.contiguous()), modulation[kAttention][kGate]);
+  tokens.addcmul_(layer(names[1], out, attended.contiguous()), modulation[kAttention][kGate]);
   const at::Tensor own = modulation[kMlp];
-  at::Tensor hidden = up(modulate(tokens, own[kScale], own[kShift]));
-  tokens.addcmul_(down(at::gelu_(hidden, "tanh")), own[kGate]);
+  const auto activate = [](at::Tensor hidden) { return at::gelu_(hidden, "tanh"); };
+  at::Tensor hidden = layer(names[2], up, modulate(tokens, own[kScale], own[kShift]));
+  hidden = layer(names[3], activate, std::move(hidden));
+  tokens.addcmul_(layer(names[4], down, hidden), own[kGate]);
   if (tokens.scalar_type() == at::kHalf) {
     tokens.clamp_(-kMaxHalf, kMaxHalf);
   }

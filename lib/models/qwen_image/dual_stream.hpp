@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include <array>
 #include "models/qwen_image/layers.hpp"
 #include "torchlap/attention/kernel.hpp"
 
@@ -45,6 +46,7 @@ class DualStreamBlock {
     Linear out;
     Linear up;
     Linear down;
+    std::array<const char*, 5> names;
 
     void project(const at::Tensor& tokens, const at::Tensor& modulation,
                  const at::Tensor& into) const;

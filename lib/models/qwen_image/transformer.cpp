@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "torchlap/attention/scope.hpp"
+#include "torchlap/calls/layer.hpp"
 
 namespace torchlap::models::qwen_image {
 namespace {
@@ -60,8 +61,9 @@ ImageTransformer::ImageTransformer(const TransformerConfig& config, Weights& wei
   image_in_ = load_linear(weights, "img_in", config.channels, width);
   blocks_.reserve(config.layers);
   for (std::int64_t layer = 0; layer < config.layers; ++layer) {
-    blocks_.emplace_back(weights, fmt::format("transformer_blocks.{}", layer), config.heads,
-                         config.head_dim, /*last=*/layer + 1 == config.layers);
+    block_names_.push_back(fmt::format("transformer_blocks.{}", layer));
+    blocks_.emplace_back(weights, block_names_.back(), config.heads, config.head_dim,
+                         /*last=*/layer + 1 == config.layers);
   }
   final_modulation_ = load_linear(weights, "norm_out.linear", width, 2 * width);
   image_out_ = load_linear(weights, "proj_out", width, config.channels);
@@ -98,17 +100,24 @@ ImageTransformer::Condition ImageTransformer::condition(const at::Tensor& embedd
     problem.mask = problem.query_mask.view({problem.batch, 1, 1, tokens});
   }
   return {text_in_(at::rms_norm(embeddings, {config_.text_width}, text_scale_, kTextEpsilon)),
-          {attention::plan(problem), rotations}};
+          {attention::plan(problem), rotations},
+          at::arange(longest) < at::tensor(lengths).unsqueeze(1)};
 }
 
 at::Tensor ImageTransformer::forward(const at::Tensor& latents, const Condition& condition,
                                      const Modulations& modulations, std::int64_t step) const {
+  layer("attention_mask", [](const at::Tensor& /*mask*/) {}, condition.is_text);
   at::Tensor text = condition.text.clone();
-  at::Tensor image = image_in_(latents);
-  for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
-    blocks_[layer].forward(text, image, modulations.blocks[layer][step], condition.joint);
+  at::Tensor image = layer("img_in", image_in_, latents);
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    const auto block = [&](at::Tensor its_text, at::Tensor its_image) {
+      blocks_[i].forward(its_text, its_image, modulations.blocks[i][step], condition.joint);
+      return std::pair(its_text, its_image);
+    };
+    std::tie(text, image) = layer(block_names_[i], block, std::move(text), std::move(image));
   }
-  return image_out_(modulate(image, modulations.final_scale[step], modulations.final_shift[step]));
+  return layer("proj_out", image_out_,
+               modulate(image, modulations.final_scale[step], modulations.final_shift[step]));
 }
 
 }  // namespace torchlap::models::qwen_image

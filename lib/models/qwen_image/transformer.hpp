@@ -46,6 +46,7 @@ class ImageTransformer {
   struct Condition {
     at::Tensor text;  ///< [batch, longest, width]
     JointAttention joint;
+    at::Tensor is_text;  ///< Bool [batch, longest] on the CPU: false for padding
   };
 
   ImageTransformer(const TransformerConfig& config, Weights& weights);
@@ -69,6 +70,7 @@ class ImageTransformer {
   Linear text_in_;
   Linear image_in_;
   std::vector<DualStreamBlock> blocks_;
+  std::vector<std::string> block_names_;
   Linear final_modulation_;
   Linear image_out_;
 };

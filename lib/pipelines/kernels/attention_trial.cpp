@@ -6,7 +6,7 @@
 #include <array>
 
 #include "attention/cases/case_tensors.hpp"
-#include "calls/replacement.hpp"
+#include "calls/operators.hpp"
 #include "pipelines/kernels/trials.hpp"
 #include "torchlap/attention/scope.hpp"
 #include "torchlap/core/error.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "calls/call.hpp"
-#include "calls/replacement.hpp"
+#include "calls/operators.hpp"
 #include "pipelines/cases/case.hpp"
 #include "torchlap/run/backend.hpp"
 

@@ -72,22 +72,23 @@ std::string libtorch_choice(SharedArguments given) {
 }
 
 /// libtorch keeps small problems from oneDNN, but has an operator that always goes there.
-void onednn_forward(Stack& stack) {
+Decline onednn_forward(Stack& stack) {
   stack = {at::mkldnn_convolution(stack[kInput].toTensor(), stack[kWeight].toTensor(), std::nullopt,
                                   stack[kPadding].toDimVector(), stack[kStride].toDimVector(),
                                   stack[kDilation].toDimVector(), stack[kGroups].toInt())};
+  return std::nullopt;
 }
 
 /// Backward, an input that is in oneDNN's own tensor type is always sent there.
-std::function<void(Stack&)> onednn_backward(const at::Tensor& input,
-                                            std::function<void(Stack&)> original) {
+std::function<Decline(Stack&)> onednn_backward(const at::Tensor& input,
+                                               std::function<Decline(Stack&)> original) {
   if (!input.is_contiguous() || input.dim() == 3) {
     throw Unsupported(
         "libtorch does not send this gradient to oneDNN in this memory format and rank");
   }
   return [original = std::move(original), converted = input.to_mkldnn()](Stack& stack) {
     stack[1 + kInput] = converted;
-    original(stack);
+    return original(stack);
   };
 }
 

@@ -148,7 +148,9 @@ class ConvolutionCall final : public Call {
   at::Tensor run_on(const Tensors& tensors) const override {
     Stack stack = arguments_;
     std::ranges::copy(tensors, stack.begin());
-    planned_.run(stack);
+    if (const Decline decline = planned_.run(stack)) {
+      throw Unsupported(*decline);
+    }
     const c10::IValue& result = stack.at(conv_.direction == Direction::backward_weight ? 1 : 0);
     return result.isTensor() ? result.toTensor() : at::Tensor();
   }
