@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth layer_check)
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth layer_check swaps explain)
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
@@ -15,6 +15,16 @@ for part in "${parts[@]}"; do
   elif [[ $part == layer_check ]]; then
     build/cpu/bin/layer_cost
     PYTHONPATH=build/cpu/python python bench/peers/layer_check.py
+  elif [[ $part == swaps ]]; then
+    build/cpu/bin/layer_cost
+    for trial in overhead known_cost coverage; do
+      PYTHONPATH=build/cpu/python python bench/peers/swaps.py "$trial"
+    done
+    PYTHONPATH=build/cpu/python python bench/peers/swap_architectures.py
+  elif [[ $part == explain ]]; then
+    for trial in cost shares planted; do
+      PYTHONPATH=build/cpu/python python bench/peers/explain.py "$trial"
+    done
   elif [[ $part =~ ^python_(call|generate)$ ]]; then
     PYTHONPATH=build/cpu/python python bench/peers/python_package.py "${part#python_}"
   elif [[ -f bench/peers/$part.py ]]; then

@@ -24,7 +24,6 @@ struct LlmFlags {
   std::optional<std::int64_t> prompt_length;
   bool compile = false;
   double delay = 0;
-  std::string benchmark_dir;
 };
 
 std::vector<std::string> given_prompts(const LlmFlags& flags) {
@@ -149,15 +148,9 @@ int llm(const Arguments& arguments) {
             "The same from a file: a prompt a line, CSV, TSV or JSON"},
            prompt_column_flag(flags.prompt_column),
            {"--compile", &flags.compile, "Replay decode steps from CUDA graphs"},
-           {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400},
-           {"--benchmark-dir DIR", &flags.benchmark_dir,
-            "Add the results to this folder's history and charts"}})};
+           {"--delay SECONDS", &flags.delay, "Idle seconds between prompts", 0, 86400}})};
   program.make_study = [&](const Options& options) {
     return llm_study(with_size_params(flags, options.params), options);
-  };
-  program.reporters = [&] {
-    return flags.benchmark_dir.empty() ? Reporters()
-                                       : Reporters{history_reporter(flags.benchmark_dir)};
   };
   return torchlap::main(arguments, program);
 }

@@ -18,7 +18,7 @@ device=${DEVICE:-cuda}
 
 default_parts=(selftest tests conform generate pairing triton_conform triton compiled package llm
   do_bench diffusion transformers)
-all_parts=("${default_parts[@]}" quality layers diffusers llm_compiled batching)
+all_parts=("${default_parts[@]}" quality layers swaps explain diffusers llm_compiled batching)
 # The second of a default run by which each must end. What one leaves, the next has.
 declare -A ends_by=([selftest]=40 [tests]=75 [conform]=180 [generate]=215 [pairing]=270
   [triton_conform]=295 [triton]=320 [compiled]=365 [package]=405 [llm]=450 [do_bench]=465
@@ -85,7 +85,7 @@ run_part() {
     selftest) "$torchlap" selftest "${own[@]}" ;;
     tests) catch2 "$here/bin/test_gpu" '~[conformance]' ;;
     conform) conform ;;
-    generate | triton | compiled | quality) "$python" "$here/parts/studies.py" "$1" "${flags[@]}" --out "$out/$1" ;;
+    generate | triton | compiled | quality | swaps | explain) "$python" "$here/parts/studies.py" "$1" "${flags[@]}" --out "$out/$1" ;;
     pairing) "$python" "$here/parts/calibrate_pairing.py" "$out/$1" "${own[@]}" ;;
     triton_conform) "$python" "$here/parts/triton_attention.py" "${own[@]:1}" ;;
     package) package "${flags[@]}" --out "$out/$1" ;;

@@ -35,7 +35,7 @@ class Job:
         lengths = {"min_new_tokens": self.tokens, "max_new_tokens": self.tokens}
         return self.model.generate(**self.inputs, **lengths, do_sample=False, pad_token_id=0)
 
-    def study(self, *backends: torchlap.Backend, **options: Any) -> torchlap.Results:
+    def study(self, *backends: torchlap.Backend | str, **options: Any) -> torchlap.Results:
         study = torchlap.Study("swaps", threads=1, check=False, console=False, **options)
         study.pipeline(lambda _: self.generate()).backends(["default", *backends])
         return study.workload("chat").run()
@@ -56,7 +56,10 @@ def known_cost(job: Job, load: str, flags: argparse.Namespace) -> None:
             pass
         return ORIGINAL_NORM(self, hidden)
 
-    swaps = [torchlap.swap(LlamaRMSNorm, costly), torchlap.swap(LlamaRMSNorm, ORIGINAL_NORM, "twin")]
+    swaps = [
+        torchlap.swap(LlamaRMSNorm, costly),
+        torchlap.swap(LlamaRMSNorm, ORIGINAL_NORM, "twin"),
+    ]
     rows: dict[str, list[tuple[float, float, bool, bool]]] = defaultdict(list)
     for seed in range(flags.trials):
         for swap in swaps:

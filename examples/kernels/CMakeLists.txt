@@ -15,6 +15,10 @@ endfunction()
 
 add_example_kernel(tiled_cpu tiled_cpu.cpp)
 add_example_kernel(int8_cpu int8_cpu.cpp)
+# docs/guides/trying-a-kernel.md tests this one.
+add_library(example_silu_cpu SHARED silu_cpu.cpp)
+torchlap_defaults(example_silu_cpu)
+target_link_libraries(example_silu_cpu PRIVATE ${TORCH_LIBRARIES})
 if(TORCHLAP_CUDA AND CMAKE_CUDA_COMPILER)
   add_example_kernel(warp_cuda warp_cuda.cpp warp_cuda_launch.cu)
   set_target_properties(example_warp_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None CUDA_STANDARD 17)

@@ -21,6 +21,11 @@ thread_local LayerWatcher* wanting_watcher = nullptr;
 
 thread_local const LayerTracker* newest_tracker = nullptr;
 
+bool picks_the_best(const OperatorCall& call) {
+  constexpr std::array kNames{"aten::topk", "aten::argmax", "aten::argsort", "aten::sort"};
+  return std::ranges::count(kNames, call.name) > 0 || (call.name == "aten::max" && call.overload == "dim");
+}
+
 class LayerFollower final : public LayerTracker {
   bool on_enter(const LayerCall& /*call*/, LayerValues& /*inputs*/) override { return true; }
   void on_leave(const LayerCall& /*call*/, LayerValues& /*outputs*/) override {}
@@ -126,6 +131,12 @@ class LayerRecorder final : public LayerTracker {
 
 LayerWatcher* layer_watcher() noexcept { return wanting_watcher; }
 
+void watch_layers(LayerWatcher& watcher, const std::function<void()>& run) {
+  LayerWatcher* const outer = std::exchange(wanting_watcher, &watcher);
+  const auto stop = c10::make_scope_exit([&] { wanting_watcher = outer; });
+  run();
+}
+
 void follow_layers(const std::function<void()>& run) { LayerFollower().watch(run); }
 
 std::string current_layer() {
@@ -157,17 +168,13 @@ void LayerTracker::watch(const std::function<void()>& run) {
   const auto count = [this](const OperatorCall& call) {
     constexpr double kOperatorsOfARegion = 1e6;
     operators_ += is_compiled_region(call) ? kOperatorsOfARegion : call.depth == 0 ? 1 : 0;
-    routes_ = routes_ || (!open_.empty() && call.name == "aten::topk");
+    routes_ = routes_ || (!open_.empty() && picks_the_best(call));
     hides_steps_ = hides_steps_ || (open_.empty() && is_compiled_region(call));
     convolves_ = convolves_ || call.name == "aten::convolution";
   };
-  LayerWatcher* const outer = std::exchange(wanting_watcher, this);
   const LayerTracker* const older = std::exchange(newest_tracker, this);
-  const auto stop = c10::make_scope_exit([&] {
-    wanting_watcher = outer;
-    newest_tracker = older;
-  });
-  observe_operators({count}, run);
+  const auto stop = c10::make_scope_exit([&] { newest_tracker = older; });
+  watch_layers(*this, [&] { observe_operators({count}, run); });
 }
 
 void LayerTracker::enter(std::string_view name, bool is_whole_path, LayerValues& inputs) {

@@ -70,6 +70,8 @@ class LayerTracker : public LayerWatcher {
   c10::Device device_ = c10::kCPU;
 };
 
+/// Calls `run` with this as the thread's watcher.
+void watch_layers(LayerWatcher& watcher, const std::function<void()>& run);
 /// Calls `run`, and follows all its layers for `current_layer`.
 void follow_layers(const std::function<void()>& run);
 /// The path of the innermost open layer that this thread's tracker has been told of, or "".

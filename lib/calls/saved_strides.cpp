@@ -24,15 +24,7 @@ at::Tensor with_strides(const at::Tensor& values, const std::vector<std::int64_t
   }
   at::Tensor view =
       values.new_zeros({static_cast<std::int64_t>(extent)}).as_strided(values.sizes(), strides);
-  at::Tensor target = view;
-  at::Tensor source = values;
-  for (std::int64_t dim = 0; dim < values.dim(); ++dim) {
-    if (strides[dim] == 0) {
-      target = target.narrow(dim, 0, 1);
-      source = source.narrow(dim, 0, 1);
-    }
-  }
-  target.copy_(source);
+  copy_into_view(view, values);
   if (!identical(view, values)) {
     throw InputError(
         fmt::format("the strides {} put different values in one place", fmt::join(strides, ":")));
@@ -41,6 +33,16 @@ at::Tensor with_strides(const at::Tensor& values, const std::vector<std::int64_t
 }
 
 }  // namespace
+
+void copy_into_view(at::Tensor view, at::Tensor values) {
+  for (std::int64_t dim = 0; dim < view.dim(); ++dim) {
+    if (view.stride(dim) == 0) {
+      view = view.narrow(dim, 0, 1);
+      values = values.narrow(dim, 0, 1);
+    }
+  }
+  view.copy_(values);
+}
 
 StoredMetadata strides_of(const NamedTensors& tensors) {
   StoredMetadata strides;

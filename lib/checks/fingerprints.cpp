@@ -16,6 +16,7 @@
 #include "core/unicode.hpp"
 #include "tensors/autocast.hpp"
 #include "tensors/dtypes.hpp"
+#include "checks/rows.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -44,7 +45,6 @@ void for_each_row(const at::Tensor& rows,
 /// A value such as the dtype's lowest, which marks places and would drown all else. NaN if there is
 /// none.
 double mask_value_in(const at::Tensor& rows) {
-  constexpr double kLeastMask = 9900;  // -10000, once it is rounded to bf16
   constexpr double kMaskOverValues = 100;
   double lowest = 0;
   double largest_other = 0;
@@ -57,7 +57,7 @@ double mask_value_in(const at::Tensor& rows) {
     }
   });
   const bool is_mask =
-      largest_other > 0 && -lowest >= std::max(kLeastMask, kMaskOverValues * largest_other);
+      largest_other > 0 && -lowest >= std::max(kLeastSentinel, kMaskOverValues * largest_other);
   return is_mask ? lowest : std::numeric_limits<double>::quiet_NaN();
 }
 

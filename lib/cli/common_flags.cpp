@@ -85,6 +85,7 @@ void apply_given(const CommonFlags& flags, const fs::path& out, StudyOptions& op
     options.check = false;
   }
   options.quality = flags.quality.value_or(options.quality);
+  options.explain = options.explain || flags.explain;
   if (!flags.require.empty()) {
     options.require = flags.require;
   }
@@ -221,8 +222,9 @@ Usage CommonFlags::usage_for(const Program& program) {
        .max = static_cast<double>(kMaxStudyRounds)},
       {.names = "--pairing",
        .target = &pairing,
-       .help = "Compare whole runs, or neighbouring attention calls (default: auto, which takes "
-               "calls where runs cannot resolve within the budget)",
+       .help =
+           "Compare whole runs, or the calls of attention and of swaps (default: auto, which takes "
+           "calls where runs cannot resolve within the budget)",
        .choices = {"auto", "runs", "calls"}},
       {.names = "--min-warm-up SECONDS",
        .target = &min_warm_up,
@@ -247,6 +249,9 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--quality BAR",
        .target = &quality,
        .help = "Time lossy backends too: measure, or limits such as kl=0.02,top1=95,psnr=35"},
+      {.names = "--explain",
+       .target = &explain,
+       .help = "Take extra runs to say in which layers and operators the backends differ"},
       {.names = "--load LIB.so",
        .target = &load,
        .help = "A shared library that registers operators"},
@@ -263,6 +268,9 @@ Usage CommonFlags::usage_for(const Program& program) {
       {.names = "--out DIR",
        .target = &out,
        .help = "The folder for reports (default: torchlap-results/COMMAND)"},
+      {.names = "--benchmark-dir DIR",
+       .target = &benchmark_dir,
+       .help = "Add the results to this folder's history and charts"},
       {.names = "--capture-cases FILE",
        .target = &capture_cases,
        .help = "Write the attention calls to this case file"},

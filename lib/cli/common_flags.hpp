@@ -25,11 +25,13 @@ struct CommonFlags {
   std::optional<std::string> launch_gaps;
   bool no_verify = false;
   std::optional<std::string> quality;
+  bool explain = false;
   std::vector<std::string> load;
   std::vector<std::string> require;
   std::vector<std::string> params;
   std::vector<std::string> axes;
   std::string out;
+  std::string benchmark_dir;
   std::string capture_cases;
   std::optional<std::int64_t> save_call;
   bool save_failing_calls = false;

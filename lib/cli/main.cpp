@@ -8,7 +8,9 @@
 #include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
 #include "cli/program_files.hpp"
+#include "core/process.hpp"
 #include "core/quantities.hpp"
+#include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "report/output_folder.hpp"
 #include "report/own_files.hpp"
@@ -20,10 +22,18 @@
 #include "workers/interrupt.hpp"
 #include "workers/separate_workers.hpp"
 #include "workers/worker_side.hpp"
+#include "torchlap/report/history.hpp"
 
 namespace torchlap {
 namespace detail {
 namespace {
+
+/// Of the git checkout that the command is run in.
+std::optional<std::string> current_commit() {
+  const std::optional<fs::path> git = find_program("git");
+  const Finished asked = git ? run_to_end({*git, {"git", "rev-parse", "HEAD"}}) : Finished{};
+  return asked.succeeded ? std::optional(std::string(trim(asked.output))) : std::nullopt;
+}
 
 /// The parent's side of one measuring command.
 class Measurement {
@@ -34,6 +44,7 @@ class Measurement {
         program_(program),
         flags_(flags),
         out_(fs::absolute(flags.out_folder(arguments, program))),  // the program may change folder
+        history_(fs::absolute(fs::path(".") / flags.benchmark_dir).lexically_normal()),
         rank_(rank_from_environment()),
         program_digest_(program_digest(program)) {
     if (flags.max_launches > 1 && flags.isolate != "backend") {
@@ -212,6 +223,12 @@ class Measurement {
     };
     schedule.reporters.insert(schedule.reporters.begin(),
                               journal_reporter(journal_file(), settings, new_code));
+    if (const std::optional<std::string> commit = current_commit()) {
+      schedule.environment.set("commit", *commit);
+    }
+    if (!flags_.benchmark_dir.empty()) {
+      schedule.reporters.push_back(history_reporter(history_));
+    }
     if (program_.reporters) {
       std::ranges::copy(program_.reporters(), std::back_inserter(schedule.reporters));
     }
@@ -247,6 +264,7 @@ class Measurement {
   const Program& program_;
   const CommonFlags& flags_;
   fs::path out_;
+  fs::path history_;
   std::optional<RankInfo> rank_;
   std::string program_digest_;
   std::shared_ptr<CodeRecord> code_ = std::make_shared<CodeRecord>();

@@ -13,6 +13,7 @@
 #include "core/quantities.hpp"
 #include "core/strings.hpp"
 #include "report/caveats.hpp"
+#include "report/explanations.hpp"
 #include "report/losses.hpp"
 #include "report/scaling.hpp"
 #include "report/wording.hpp"
@@ -294,6 +295,9 @@ Answer choice_answer(const Results& results, const std::vector<WorkloadView>& wo
                 .lines = winner_changes(workloads, wrong)};
   std::ranges::move(workload_lines(all, wrong), std::back_inserter(answer.lines));
   std::ranges::move(trade_lines(results, all), std::back_inserter(answer.lines));
+  if (assess(all, wrong).outcome != Outcome::winner) {
+    answer.lines.push_back(time_sentence(all));
+  }
   return answer;
 }
 
@@ -380,6 +384,11 @@ Answer answer_of(const Results& results, const std::vector<WorkloadView>& worklo
   const bool between_builds = results.compares_builds && !results.comparisons.empty();
   Answer answer = between_builds ? change_answer(results, std::ssize(workloads))
                                  : choice_answer(results, workloads);
+  std::ranges::move(reason_lines(results), std::back_inserter(answer.lines));
+  if (between_builds) {
+    answer.lines.push_back(package_sentence(results));
+  }
+  std::erase(answer.lines, "");
   if (is_sharded(results)) {
     answer.headline.insert(0, fmt::format("This is only shard {} of the study; merge joins them. ",
                                           name_text(results.environment.get("shard", ""))));

@@ -9,6 +9,7 @@
 #include "report/html.hpp"
 #include "report/output_folder.hpp"
 #include "report/own_files.hpp"
+#include "results/gbench_json.hpp"
 #include "torchlap/report/reporters.hpp"
 
 namespace torchlap {
@@ -107,9 +108,12 @@ std::shared_ptr<Reporter> chart_reporter(fs::path folder) {
 
 Reporters folder_reporters(const fs::path& folder) {
   detail::require_reports_replaceable(folder);
-  return {json_reporter(folder / "results.json"), csv_reporter(folder / "results.csv"),
-          markdown_reporter(folder / "results.md"), html_reporter(folder / "report.html"),
-          chart_reporter(folder)};
+  return {json_reporter(folder / "results.json"),
+          csv_reporter(folder / "results.csv"),
+          markdown_reporter(folder / "results.md"),
+          html_reporter(folder / "report.html"),
+          chart_reporter(folder),
+          std::make_shared<TextFileReporter>(folder / "benchmark.json", detail::to_gbench_json)};
 }
 
 void report_results(const Results& results, const Reporters& reporters) {

@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "report/charts/charts.hpp"
 #include "report/compose.hpp"
+#include "report/explanations_html.hpp"
 #include "report/losses_html.hpp"
 #include "report/wording.hpp"
 #include "report/xml.hpp"
@@ -61,7 +62,6 @@ th { position: sticky; top: 0; background: #f6f8fa; white-space: normal; overflo
   .wide { display: none }
   .narrow { display: block }
 }
-</style>
 )";
 
 /// How many of a sweep's workloads get a panel of samples.
@@ -218,6 +218,18 @@ std::string samples_html(const Results& results, const Workloads& all) {
   return html;
 }
 
+Params with_packages(const Results& results) {
+  Params all = results.environment;
+  for (const CellResult& cell : results.cells) {
+    for (const auto& [name, version] : cell.packages) {
+      all.set(results.compares_builds ? fmt::format("{} package {}", cell.backend, name)
+                                      : "package " + name,
+              version);
+    }
+  }
+  return all;
+}
+
 std::string environment_html(const Params& environment) {
   std::string html = "<div class=\"chart\"><table>\n";
   for (const auto& [name, value] : environment.items()) {
@@ -279,12 +291,14 @@ std::vector<NamedChart> charts_of(const Results& results) {
 std::string to_html(const Results& results) {
   const Workloads workloads = by_workload(results);
   std::string html = fmt::format(
-      "{0}<title>{1}: torchlap report</title>\n</head>\n<body>\n<h1>{1}</h1>\n<p>{2}</p>\n",
-      kHtmlHead, xml_text(results.study), xml_text(describe_setup(results)));
+      "{0}{3}</style>\n<title>{1}: torchlap "
+      "report</title>\n</head>\n<body>\n<h1>{1}</h1>\n<p>{2}</p>\n",
+      kHtmlHead, xml_text(results.study), xml_text(describe_setup(results)), kExplanationStyle);
   Document document = compose(results);
   std::vector<NamedChart> charts = charts_of(results);
   html += html_of(document.answer);
   html += speedups_html(results, workloads, charts);
+  html += explanations_html(workloads);
   html += "<h2>Verdicts</h2>\n" +
           verdicts_html(std::move(document), is_sweep(results, workloads.size()));
   html += losses_html(workloads);
@@ -298,7 +312,7 @@ std::string to_html(const Results& results) {
     html += chart_html(chart.drawing);
   }
   html += closed_part("Samples", samples_html(results, workloads));
-  html += closed_part("Environment", environment_html(results.environment));
+  html += closed_part("Environment", environment_html(with_packages(results)));
   return html + "</body>\n</html>\n";
 }
 

@@ -19,7 +19,7 @@ std::string image_html(std::string_view hex, const std::string& title) {
       escaped.append("%").append(hex.substr(i, 2));
     }
   }
-  return fmt::format(R"(<img alt="{}" src="data:image/png,{}">)", xml_text(title), escaped);
+  return fmt::format(R"(<img alt="{}" src="data:image/png,{}">)", attribute_text(title), escaped);
 }
 
 std::string excerpt_html(const Excerpt& excerpt, const CellResult& cell) {

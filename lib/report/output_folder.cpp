@@ -27,7 +27,8 @@ namespace {
 using Paths = std::vector<fs::path>;
 using Cells = std::vector<const CellResult*>;
 
-constexpr std::array kReportNames{"results.csv", "results.md", "report.html", "results.json"};
+constexpr std::array kReportNames{"benchmark.json", "results.csv", "results.md", "report.html",
+                                  "results.json"};
 constexpr const char* kJournalName = "journal.jsonl";
 constexpr const char* kLogName = "worker.log";
 

@@ -89,6 +89,9 @@ bool is_own_file(const fs::path& file) {
     return opening.starts_with("{\n \"format\": 1,\n \"study\": ") ||
            !stored_results(file).is_null();
   }
+  if (name == "benchmark.json") {
+    return opening.starts_with("{\n \"context\": {\n  \"torchlap\": ");
+  }
   if (name == "journal.jsonl") {
     return opening.starts_with(R"({"format":)") && opening.find(R"("identity":)") < 20;
   }

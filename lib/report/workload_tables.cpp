@@ -8,6 +8,7 @@
 #include <span>
 
 #include "core/quantities.hpp"
+#include "report/explanations.hpp"
 #include "report/losses.hpp"
 #include "report/wording.hpp"
 
@@ -205,6 +206,7 @@ std::vector<Table> workload_tables(const WorkloadView& workload, std::vector<Col
       details.header.size() > 1) {
     tables.push_back(std::move(details));
   }
+  std::ranges::move(explanation_tables(workload), std::back_inserter(tables));
   return tables;
 }
 

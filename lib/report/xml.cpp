@@ -1,5 +1,6 @@
 #include "report/xml.hpp"
 
+#include "core/strings.hpp"
 #include "torchlap/core/text.hpp"
 
 namespace torchlap::detail {
@@ -16,6 +17,10 @@ std::string xml_text(std::string_view text) {
   const pugi::xml_document document;
   append_text(document.root(), text);
   return to_xml(document.first_child(), pugi::format_raw);
+}
+
+std::string attribute_text(std::string_view text) {
+  return join(split(xml_text(text), '"'), "&quot;");
 }
 
 std::string to_xml(const pugi::xml_node& node, unsigned format) {

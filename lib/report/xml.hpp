@@ -11,6 +11,8 @@ void set_attribute(pugi::xml_node element, const char* name, std::string_view te
 void append_text(pugi::xml_node element, std::string_view text);
 /// For the content of an HTML element.
 std::string xml_text(std::string_view text);
+/// For the value of an HTML attribute, between double quotes.
+std::string attribute_text(std::string_view text);
 
 /// `format` holds pugixml's flags.
 std::string to_xml(const pugi::xml_node& node, unsigned format);

@@ -121,6 +121,13 @@ Comparison compare_pair(const CellResult& baseline, const CellResult& cell,
   if (found.speedup.bounded()) {
     comparison.interval = {std::exp(found.speedup.low), std::exp(found.speedup.high)};
   }
+  if (cell.explanation && cell.explanation->baseline == baseline.backend) {
+    comparison.differences = cell.explanation->differences;
+    comparison.unexplained = 1 / comparison.speedup - 1;
+    for (const LayerDifference& difference : comparison.differences) {
+      *comparison.unexplained -= difference.extra;
+    }
+  }
   if (found.pairing == Pairing::runs) {
     comparison.warnings = comparison_warnings(comparison, ratios, planned, found.has_slow_calls);
   }

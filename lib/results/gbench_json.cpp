@@ -4,7 +4,9 @@
 
 #include <map>
 
+#include <fmt/chrono.h>
 #include "core/in_order.hpp"
+#include "core/strings.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -73,6 +75,45 @@ Results results_from_gbench(const Json& document, const std::string& source) {
     }
   }
   return results;
+}
+
+std::string to_gbench_json(const Results& results) {
+  const Params& environment = results.environment;
+  const auto start = std::chrono::sys_seconds(
+      std::chrono::seconds(parse_integer(environment.get("timestamp", "")).value_or(0)));
+  // own_files.cpp knows the file by its first key.
+  Json document = {{"context",
+                    {{"torchlap", environment.get("torchlap", "")},
+                     {"date", fmt::format("{:%FT%T}+00:00", start)},
+                     {"executable", results.study},
+                     {"num_cpus", parse_integer(environment.get("cpu_cores", "")).value_or(1)},
+                     {"mhz_per_cpu", 0},
+                     {"cpu_scaling_enabled", false},
+                     {"caches", Json::array()},
+                     {"library_build_type", "release"},
+                     {"device_name", environment.get("device_name", "")},
+                     {"commit", environment.get("commit", "")}}},
+                   {"benchmarks", Json::array()}};
+  Json& benchmarks = document["benchmarks"];
+  for (const CellResult& cell : results.cells) {
+    // A tracker would chart a failed cell's time of 0 as a gain.
+    if (const auto seconds = cell.metric("median_time"); seconds && cell.status == Status::ok) {
+      const std::string name = fmt::format("{}/{}", cell.workload, cell.backend);
+      benchmarks.push_back({{"name", name},
+                            {"family_index", benchmarks.size()},
+                            {"per_family_instance_index", 0},
+                            {"run_name", name},
+                            {"run_type", "iteration"},
+                            {"repetitions", 1},
+                            {"repetition_index", 0},
+                            {"threads", 1},
+                            {"iterations", cell.samples_s.size()},
+                            {"real_time", *seconds * 1e9},
+                            {"cpu_time", cell.metric("host_time").value_or(*seconds) * 1e9},
+                            {"time_unit", "ns"}});
+    }
+  }
+  return dump_json(document, 1) + "\n";
 }
 
 }  // namespace torchlap::detail

@@ -7,8 +7,10 @@
 #include <set>
 
 #include "core/files.hpp"
+#include "results/breakdown_json.hpp"
 #include "results/finding.hpp"
 #include "results/fingerprints.hpp"
+#include "results/paired_calls_json.hpp"
 #include "results/quality.hpp"
 #include "results/secrets.hpp"
 #include "results/shards.hpp"
@@ -54,12 +56,6 @@ Enum enum_named(const std::string& name, Enum last) {
   throw InputError(fmt::format("'{}' is not a known value", name));
 }
 
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
-std::optional<double> unless_null(const Json& value) {
-  return value.is_null() ? std::nullopt : std::optional(value.get<double>());
-}
-
 /// Reads each element of an array, and says which one is at fault.
 template <class Read>
 auto read_each(const Json& array, const std::string& place, const Read& read) {
@@ -96,14 +92,6 @@ std::vector<Warning> warnings_in(const Json& object) {
                                     : std::to_string(stable_hash(words)));
   }
   return warnings;
-}
-
-Json interval_to_json(const Interval& interval) {
-  return Json::array({or_null(interval.low), or_null(interval.high)});
-}
-
-Interval interval_from_json(const Json& ends) {
-  return {unless_null(ends.at(0)), unless_null(ends.at(1))};
 }
 
 Json stages_to_json(const std::vector<StageTime>& stages) {
@@ -171,18 +159,21 @@ Json comparison_to_json(const Comparison& c) {
                  {"paired", c.paired},
                  {"pairing", to_string(c.pairing)},
                  {"speedup", c.speedup},
-                 {"interval", interval_to_json(c.interval)},
+                 {"interval", to_json(c.interval)},
                  {"verdict", to_string(c.verdict)},
                  {"total_ratio", c.total_ratio},
                  {"observations", c.observations}};
   add_warnings(object, c.warnings);
   for (const PartCost& cost : c.parts) {
-    object["parts"].push_back({{"part", cost.part},
-                               {"extra", cost.extra},
-                               {"interval", interval_to_json(cost.interval)}});
+    object["parts"].push_back(
+        {{"part", cost.part}, {"extra", cost.extra}, {"interval", to_json(cost.interval)}});
   }
   if (c.budget_needed_s) {
     object["budget_needed_s"] = *c.budget_needed_s;
+  }
+  if (c.unexplained) {
+    object["differences"] = to_json(c.differences);
+    object["unexplained"] = *c.unexplained;
   }
   return object;
 }
@@ -208,62 +199,9 @@ Comparison comparison_from_json(const Json& object) {
                                return PartCost{cost.at("part"), cost.at("extra"),
                                                interval_from_json(cost.at("interval"))};
                              }),
-          .budget_needed_s = unless_null(object.value("budget_needed_s", Json()))};
-}
-
-/// Far past any real share of a run, and small enough that no sum of squares overflows.
-constexpr double kMaxPairedValue = 1e15;
-
-bool are_in_range(const std::vector<double>& values) {
-  return std::ranges::all_of(values, [](double one) { return std::abs(one) <= kMaxPairedValue; });
-}
-
-Json paired_calls_to_json(const PairedCalls& paired) {
-  if (!paired.mixed_runs.empty()) {
-    Json object = {{"baseline", paired.baseline}};
-    object.update(Json::parse(paired.mixed_runs));
-    return object;
-  }
-  Json parts = Json::array();
-  for (const PartRounds& part : paired.parts) {
-    parts.push_back({{"part", part.part}, {"extra", part.extra}});
-  }
-  return {{"baseline", paired.baseline},     {"baseline_s", paired.baseline_s},
-          {"calls", paired.calls},           {"parts", std::move(parts)},
-          {"run_ratios", paired.run_ratios}, {"clock_doubt", paired.clock_doubt},
-          {"target", paired.target}};
-}
-
-PairedCalls paired_calls_from_json(const Json& object) {
-  PairedCalls paired{.baseline = object.at("baseline")};
-  if (object.contains("crossovers")) {
-    Json observations = object;
-    observations.erase("baseline");
-    paired.mixed_runs = dump_json(observations);
-    return paired;
-  }
-  paired.baseline_s = object.at("baseline_s");
-  paired.calls = json_count(object.at("calls"), "calls");
-  paired.target = object.value("target", "");
-  paired.clock_doubt = object.at("clock_doubt");
-  object.at("run_ratios").get_to(paired.run_ratios);
-  for (const Json& part : object.at("parts").get_ref<const Json::array_t&>()) {
-    paired.parts.push_back({part.at("part"), part.at("extra")});
-  }
-  const auto fits = [&](const PartRounds& part) {
-    return part.extra.size() == paired.run_ratios.size() && are_in_range(part.extra);
-  };
-  if (paired.run_ratios.empty() || paired.parts.empty() ||
-      !std::ranges::all_of(paired.parts, fits)) {
-    throw InputError(
-        R"("paired_calls" needs "parts", with an "extra" for each of its "run_ratios")");
-  }
-  if (std::ranges::min(paired.run_ratios) <= 0 || paired.baseline_s < 1e-12 ||
-      paired.clock_doubt < 0) {
-    throw InputError(
-        R"("paired_calls" needs "run_ratios" and "baseline_s" above 0, and "clock_doubt" from 0)");
-  }
-  return paired;
+          .budget_needed_s = unless_null(object.value("budget_needed_s", Json())),
+          .differences = differences_from_json(object.value("differences", Json::array())),
+          .unexplained = unless_null(object.value("unexplained", Json()))};
 }
 
 }  // namespace
@@ -324,6 +262,16 @@ Json to_json(const CellResult& cell) {
   for (const LayerError& layer : cell.layers) {
     object["layers"].push_back(
         {{"layer", layer.layer}, {"error", layer.error}, {"limit", layer.limit}});
+  }
+  if (!cell.breakdown.empty()) {
+    object["breakdown"] = to_json(cell.breakdown);
+  }
+  if (cell.explanation) {
+    object["explanation"] = {{"baseline", cell.explanation->baseline},
+                             {"differences", to_json(cell.explanation->differences)}};
+  }
+  if (!cell.packages.empty()) {
+    object["packages"] = cell.packages;
   }
   if (!cell.outputs.empty()) {
     object["outputs"] = to_json(cell.outputs);
@@ -398,6 +346,12 @@ CellResult cell_from_json(const Json& object) {
   cell.layers = read_each(object.value("layers", Json::array()), "layers", [](const Json& layer) {
     return LayerError{layer.at("layer"), layer.at("error"), layer.at("limit")};
   });
+  cell.breakdown = breakdown_from_json(object.value("breakdown", Json::array()));
+  if (object.contains("explanation")) {
+    cell.explanation = {object["explanation"].at("baseline"),
+                        differences_from_json(object["explanation"].at("differences"))};
+  }
+  cell.packages = object.value("packages", std::map<std::string, std::string>());
   cell.outputs = fingerprints_from_json(object.value("outputs", Json::object()));
   for (const auto& [key, flag] : kCellFlags) {
     cell.*flag = object.value(key, false);

@@ -59,6 +59,9 @@ void hide_secrets(Results& results, Secrets secrets) {
   for (CellResult& cell : results.cells) {
     hide_secrets(cell, secrets);
     cell.backend = names.of(cell.backend);
+    if (cell.explanation) {
+      cell.explanation->baseline = names.of(cell.explanation->baseline);
+    }
     if (cell.paired_calls) {
       cell.paired_calls->baseline = names.of(cell.paired_calls->baseline);
     }

@@ -11,8 +11,24 @@
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
 #include "torchlap/run/foreign_trial.hpp"
+#include "calls/saved_strides.hpp"
 
 namespace torchlap::detail {
+namespace {
+
+/// Returns whether any tensor differed from its copy.
+bool restore_changed(const Tensors& tensors, const Tensors& copies) {
+  bool changed = false;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!identical(tensors[i].cpu(), copies[i])) {
+      copy_into_view(tensors[i], copies[i]);
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+}  // namespace
 
 BoundCell::BackendScope::BackendScope(const BoundCell& cell, const std::shared_ptr<Sites>& sites,
                                       bool is_sample)
@@ -37,11 +53,13 @@ BoundCell::BackendScope::BackendScope(const BoundCell& cell, const std::shared_p
       overrides_.push_back(std::move(mode));
     }
     first_own_ = overrides_.size();
-    before_ = read_switches();
-    for (const Override& apply : cell.backend_.overrides) {
-      overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
+    if (!cell.backend_.overrides.empty()) {
+      before_ = read_switches();
+      for (const Override& apply : cell.backend_.overrides) {
+        overrides_.push_back(apply({cell.cell_.device, cell.cell_.workload.params}));
+      }
+      applied_ = read_switches();
     }
-    applied_ = read_switches();
     if (const auto& wanted = sites ? sites : cell.sites_; !wanted->all.empty()) {
       sites_.emplace(wanted, cell.cell_.workload.params, is_sample);
     }
@@ -204,6 +222,14 @@ Outputs BoundCell::run_untimed(const Around& around, bool checking, LapLog::Stag
 
 Seconds BoundCell::run_cold(bool before_check) {
   const BackendScope backend_scope(*this);
+  // The audit would miss a write that this run has made already, and that changes nothing again.
+  const auto* one_call = dynamic_cast<const OneCallTrial*>(trial_.get());
+  const bool may_write = before_check && one_call != nullptr &&
+                         !std::ranges::all_of(swaps(), &Swap::is_builtin);
+  const Tensors inputs = may_write ? one_call->inputs() : Tensors();
+  Tensors copies(inputs.size());
+  std::ranges::transform(inputs, copies.begin(),
+                         [](const at::Tensor& input) { return input.to(at::kCPU, input.scalar_type(), false, /*copy=*/true); });
   Seconds elapsed{};
   const Outputs outputs = run_untimed([&](const auto& run) {
     elapsed = host_timer({timing_.stream})
@@ -216,6 +242,9 @@ Seconds BoundCell::run_cold(bool before_check) {
                   .elapsed;
   });
   first_calls_.clear();
+  if (restore_changed(inputs, copies)) {
+    throw WrongResult("the kernel changed its inputs");
+  }
   if (before_check) {
     watch_.keep_cold(outputs);
   }
@@ -255,6 +284,39 @@ Timeline BoundCell::run_timing_calls(const TimedCalls& timed, const MarkedSteps&
     throw Unsupported("the pipeline makes its calls on other threads or streams");
   }
   return timeline;
+}
+
+WatchedRun BoundCell::run_watched(const LeastTime& least_time) {
+  const BackendScope backend_scope(*this, nullptr, /*is_sample=*/true);
+  auto* foreign = dynamic_cast<ForeignTrial*>(trial_.get());
+  const auto call_layers = [&](std::int64_t count) {
+    if (foreign != nullptr) {
+      foreign->call_empty_layers(count);
+    }
+    for (const at::Tensor none; foreign == nullptr && count > 0; --count) {
+      layer("empty", [](const at::Tensor& x) { return x; }, none);
+    }
+  };
+  watch_costs_ = watch_costs_ ? watch_costs_ : measure_watch_costs(timing_.stream, call_layers);
+  timing_.heartbeat();
+  trial_->reset();
+  if (timing_.flush) {
+    timing_.flush();
+  }
+  replaying_ = false;
+  log_.clear();
+  log_.begin_run();
+  WatchedRun run = watch_run(log_, *watch_costs_, least_time, [&] {
+    const OperatorsSwapped swapped;
+    if (foreign != nullptr) {  // without the conversion of its result, as in a sample
+      foreign->work(lap_, 1);
+    } else {
+      outputs_ = run_trial();
+    }
+  });
+  outputs_ = foreign != nullptr ? foreign->take_outputs() : Outputs();
+  outputs_.clear();
+  return run;
 }
 
 Timing BoundCell::time_batch(std::int64_t calls) {

@@ -8,6 +8,7 @@
 
 #include <list>
 #include "attention/choice.hpp"
+#include "calls/layer_clock.hpp"
 #include "calls/observer.hpp"
 #include "calls/timed_run.hpp"
 #include "checks/output_watch.hpp"
@@ -27,6 +28,8 @@ class OneCallTrial : public Trial {
  public:
   /// Null if the call is attention, which goes through the backend's kernel.
   virtual Swap* own_swap() { return nullptr; }
+  /// The tensors that the call reads, which the workload's other backends share.
+  virtual Tensors inputs() const = 0;
 };
 
 /// How and where a study's cells run, with every default filled in.
@@ -90,6 +93,8 @@ class BoundCell {
   /// One run, which is no sample, with the time at the `marked` steps. Throws Unsupported if its
   /// calls cannot be timed one by one.
   Timeline run_timing_calls(const TimedCalls& timed, const MarkedSteps& marked);
+  /// One run, which is no sample, whose layers and operators are timed.
+  WatchedRun run_watched(const LeastTime& least_time);
   /// While the result lives, the trial runs no compiled code.
   std::shared_ptr<void> without_compiling();
 
@@ -167,6 +172,7 @@ class BoundCell {
   bool timer_holds_ = false;
   /// The least time of a call so far with its launch gaps, until one without has been held to it.
   std::optional<double> unheld_seconds_;
+  std::optional<WatchCosts> watch_costs_;
   SlowPaths slow_paths_;
   /// Until the end of the cold run.
   std::list<ObservedSwap> first_calls_;

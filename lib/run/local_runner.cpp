@@ -136,6 +136,7 @@ void LocalRunner::first_runs(BoundCell& cell, const CellRequest& request, Prepar
                                  Better::lower};
   require_valid_tolerance(cell.cell());
   prepared.batchable = cell.batchable();
+  prepared.can_be_watched = !cell.is_one_call();
   if (!device().is_cpu()) {
     prepared.wants_hold =
         study_.options.remove_launch_gaps.value_or(false) && cell.timer().removes_launch_gaps();
@@ -250,6 +251,12 @@ Prepared LocalRunner::prepare_once(const CellRequest& request) {
   return prepared;
 }
 
+LeastTime LocalRunner::least_time() {
+  return [this](at::ScalarType dtype, double operations, double bytes) {
+    return std::max(operations / ceilings_.matrix_rate(dtype), bytes / ceilings_.bandwidth());
+  };
+}
+
 std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<const Slot> slots) {
   Current& current = enter(workload);
   std::vector<Sample> samples(slots.size());
@@ -263,6 +270,8 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
         sample.timeline = cell->run_timing_calls(
             calls_to_time(*current.cells.at(current.first), *current.cells.at(slots[i].calls_of)),
             *slots[i].marked);
+      } else if (slots[i].watched) {
+        sample.watched = cell->run_watched(study_.options.explain ? least_time() : nullptr);
       } else {
         sample = cell->sample(slots[i]);
       }

@@ -56,6 +56,8 @@ class TORCHLAP_API LocalRunner : public Runner {
   Prepared prepare_once(const CellRequest& request);
   /// Throws WrongResult for a cell that remembers prompts, or has changed what the others use.
   void judge_shared_work(BoundCell& cell, CellResult& result);
+  /// It measures the device's ceilings when first called.
+  LeastTime least_time();
   /// The cold run and the check.
   void first_runs(BoundCell& cell, const CellRequest& request, Prepared& prepared);
 

@@ -129,15 +129,15 @@ const Backend& ResolvedStudy::backend_named(const std::string& name) const {
 
 Plan ResolvedStudy::plan() const {
   require_valid_quality(options.quality);
-  Plan plan{
-      .study = name,
-      .columns = columns,
-      .settings = {options.budget, options.rounds, options.min_warm_up, options.delay, options.seed,
-                   options.require, options.default_budget, options.pairing, options.quality},
-      .has_reporters = !reporters.empty(),
-      .sweep = options.sweep,
-      .warnings = warnings,
-      .console = options.console};
+  Plan plan{.study = name,
+            .columns = columns,
+            .settings = {options.budget, options.rounds, options.min_warm_up, options.delay,
+                         options.seed, options.require, options.default_budget, options.pairing,
+                         options.quality, options.explain},
+            .has_reporters = !reporters.empty(),
+            .sweep = options.sweep,
+            .warnings = warnings,
+            .console = options.console};
   std::vector<std::string> backend_names;
   for (const Backend& backend : chosen) {
     plan.backends.push_back({backend.name, backend.params, backend.environment});

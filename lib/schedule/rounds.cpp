@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "schedule/explain.hpp"
 #include "schedule/sampler.hpp"
 #include "schedule/tuning.hpp"
 #include "schedule/warm_up.hpp"
@@ -32,7 +33,11 @@ class Attempt {
     }
     Sampler sampler(runner_, context_, cells_);
     sampler.run();
+    if (context_.watched_runs != nullptr && !cells_.empty()) {
+      context_.watched_runs->merge(take_watched_runs(runner_, cells_, context_));
+    }
     if (prober != nullptr) {
+      explain();
       for (ScheduledCell& scheduled : cells_) {
         context_.report_progress({.phase = Phase::probe,
                                   .backend = scheduled.result.backend,
@@ -46,6 +51,16 @@ class Attempt {
   }
 
  private:
+  void explain() {
+    std::vector<CellResult*> results;
+    for (ScheduledCell& scheduled : cells_) {
+      results.push_back(&scheduled.result);
+    }
+    if (!results.empty()) {
+      add_explanations(results, take_watched_runs(runner_, cells_, context_));
+    }
+  }
+
   void prepare(CellResult& cell) {
     const auto report = [&] {
       context_.report_progress({.phase = Phase::check, .backend = cell.backend});
@@ -61,7 +76,8 @@ class Attempt {
                                            .wants_lead_in = prepared.wants_lead_in,
                                            .wants_hold = prepared.wants_hold && context_.may_hold},
                                 .unpairable = std::move(prepared.unpairable),
-                                .timed_calls = std::move(prepared.timed_calls)}});
+                                .timed_calls = std::move(prepared.timed_calls),
+                                .can_be_watched = prepared.can_be_watched}});
     drop_ended(cells_, context_);
   }
 
@@ -119,11 +135,13 @@ void update_cell(CellResult& cell, Runner& runner, CellResult (Runner::*operatio
   brief.rounds.clear();
   brief.launches.clear();
   brief.paired_calls.reset();
+  brief.explanation.reset();
   CellResult updated = (runner.*operation)(std::move(brief));
   updated.samples_s = std::move(cell.samples_s);
   updated.rounds = std::move(cell.rounds);
   updated.launches = std::move(cell.launches);
   updated.paired_calls = std::move(cell.paired_calls);
+  updated.explanation = std::move(cell.explanation);
   cell = std::move(updated);
 }
 

@@ -19,6 +19,9 @@ struct Step {
   std::string notice;
 };
 
+/// By backend.
+using WatchedRuns = std::map<std::string, std::vector<WatchedRun>>;
+
 struct RoundsContext {
   Settings settings;
   std::int64_t planned_comparisons = 1;
@@ -35,6 +38,8 @@ struct RoundsContext {
   bool probe = true;
   /// False once another process could not be timed without launch gaps.
   bool may_hold = true;
+  /// If set, it gets the watched runs, and the cells get nothing from them.
+  WatchedRuns* watched_runs = nullptr;
 };
 
 /// Takes the `pending` cells of one workload through tuning, check, warm-up, paired rounds and

@@ -9,6 +9,7 @@
 
 #include "core/secrets.hpp"
 #include "schedule/timeline.hpp"
+#include "schedule/watched_run.hpp"
 #include "torchlap/core/error.hpp"
 #include "torchlap/core/seconds.hpp"
 #include "torchlap/results/results.hpp"
@@ -27,6 +28,7 @@ struct Settings {
   Seconds default_budget{10};
   Pairing pairing = Pairing::automatic;
   std::string quality{};
+  bool explain = false;
 };
 
 struct BackendPlan {
@@ -110,6 +112,8 @@ struct Prepared {
   bool wants_hold = false;
   /// The calls that set it apart from the workload's first cell, in words. Empty for attention.
   std::string timed_calls{};
+  /// Whether a run has layers or operators enough for a breakdown.
+  bool can_be_watched = false;
 };
 
 /// One batch of calls in a round.
@@ -127,6 +131,8 @@ struct Slot {
   std::optional<std::int64_t> candidate;
   /// With `marked`: the backend whose `Prepared::timed_calls` are timed.
   std::string calls_of{};
+  /// The slot is one run whose layers and operators are timed.
+  bool watched = false;
 };
 
 struct Sample {
@@ -143,6 +149,7 @@ struct Sample {
   std::optional<Timeline> timeline;
   /// The slot asked for a hold, and this time cannot be compared with those that had one.
   bool hold_failed = false;
+  WatchedRun watched{};
 };
 
 /// The process that held the pipeline is gone. The runner starts another on the next call.

@@ -17,6 +17,7 @@ struct CellState {
   std::string unpairable;
   /// As in Prepared.
   std::string timed_calls{};
+  bool can_be_watched = false;
   /// Whether `unpairable` came to light only when pairing was tried.
   bool declined_calls = false;
   /// What the rounds that time the calls had shown at the last look.

@@ -59,6 +59,9 @@ class LapLog {
   /// Starts a stage, and returns what `leave` takes.
   std::size_t enter(std::string_view name);
   void leave(std::size_t depth) noexcept;
+  /// The innermost open stage, or 0, and a stage's path.
+  std::size_t open_node() const { return open_.empty() ? 0 : open_.back().node; }
+  std::string path_of(std::size_t node) const;
 
  private:
   friend class torchlap::Lap;
@@ -84,10 +87,8 @@ class LapLog {
     std::size_t stop_event;
   };
 
-  std::size_t open_node() const { return open_.empty() ? 0 : open_.back().node; }
   std::size_t child(std::string_view name);
   std::size_t record_event();
-  std::string path_of(std::size_t node) const;
   void fill_counters(Sample& sample) const;
 
   c10::Stream stream_;

@@ -22,6 +22,8 @@ class Marks {
   /// It never waits.
   void add();
   std::size_t size() const { return size_; }
+  /// The host's clock. For the CPU it is the one that a mark reads.
+  Seconds host_clock() { return on_cpu() ? read_clock() : ops_.now(); }
   /// Whether this thread's work is queued between the marks.
   bool follow_current_stream() const;
 

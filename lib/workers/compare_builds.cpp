@@ -111,14 +111,14 @@ Results compare_builds(const BuildComparison& comparison) {
     plan.columns = own.columns;
     plan.sweep = own.sweep;
     plan.warnings = own.warnings;
-    plan.settings = {
-        .budget = own.settings.budget,
-        .rounds = own.settings.rounds,
-        .min_warm_up = own.settings.min_warm_up,
-        .seed = own.settings.seed,
-        .default_budget = own.settings.default_budget,
-        // Only limits accept a build that differs from the old one.
-        .quality = own.settings.quality == kMeasureQuality ? "" : own.settings.quality};
+    plan.settings = {.budget = own.settings.budget,
+                     .rounds = own.settings.rounds,
+                     .min_warm_up = own.settings.min_warm_up,
+                     .seed = own.settings.seed,
+                     .default_budget = own.settings.default_budget,
+                     // Only limits accept a build that differs from the old one.
+                     .quality = own.settings.quality == kMeasureQuality ? "" : own.settings.quality,
+                     .explain = own.settings.explain};
     for (const WorkloadPlan& workload : own.workloads) {
       for (const BackendPlan& backend : own.backends) {
         const std::string name =
@@ -146,7 +146,11 @@ Results compare_builds(const BuildComparison& comparison) {
              return judge_slowdown(c, comparison.threshold) != Slowdown::unresolved;
            },
        .judge = require_same_dtype,
-       .keeps_partial_cells = true});
+       .keeps_partial_cells = true,
+       .needs_explaining =
+           [&](const Comparison& c) {
+             return judge_slowdown(c, comparison.threshold) == Slowdown::shown;
+           }});
   Results results = run_schedule(plan, placement,
                                  {.reporters = comparison.reporters,
                                   .stop_requested = [] { return InterruptWatch::received != 0; },

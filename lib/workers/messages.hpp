@@ -62,7 +62,7 @@ TORCHLAP_MESSAGE(StageTime, name, seconds, count)
 namespace detail {
 
 TORCHLAP_MESSAGE(Settings, budget, rounds, min_warm_up, delay, seed, require, default_budget,
-                 pairing, quality)
+                 pairing, quality, explain)
 TORCHLAP_MESSAGE(BackendPlan, name, params, environment)
 TORCHLAP_MESSAGE(WorkloadPlan, name, params, point)
 TORCHLAP_MESSAGE(Plan, study, backends, workloads, columns, settings, identity, has_reporters,
@@ -70,11 +70,13 @@ TORCHLAP_MESSAGE(Plan, study, backends, workloads, columns, settings, identity, 
 TORCHLAP_MESSAGE(Loaded, seconds, environment, profiles, identity)
 TORCHLAP_MESSAGE(CellRequest, workload, backend, baseline_file, configuration, candidate)
 TORCHLAP_MESSAGE(Prepared, cell, batchable, wants_lead_in, unpairable, configurations, wants_hold,
-                 timed_calls)
-TORCHLAP_MESSAGE(Slot, backend, calls, kept, short_calls, marked, candidate, calls_of)
+                 timed_calls, can_be_watched)
+TORCHLAP_MESSAGE(Slot, backend, calls, kept, short_calls, marked, candidate, calls_of, watched)
+TORCHLAP_MESSAGE(WatchedTime, layer, name, kind, calls, seconds, host_seconds, idle_seconds,
+                 least_seconds)
 TORCHLAP_MESSAGE(Timeline, parts, steps, seconds)
 TORCHLAP_MESSAGE(Sample, seconds, metrics, stages, flags, throttled, status, reason, timeline,
-                 hold_failed)
+                 hold_failed, watched)
 
 }  // namespace detail
 }  // namespace torchlap

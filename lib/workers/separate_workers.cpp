@@ -5,6 +5,7 @@
 #include "results/analysis.hpp"
 #include "results/evidence.hpp"
 #include "results/statistics.hpp"
+#include "schedule/explain.hpp"
 #include "workers/launch_totals.hpp"
 
 namespace torchlap::detail {
@@ -151,6 +152,7 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
   std::vector<CellResult> blank(cells.begin(), cells.end());
   std::erase_if(blank, [](const CellResult& cell) { return cell.status != Status::pending; });
   RoundsContext each = context;
+  each.settings.explain = false;
   each.baseline_file = folder.path() / "baseline";
   if (options_.max_launches > 1) {
     each.max_rounds = std::max(kRoundsPerLaunch, context.settings.rounds.value_or(0));
@@ -202,6 +204,31 @@ void SeparateWorkers::measure(std::span<CellResult> cells, const RoundsContext& 
   if (started_over) {
     warn_of_kept_gaps(cells);
   }
+  explain(cells, std::move(blank), each, context);
+}
+
+void SeparateWorkers::explain(std::span<CellResult> cells, std::vector<CellResult> blank,
+                              RoundsContext context, const RoundsContext& of_study) {
+  std::vector<CellResult*> ranked;
+  for (CellResult& cell : cells) {
+    if (is_ranked(cell)) {
+      ranked.push_back(&cell);
+    }
+  }
+  const std::vector<Comparison> comparisons =
+      compare_cells(ranked, paired(), of_study.planned_comparisons);
+  if (blank.size() < 2 || (!of_study.settings.explain &&
+                           std::ranges::none_of(comparisons, options_.needs_explaining))) {
+    return;
+  }
+  WatchedRuns runs;
+  context.settings.explain = true;
+  context.max_rounds = 1;
+  context.probe = false;
+  context.watched_runs = &runs;
+  context.ended = [](const CellResult& /*cell*/) {};  // the verdict stands
+  launch(blank, context, /*first=*/false);
+  add_explanations(ranked, runs);
 }
 
 void SeparateWorkers::profile(CellResult& cell) {

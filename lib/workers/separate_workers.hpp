@@ -24,6 +24,10 @@ class SeparateWorkers : public Placement {
     std::function<void(std::span<CellResult>)> judge = [](std::span<CellResult>) {};
     /// For a run that cannot be resumed: report the launches that finished before a stop.
     bool keeps_partial_cells = false;
+    /// Whether a comparison is to be explained, though the settings do not ask for that.
+    std::function<bool(const Comparison&)> needs_explaining = [](const Comparison&) {
+      return false;
+    };
   };
 
   explicit SeparateWorkers(Options options) : options_(std::move(options)) {}
@@ -37,6 +41,9 @@ class SeparateWorkers : public Placement {
  private:
   std::unique_ptr<WorkerRunner> fresh_worker(const std::string& backend);
   void launch(std::span<CellResult> cells, const RoundsContext& context, bool first);
+  /// With one more launch, if that is wanted. `blank` are the cells as they were before the first.
+  void explain(std::span<CellResult> cells, std::vector<CellResult> blank, RoundsContext context,
+               const RoundsContext& of_study);
   bool is_decided(std::span<const CellResult> cells, std::int64_t planned) const;
 
   Options options_;

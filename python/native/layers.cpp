@@ -35,9 +35,24 @@ void bind_layers(py::module_& native) {
              return replaced_by(inputs,
                                 [&](LayerValues& values) { self.enter(path, true, values); });
            })
+      .def("only_times", &LayerWatcher::only_times)
+      .def("skip", &LayerWatcher::skip)
       .def("leave", [](LayerWatcher& self, const NamedTensors& outputs) {
         return replaced_by(outputs, [&](LayerValues& values) { self.leave(values); });
       });
+  // A breakdown calls these at every layer, so they convert as little as they can.
+  native.def("begin_layer", [](std::string_view path) {
+    LayerWatcher* const watcher = detail::layer_watcher();
+    if (LayerValues none; watcher != nullptr) {
+      watcher->enter(path, true, none);
+    }
+  });
+  native.def("end_layer", [] {
+    LayerWatcher* const watcher = detail::layer_watcher();
+    if (LayerValues none; watcher != nullptr) {
+      watcher->leave(none);
+    }
+  });
   native.def("layer_watcher", detail::layer_watcher, py::return_value_policy::reference);
 }
 

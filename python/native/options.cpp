@@ -52,6 +52,7 @@ const std::map<std::string, Setter>& setters() {
        }},
       {"check", plain(&StudyOptions::check)},
       {"quality", plain(&StudyOptions::quality)},
+      {"explain", plain(&StudyOptions::explain)},
       {"rounds", plain(&StudyOptions::rounds)},
       {"min_warm_up", seconds(&StudyOptions::min_warm_up)},
       {"delay", seconds(&StudyOptions::delay)},

@@ -90,6 +90,10 @@ class PythonTrial : public ForeignTrial {
     return with_gil([&] { return enter(adapter_->attr("without_compiling")()); });
   }
 
+  void call_empty_layers(std::int64_t count) override {
+    with_gil([&] { adapter_->attr("call_empty_layers")(count); });
+  }
+
   void reset() override {
     if (reset_) {
       with_gil([&] { (*reset_)(); });
@@ -106,6 +110,8 @@ class PythonTrial : public ForeignTrial {
         bytes > 0) {
       context.result.metrics["weight_bytes"] = {bytes, "bytes"};
     }
+    context.result.packages = with_gil(
+        [&] { return adapter_->attr("packages")().cast<std::map<std::string, std::string>>(); });
     effect_.probe(
         [&] {
           reset();

@@ -137,8 +137,8 @@ def _can_be_opaque(node: Node, inputs: list[Any]) -> bool:
 def _swap_in(node: Node, has_attention: bool) -> list[_native.Replacement]:
     """Gives the swaps that are traced into the node."""
     known = [one.meta.get("example_value") for one in (node, *node.all_input_nodes)]
-    gives_tensors = any(isinstance(leaf, torch.Tensor) for leaf in _pytree.tree_leaves(known[0]))
-    if not gives_tensors or any(value is None for value in known):
+    modes = [leaf.fake_mode for leaf in _pytree.tree_leaves(known[0]) if hasattr(leaf, "fake_mode")]
+    if not modes or any(value is None for value in known):
         return []
     if has_attention and node.target in _ATTENTION:
         if _can_be_opaque(node, known[1:]):
@@ -147,7 +147,7 @@ def _swap_in(node: Node, has_attention: bool) -> list[_native.Replacement]:
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), _fresh_example)
     can_trace = True
     try:
-        with torch._guards.detect_fake_mode(known), _mode(SwapMode.tracing):  # type: ignore[union-attr]
+        with modes[0], modes[0].shape_env.ignore_fresh_unbacked_symbols(), _mode(SwapMode.tracing):
             _function_of(node)(*args, **kwargs)
     except Exception:  # the kernel needs real tensors
         can_trace = False

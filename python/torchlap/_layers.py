@@ -1,4 +1,4 @@
-"""Shows the library each call of a torch.nn.Module as a layer, during the runs that check them."""
+"""Shows the library each call of a torch.nn.Module as a layer, in the runs that check or time them."""
 
 import copy
 import dataclasses
@@ -7,14 +7,17 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from . import _native
 from ._compiled import is_compiled
 
+Call = Callable[..., Any]
 Named = list[tuple[str, torch.Tensor]]
 
 
@@ -90,15 +93,15 @@ class _Paths:
     """The names of one run's modules, as `named_modules` of their model gives them."""
 
     def __init__(self) -> None:
-        self._paths: dict[Module, str] = {}
+        self.known: dict[Module, str] = {}
         self._models: Counter[str] = Counter()
 
     def of(self, module: Module, is_outermost: bool) -> str:
-        if module not in self._paths and is_outermost:
+        if module not in self.known and is_outermost:
             for model in [*self._models_at_work(), module]:
-                if model not in self._paths:
+                if model not in self.known:
                     self._add(model)
-        return self._paths.get(module) or type(module).__name__
+        return self.known.get(module) or type(module).__name__
 
     @staticmethod
     def _models_at_work() -> list[Module]:
@@ -112,9 +115,9 @@ class _Paths:
     def _add(self, model: Module) -> None:
         kind = type(getattr(model, "_orig_mod", model)).__name__
         self._models[kind] += 1
-        self._paths[model] = kind if self._models[kind] == 1 else f"{kind}#{self._models[kind]}"
+        self.known[model] = kind if self._models[kind] == 1 else f"{kind}#{self._models[kind]}"
         for path, module in model.named_modules():
-            self._paths.setdefault(module, path.replace("._orig_mod", ""))
+            self.known.setdefault(module, path.replace("._orig_mod", ""))
 
 
 class _Watch:
@@ -149,10 +152,7 @@ class _Watch:
         return _with_parts(result, _replace(parts, False, replaced)) if replaced else result
 
 
-@contextmanager
-def modules_as_layers() -> Iterator[None]:
-    """It replaces `Module.__call__`: hooks would make torch.compile compile again."""
-    original = Module.__call__
+def _checking_call(original: Call) -> Call:
     watch = _Watch()
     steps: list[Callable[..., Any]] = [_native.layer_watcher, watch.call, watch.result]
     dynamo = sys.modules.get("torch._dynamo")
@@ -176,11 +176,65 @@ def modules_as_layers() -> Iterator[None]:
             result = result_of(watcher, result)
         return result
 
-    if dynamo is not None:
-        dynamo.eval_frame.skip_code(watched.__code__)
-        dynamo.eval_frame.skip_code(is_compiled.__code__)
-    Module.__call__ = watched
+    return watched
+
+
+def _timing_call(original: Call, watcher: _native.LayerWatcher) -> Call:
+    """It does as little as it can, since its time falls among that of the layers."""
+    paths, thread = _Paths(), get_ident()
+    begin_layer, end_layer = _native.begin_layer, _native.end_layer
+    known: dict[Module, tuple[str, bool]] = {}
+    open_layers: list[None] = []
+
+    def look_up(module: Module) -> tuple[str, bool]:
+        watcher.skip()
+        known[module] = paths.of(module, not open_layers), is_compiled(module)
+        for one in paths.known.keys() - known.keys():
+            known[one] = paths.known[one], is_compiled(one)
+        return known[module]
+
+    if "torch._dynamo" in sys.modules:
+        look_up = torch.compiler.disable(look_up)
+
+    def timed(module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or get_ident() != thread:
+            return original(module, *args, **kwargs)
+        path, is_edge = known.get(module) or look_up(module)
+        begin_layer(path)
+        open_layers.append(None)
+        try:
+            if is_edge:
+                Module.__call__ = original
+            return original(module, *args, **kwargs)
+        finally:
+            if is_edge:
+                Module.__call__ = timed
+            open_layers.pop()
+            end_layer()
+
+    return timed
+
+
+@contextmanager
+def modules_as_layers() -> Iterator[None]:
+    """It replaces `Module.__call__`: hooks would make torch.compile compile again."""
+    original, watcher = Module.__call__, _native.layer_watcher()
+    if watcher is None:
+        yield
+        return
+    call = _timing_call(original, watcher) if watcher.only_times() else _checking_call(original)
+    if dynamo := sys.modules.get("torch._dynamo"):
+        for function in (call, is_compiled):
+            dynamo.eval_frame.skip_code(function.__code__)
+    Module.__call__ = call
     try:
         yield
     finally:
         Module.__call__ = original
+
+
+def call_empty_layers(count: int) -> None:
+    empty = torch.nn.Identity()
+    with modules_as_layers():
+        for _ in range(count):
+            empty(None)

@@ -40,6 +40,7 @@ class StudyOptions(TypedDict, total=False):
     remove_launch_gaps: bool | None
     count_launches: bool
     quality: str
+    explain: bool
 
 
 class Options:

@@ -12,9 +12,10 @@ import torch
 from . import _native
 from ._compiled import compilations, without_compiling
 from ._errors import InputError
-from ._layers import modules_as_layers
+from ._layers import call_empty_layers, modules_as_layers
 from ._native import Lap
 from ._outputs import Outputs, named_tensors, require_timed_device
+from ._packages import imported_packages
 from ._params import Declared, Workload
 from ._variants import variant_weight_bytes
 
@@ -158,6 +159,8 @@ class TrialAdapter:
     weight_bytes = staticmethod(variant_weight_bytes)
     compilations = staticmethod(compilations)
     without_compiling = staticmethod(without_compiling)
+    call_empty_layers = staticmethod(call_empty_layers)
+    packages = staticmethod(imported_packages)
 
     def watched_work(self, argument: Any) -> object:
         with modules_as_layers():

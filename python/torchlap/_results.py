@@ -32,6 +32,9 @@ class CellResult:
     kernel: str
     layers: dict[str, float]
     """The error that each layer adds, by its path, in the order of the run."""
+    breakdown: list[dict[str, Any]]
+    """Where the time goes: rows of `layer`, `calls`, `share` and `operators`, the largest first."""
+    packages: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Comparison:
     verdict: str
     pairing: str
     warnings: list[str]
+    differences: list[dict[str, Any]]
+    """With `explain`: rows of `layer`, `extra`, `interval` and `operators`, the largest first."""
+    unexplained: float | None
 
 
 def _cell(stored: dict[str, Any]) -> CellResult:
@@ -58,12 +64,19 @@ def _cell(stored: dict[str, Any]) -> CellResult:
         warnings=stored["warnings"],
         kernel=stored.get("kernel", ""),
         layers={layer["layer"]: layer["error"] for layer in stored.get("layers", [])},
+        breakdown=stored.get("breakdown", []),
+        packages=stored.get("packages", {}),
     )
 
 
 def _comparison(stored: dict[str, Any]) -> Comparison:
     keys = ("workload", "backend", "baseline", "speedup", "verdict", "pairing", "warnings")
-    return Comparison(**{key: stored[key] for key in keys}, interval=tuple(stored["interval"]))
+    return Comparison(
+        **{key: stored[key] for key in keys},
+        interval=tuple(stored["interval"]),
+        differences=stored.get("differences", []),
+        unexplained=stored.get("unexplained"),
+    )
 
 
 class Results:

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::F
 # How long and in which processes a study is measured, and what is written.
 NO_WORK = {
     *("--help", "--budget", "--rounds", "--pairing", "--min-warm-up", "--delay", "--require"),
-    "--quality",
+    *("--quality", "--explain"),
     *("--isolate", "--max-launches", "--timeout", "--resume", "--shard", "--sweep"),
     *("--out", "--capture-cases", "--save-call", "--save-failing-calls", "--trace"),
     *("--show-output", "--benchmark-dir", "--save-images"),

@@ -101,6 +101,14 @@ def test_layers_are_checked_on_the_device(bundle, quick, tmp_path):
     assert "not checked" not in summary
 
 
+def test_swaps_and_breakdowns_run_on_the_device(bundle, quick, tmp_path):
+    flags = {"FLAGS_explain": "--tokens 2 --rounds 2 --pairing calls"}
+    status, summary = bundle(tmp_path, "explain", **quick | flags)
+    assert status == 0, summary
+    for text in ("took 34 calls of LlamaRMSNorm", "took 16 calls of aten::silu", "device idle"):
+        assert text in summary
+
+
 def test_it_needs_only_the_c_library_and_the_torch_wheel(unpacked):
     packed = set(os.listdir(unpacked / "lib"))
     site = Path(pytest.__file__).parents[1]

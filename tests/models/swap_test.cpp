@@ -56,7 +56,9 @@ TEST_CASE("operators and layers are swapped for functions and for loaded operato
 }
 
 TEST_CASE("a wrong swap names its layer, and an idle one says why") {
-  const auto declines = [](const at::Tensor& /*x*/) -> at::Tensor { throw Unsupported("too small"); };
+  const auto declines = [](const at::Tensor& /*x*/) -> at::Tensor {
+    throw Unsupported("too small");
+  };
   const Results results = run_blocks({parse_backend("aten::silu=swap_test::silu+scale=1.01"),
                                       parse_backend("layer.1.act=swap_test::silu+scale=1.01"),
                                       parse_backend("layer.mlp=swap_test::silu"),
@@ -91,7 +93,8 @@ TEST_CASE("the built-in models' linear layers and norms can be swapped") {
   };
   const bool is_llm = GENERATE(true, false);
   Study study("built_in", {.rounds = 1, .console = false});
-  study.pipeline(is_llm ? models::llm_pipeline({.max_new_tokens = 3}) : models::diffusion_pipeline())
+  study
+      .pipeline(is_llm ? models::llm_pipeline({.max_new_tokens = 3}) : models::diffusion_pipeline())
       .define(swap_operator("aten::linear", plain_linear, "linear"))
       .define(swap_operator("aten::rms_norm", norm, "norm"))
       .backends({"default", "linear", "norm"})

@@ -81,13 +81,12 @@ def test_kernels(name):
     runpy.run_path(str(EXAMPLES / "test_kernels.py"))[name]()
 
 
-def test_the_manuals_programs_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "guides/trying-a-kernel.md"])
+def test_the_manuals_programs_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(
-        r"^```python run\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.M | re.S
-    )
+    blocks = re.findall(r"^```python run\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
     names = {}
     for block in blocks:
         exec(block, names)
-        assert names["results"].exit_status() == 0
+        assert names["results"].exit_status() == int("first_try" in block)
     assert len(blocks) > 1

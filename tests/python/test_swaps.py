@@ -304,7 +304,7 @@ def test_kernels_are_compiled_in_and_kept_apart(compiler):
     for cell in results.cells:
         assert cell.status == ("wrong" if "_off" in cell.backend else "ok"), cell.reason
         if "_off" in cell.backend:
-            assert "in the layer 0." in cell.reason, print(cell.reason)
+            assert "in the layer 0." in cell.reason
             assert cell.metrics["error"] > 1e-4
     assert "is compiled in" in results.cell("one", "compiled+own_gelu").notes["swap own_gelu"]
     assert results.cell("one", "compiled+through_numpy").metrics["swapped_calls"] == 2

@@ -1,4 +1,6 @@
-"""Studies of transformers' GPT-2 through the Python package."""
+"""Studies of transformers' GPT-2 and Llama through the Python package."""
+
+from typing import Any
 
 import seeded_gpt2
 import torch
@@ -32,11 +34,31 @@ def quality(options: torchlap.Options) -> torchlap.Study:
     return study.backends(["default", "autocast=fp16", *variants])
 
 
+def llama(study: torchlap.Study, options: torchlap.Options) -> list[str | torchlap.Backend]:
+    """Gives swaps for a Llama of SmolLM2's width."""
+    import transformers
+    from transformers.models.llama.modeling_llama import LlamaRMSNorm
+    from triton_norm import triton_norm
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50257, "hidden_size": 576, "intermediate_size": 1536}
+    counts = {"num_hidden_layers": 8, "num_attention_heads": 9, "num_key_value_heads": 3}
+    config = transformers.AutoConfig.for_model("llama", pad_token_id=0, **sizes, **counts)
+    make: Any = transformers.AutoModelForCausalLM.from_config
+    model = make(config).to(options.device, options.dtype).eval().requires_grad_(False)
+    inputs = seeded_gpt2.prompts(options.device, [12])
+    study.pipeline(lambda _: seeded_gpt2.generate(model, inputs, options.flags["tokens"]))
+    norm = torchlap.swap(LlamaRMSNorm, triton_norm)
+    return ["default", norm, torchlap.swap("aten::silu", lambda x: x * x.sigmoid(), "two_steps")]
+
+
 def make_study(options: torchlap.Options) -> torchlap.Study:
     part = options.flags["part"]
     if part == "quality":
         return quality(options)
-    study = torchlap.Study(part, options)
+    study = torchlap.Study(part, options, explain=part == "explain")
+    if part in ("swaps", "explain"):
+        return study.backends(llama(study, options))
     if part == "generate":
         return generation(study, options).backends(["native", "math", "flash_varlen", "efficient"])
     if part == "triton":
@@ -53,5 +75,5 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
 
 
 if __name__ == "__main__":
-    part = torchlap.Flag("part", "generate", "generate, triton, compiled or quality")
+    part = torchlap.Flag("part", "generate", "generate, triton, compiled, quality, swaps or explain")
     torchlap.main(make_study, [part, torchlap.Flag("--tokens", seeded_gpt2.NEW_TOKENS)])

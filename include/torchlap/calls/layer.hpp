@@ -34,9 +34,13 @@ class LayerWatcher {
   virtual void enter(std::string_view name, bool is_whole_path, LayerValues& inputs) = 0;
   /// A layer that threw has no outputs.
   virtual void leave(LayerValues& outputs) = 0;
+  /// Whether it only times the layers, and so need not be given their tensors.
+  virtual bool only_times() const { return false; }
+  /// Says that the time until the next layer is spent on watching, and not on the model.
+  virtual void skip() {}
 };
 
-/// Null unless a check wants the layer that this thread is about to call.
+/// Null unless a check or a breakdown wants the layer that this thread is about to call.
 TORCHLAP_API LayerWatcher* layer_watcher() noexcept;
 
 /// Whether this thread has a watcher, or a backend that swaps layers.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchlap/core/params.hpp"
+#include "torchlap/results/breakdown.hpp"
 
 #include "torchlap/export.hpp"
 
@@ -256,23 +257,19 @@ struct TORCHLAP_API CellResult {
   std::vector<LayerError> layers{};
   /// Where its texts, tokens or images differ from the baseline's.
   std::vector<Excerpt> excerpts{};
+  /// Where the time of a run goes, the largest row first. A baseline has one, and with
+  /// `StudyOptions::explain` every cell has.
+  std::vector<BreakdownRow> breakdown{};
+  /// Set if its difference from the baseline was explained.
+  std::optional<Explanation> explanation{};
+  /// The versions of the Python packages that had been imported.
+  std::map<std::string, std::string> packages{};
 
   /// The value of one of `metrics`, or nothing if the cell lacks it.
   std::optional<double> metric(const std::string& name) const;
 
   /// Exact equality of every field.
   bool operator==(const CellResult&) const = default;
-};
-
-/// Bounds on an estimate. A missing end is unbounded.
-struct Interval {
-  /// The least that the true value is likely to be.
-  std::optional<double> low{};
-  /// The most that the true value is likely to be.
-  std::optional<double> high{};
-
-  /// Exact equality of every field.
-  bool operator==(const Interval&) const = default;
 };
 
 /// What a backend gains or loses in one part of the run.
@@ -320,6 +317,11 @@ struct Comparison {
   /// While `unresolved`: the budget, in seconds, that is likely to bring a verdict. Missing where
   /// that is not known, is impractical, or could show no gain worth having.
   std::optional<double> budget_needed_s{};
+  /// From the backend's `CellResult::explanation`.
+  std::vector<LayerDifference> differences{};
+  /// If it has one: the extra time that `speedup` means, less that of `differences`, as a share of
+  /// the baseline's run.
+  std::optional<double> unexplained{};
 
   /// Exact equality of every field.
   bool operator==(const Comparison&) const = default;

@@ -22,6 +22,8 @@ class TORCHLAP_API ForeignTrial : public Trial {
   virtual std::int64_t compilations() const { return 0; }
   /// While the result lives, the work runs as written and not as compiled code.
   virtual std::shared_ptr<void> without_compiling() { return nullptr; }
+  /// Calls so many of the language's layers that do nothing, to show what watching one costs.
+  virtual void call_empty_layers(std::int64_t /*count*/) {}
 
   Outputs run(Lap& lap) final {
     work(lap, 1);

@@ -85,6 +85,8 @@ struct StudyOptions {
   /// is limits such as "kl=0.02,top1=95,psnr=35,ssim=0.9,error=0.05", or "measure", under which no
   /// lossy backend is chosen.
   std::string quality{};
+  /// Takes extra runs of every cell, to say in which layers and operators the backends differ.
+  bool explain = false;
 };
 
 /// Says why `context.outputs` are wrong, or nothing.

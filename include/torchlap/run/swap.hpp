@@ -41,7 +41,7 @@ auto argument_as(const c10::IValue& value) {
 
 template <class Function, class... Arguments>
 Backend swap_function(Replacement::Kind kind, const std::string& target, std::string name,
-                      Function function, c10::guts::typelist::typelist<Arguments...> /*types*/) {
+                      Function function, c10::guts::typelist::typelist<Arguments...>* /*types*/) {
   return swap_backend(
       kind, target, std::move(name), sizeof...(Arguments), [function](Stack& stack) {
         auto result = [&]<std::size_t... Places>(std::index_sequence<Places...>) {
@@ -57,7 +57,7 @@ Backend swap_function(Replacement::Kind kind, const std::string& target, std::st
 }
 
 template <class Function>
-using ArgumentsOf = c10::guts::infer_function_traits_t<Function>::parameter_types;
+using ArgumentsOf = typename c10::guts::infer_function_traits_t<Function>::parameter_types*;
 
 }  // namespace detail
 

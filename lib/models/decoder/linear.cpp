@@ -1,6 +1,7 @@
 #include "models/decoder/linear.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 
 #include "calls/operators.hpp"
 #include "models/decoder/parallel.hpp"
@@ -143,6 +144,8 @@ at::Tensor multiply_few_rows(const Linear& linear, const at::Tensor& input) {
 at::Tensor Linear::operator()(const at::Tensor& input) const {
 #if defined(__x86_64__)
   if (suits_few_rows(*this, input) && !detail::autocast_is_on()) {
+    // Breakdowns and traces then show the time where libtorch's own kernel would have it.
+    RECORD_FUNCTION("aten::linear", (std::vector<c10::IValue>{input, weight}));
     return detail::as_operator(
         "aten::linear", [&] { return multiply_few_rows(*this, input); },
         [&] { return detail::Stack{input, weight, bias.defined() ? bias : c10::IValue()}; });

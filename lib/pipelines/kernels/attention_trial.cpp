@@ -148,6 +148,8 @@ class AttentionCaseTrial : public KernelTrial {
     bytes_ = 2.0 * static_cast<double>(varlen.query.nbytes() + varlen.key.nbytes());
   }
 
+  Tensors inputs() const override { return {packed_->query, packed_->key, packed_->value}; }
+
  private:
   std::optional<std::string> check(const CheckContext& context) override {
     const Outputs tokens{{"tokens", valid_tokens(context.outputs.at("output"))}};
@@ -198,6 +200,10 @@ class ConformanceCaseTrial : public KernelTrial {
         problem.kv_offsets.empty() ? problem.batch * problem.kv_length : problem.kv_offsets.back();
     const std::int64_t rows = query.numel() / problem.head_dim + keys * problem.kv_heads;
     bytes_ = static_cast<double>(rows * (problem.head_dim + value.size(-1)) * query.element_size());
+  }
+
+  Tensors inputs() const override {
+    return {tensors_->inputs.query, tensors_->inputs.key, tensors_->inputs.value};
   }
 
  private:

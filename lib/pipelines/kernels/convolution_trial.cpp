@@ -235,39 +235,13 @@ class ConvolutionCaseTrial : public KernelTrial {
     }
   }
 
-  ConvolutionCaseTrial(const ConvolutionCaseTrial&) = delete;
-  ConvolutionCaseTrial& operator=(const ConvolutionCaseTrial&) = delete;
-  ~ConvolutionCaseTrial() override {
-    try {
-      restore_inputs();                // the other backends have the same tensors
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // The device is lost, and the exception that says so is on its way.
-    }
-  }
-
   Swap* own_swap() override { return &swap_; }
-
-  /// The audit misses a write that the cold run has made already, and that changes nothing again.
-  std::optional<std::string> check(const CheckContext& /*context*/) override {
-    return restore_inputs() ? std::optional("the kernel changed its inputs") : std::nullopt;
-  }
+  Tensors inputs() const override { return call_->tensors(); }
+  /// The audit has checked the one call that there is.
+  std::optional<std::string> check(const CheckContext& /*context*/) override { return std::nullopt; }
 
  private:
   Outputs call(Lap& /*lap*/) override { return {{"output", swap_.run(*call_)}}; }
-
-  /// Returns whether the kernel had changed any.
-  bool restore_inputs() const {
-    if (swap_.is_builtin) {
-      return false;
-    }
-    const Tensors own = call_->tensors();
-    const Tensors drawn = ConvolutionCall(data_->call(false), {}, *data_).tensors();
-    const bool changed = !std::ranges::equal(own, drawn, identical);
-    for (std::size_t i = 0; changed && i < own.size(); ++i) {
-      own[i].copy_(drawn[i]);
-    }
-    return changed;
-  }
 
   std::shared_ptr<ConvolutionData> data_;
   Swap swap_;

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+
+#include "schedule/watched_run.hpp"
+#include "timing/lap_log.hpp"
+
+namespace torchlap::detail {
+
+/// The seconds that watching adds to the host's work for one call.
+struct WatchCosts {
+  double layer = 0;
+  double outer_operator = 0;
+  double inner_operator = 0;
+};
+
+/// `call_layers` calls so many layers that do nothing, as the pipeline's language calls them.
+WatchCosts measure_watch_costs(c10::Stream stream,
+                               const std::function<void(std::int64_t)>& call_layers);
+
+/// The seconds that matrix products of this dtype take at best, from their operations and bytes.
+using LeastTime = std::function<double(at::ScalarType, double, double)>;
+
+/// Calls `run`, and times its layers and operators. `log` has the run's stages. On a GPU, events
+/// mark the layers and the outermost operators, and nothing waits until the run has ended.
+WatchedRun watch_run(const LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
+                     const std::function<void()>& run);
+
+}  // namespace torchlap::detail

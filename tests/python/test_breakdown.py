@@ -1,0 +1,110 @@
+"""Where the time goes, and why backends differ. Costs are far larger than any noise."""
+
+import json
+import time
+
+import pytest
+import torch
+from torch import nn
+
+import torchlap
+
+X = torch.randn(4, 32)
+
+
+class Waits(nn.Module):
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds = seconds
+
+    def forward(self, x):
+        time.sleep(self.seconds)
+        return x
+
+
+def blocks():
+    torch.manual_seed(0)
+    return nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), Waits(0)) for _ in range(6))).eval()
+
+
+def measure(run, *backends, **options):
+    study = torchlap.Study("why", **{"rounds": 2, "console": False} | options)
+    study.pipeline(torch.no_grad()(lambda workload: run()))
+    return study.backends(["default", *backends]).workload("one").run()
+
+
+def test_like_layers_share_a_row_unless_one_stands_out():
+    model = blocks()
+    model[4][1].seconds = 0.05
+    results = measure(lambda: model(X))
+    rows = {row["layer"]: row for row in results.cells[0].breakdown}
+    assert next(iter(rows)) == "4.1"
+    assert (rows["*.0"]["calls"], rows["*.0"]["kind"]) == (6, "linear layers")
+    assert "aten::addmm" in [one["name"] for one in rows["*.0"]["operators"]]
+    assert "(in no layer)" in rows
+    assert sum(row["share"] for row in rows.values()) == pytest.approx(1)
+    assert "4.1 takes" in repr(results)
+
+
+def test_a_scripted_model_goes_by_operator_and_shape():
+    model = torch.jit.trace(nn.Sequential(nn.Linear(32, 8), nn.Tanh()), X)
+    rows = {row["layer"]: row["calls"] for row in measure(lambda: model(X)).cells[0].breakdown}
+    assert rows["aten::linear [4x32] [8x32]"] == rows["aten::tanh [4x8]"] == 1
+
+
+def test_compiled_code_is_one_row_and_is_not_compiled_again():
+    model, graphs = blocks(), []
+    plain = torchlap.compiled(model[2], backend=lambda graph, _: graphs.append(graph) or graph)
+    model[2][1].forward = lambda x: x
+    cell = measure(lambda: model(X), plain, explain=True).cells[1]
+    names = [one["name"] for row in cell.breakdown for one in row["operators"]]
+    assert names.count("compiled code") == len(graphs) == 1
+
+
+def test_a_difference_is_named_with_its_layer_and_operator(tmp_path):
+    model, large = blocks(), torch.randn(700, 700)
+
+    def wasteful(self, x):
+        large.sort()
+        return x
+
+    slow = torchlap.swap("3.1", wasteful, model=model)
+    results = measure(lambda: model(X), slow, explain=True, rounds=9)
+    first = results.comparisons[0].differences[0]
+    assert first["layer"] == "3.1"
+    assert 0 < first["interval"][0] < first["extra"] < first["interval"][1]
+    assert (first["operators"][0]["name"], first["operators"][0]["only_in"]) == (
+        "aten::sort",
+        "backend",
+    )
+    assert "wasteful is slower because of aten::sort in " in repr(results)
+    results.write(tmp_path)
+    assert torchlap.read_results(tmp_path / "results.json").to_json() == results.to_json()
+    page = (tmp_path / "report.html").read_text()
+    assert page.index("<h2>Why") < page.index("<h2>Where the time") < page.index("<h2>Verdicts")
+    assert "<script" not in page
+
+
+def test_names_stay_text_in_the_page(tmp_path):
+    model = nn.Sequential()
+    for name in ('"><b>', "<script>", "plain"):
+        model.add_module(name, Waits(0.002))
+    measure(lambda: model(X)).write(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert 'title="&quot;&gt;&lt;b&gt;' in page
+
+
+def test_trackers_get_the_cells_that_are_ok(tmp_path):
+    model = blocks()
+    wrong = torchlap.swap(Waits, lambda self, x: -x, "wrong")
+    results = measure(lambda: model(X), wrong)
+    results.write(tmp_path)
+    results.write(tmp_path)
+    (only,) = json.loads((tmp_path / "benchmark.json").read_text())["benchmarks"]
+    assert (only["name"], only["time_unit"]) == ("one/default", "ns")
+    assert only["real_time"] == pytest.approx(1e9 * results.cells[0].metrics["median_time"])
+    assert results.cells[0].packages["torch"] == torch.__version__
+    (tmp_path / "benchmark.json").write_text('{"mine": true}')
+    with pytest.raises(torchlap.InputError, match=r"benchmark\.json would be replaced"):
+        results.write(tmp_path)
