@@ -33,11 +33,11 @@ std::string kind_of_operator(std::string_view name) {
 class Names {
  public:
   int number_of(std::string_view name) {
-    const auto known = numbers_.find(name);
-    return known != numbers_.end()
-               ? known->second
-               : numbers_.emplace(names_.emplace_back(name), static_cast<int>(names_.size()) - 1)
-                     .first->second;
+    if (const auto known = numbers_.find(name); known != numbers_.end()) {
+      return known->second;
+    }
+    const auto number = static_cast<int>(names_.size());
+    return numbers_[names_.emplace_back(name)] = number;
   }
   const std::string& operator[](int number) const { return names_[number]; }
 

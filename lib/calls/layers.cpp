@@ -23,7 +23,8 @@ thread_local const LayerTracker* newest_tracker = nullptr;
 
 bool picks_the_best(const OperatorCall& call) {
   constexpr std::array kNames{"aten::topk", "aten::argmax", "aten::argsort", "aten::sort"};
-  return std::ranges::count(kNames, call.name) > 0 || (call.name == "aten::max" && call.overload == "dim");
+  return std::ranges::count(kNames, call.name) > 0 ||
+         (call.name == "aten::max" && call.overload == "dim");
 }
 
 class LayerFollower final : public LayerTracker {

@@ -11,12 +11,12 @@
 
 #include "checks/loss.hpp"
 #include "checks/output_watch.hpp"
+#include "checks/rows.hpp"
 #include "core/digest.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "tensors/autocast.hpp"
 #include "tensors/dtypes.hpp"
-#include "checks/rows.hpp"
 
 namespace torchlap::detail {
 namespace {

@@ -83,6 +83,7 @@ class Replayer final : public LayerTracker {
   };
 
   bool on_enter(const LayerCall& call, LayerValues& inputs) override {
+    pass_on_edits();
     const auto recorded = baseline_.calls.find(call.key);
     Frame& frame = frames_.emplace_back(Frame{.operators_before = operators()});
     if (!inputs.empty()) {
@@ -127,6 +128,16 @@ class Replayer final : public LayerTracker {
     return theirs.is_opened;
   }
 
+  /// A layer may give its own buffer, for its caller to write to.
+  void pass_on_edits() {
+    for (const auto& [own, replacement, version] : std::exchange(lent_, {})) {
+      if (replacement._version() != version && own.is_non_overlapping_and_dense() &&
+          !own.requires_grad() && own.sizes() == replacement.sizes()) {
+        own.copy_(replacement);
+      }
+    }
+  }
+
   void note_padding(const at::Tensor& mask) {
     padding_ = mask.defined() ? mask : padding_;
     found_.padding = found_.padding.defined() ? found_.padding : padding_;
@@ -158,6 +169,7 @@ class Replayer final : public LayerTracker {
   }
 
   void on_leave(const LayerCall& call, LayerValues& outputs) override {
+    pass_on_edits();
     const Frame frame = std::move(frames_.back());
     frames_.pop_back();
     if (!frames_.empty()) {
@@ -185,7 +197,11 @@ class Replayer final : public LayerTracker {
         continue;
       } else if (right->is_floating_point()) {
         if (compare(call, output, *right, limit, /*is_input=*/false)) {
+          const at::Tensor own = output.tensor;
           replace(output.tensor, *right);
+          if (!own.is_same(output.tensor) && !output.tensor.is_inference()) {
+            lent_.emplace_back(own, output.tensor, output.tensor._version());
+          }
         }
       } else if (!call.is_outermost && theirs.end == theirs.first + 1) {
         // Whole numbers that floats decided, such as a router's experts, change at a near tie.
@@ -318,6 +334,8 @@ class Replayer final : public LayerTracker {
   const ReplayOptions& options_;
   at::Generator random_ = at::make_generator<at::CPUGeneratorImpl>(0);
   std::vector<Frame> frames_;
+  /// The latest layer's outputs, each with its replacement and the version of that.
+  std::vector<std::tuple<at::Tensor, at::Tensor, std::int64_t>> lent_;
   LayerReplay found_;
   /// The latest outermost call's.
   at::Tensor padding_;

@@ -18,11 +18,11 @@
 #include "run/local_runner.hpp"
 #include "run/rank_group.hpp"
 #include "schedule/journal.hpp"
+#include "torchlap/report/history.hpp"
 #include "torchlap/timing/device.hpp"
 #include "workers/interrupt.hpp"
 #include "workers/separate_workers.hpp"
 #include "workers/worker_side.hpp"
-#include "torchlap/report/history.hpp"
 
 namespace torchlap {
 namespace detail {

@@ -164,7 +164,9 @@ std::optional<Table> parts_table(const Comparisons& comparisons, const std::stri
                                  std::string Comparison::* name) {
   Table table{.header = {heading}, .foldable = true};
   for (const Comparison* comparison : comparisons) {
-    if (comparison->parts.empty()) {
+    // Parts that whole runs have overruled would not add up to the speedup.
+    if (comparison->parts.empty() ||
+        std::ranges::count(comparison->warnings, "overruled", &Warning::kind) > 0) {
       continue;
     }
     table.caption =

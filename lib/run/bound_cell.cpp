@@ -7,11 +7,11 @@
 #include "calls/coverage.hpp"
 #include "calls/observer.hpp"
 #include "calls/operators.hpp"
+#include "calls/saved_strides.hpp"
 #include "calls/timed_run.hpp"
 #include "timing/math_mode.hpp"
 #include "timing/memory_meter.hpp"
 #include "torchlap/run/foreign_trial.hpp"
-#include "calls/saved_strides.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -224,12 +224,13 @@ Seconds BoundCell::run_cold(bool before_check) {
   const BackendScope backend_scope(*this);
   // The audit would miss a write that this run has made already, and that changes nothing again.
   const auto* one_call = dynamic_cast<const OneCallTrial*>(trial_.get());
-  const bool may_write = before_check && one_call != nullptr &&
-                         !std::ranges::all_of(swaps(), &Swap::is_builtin);
+  const bool may_write =
+      before_check && one_call != nullptr && !std::ranges::all_of(swaps(), &Swap::is_builtin);
   const Tensors inputs = may_write ? one_call->inputs() : Tensors();
   Tensors copies(inputs.size());
-  std::ranges::transform(inputs, copies.begin(),
-                         [](const at::Tensor& input) { return input.to(at::kCPU, input.scalar_type(), false, /*copy=*/true); });
+  std::ranges::transform(inputs, copies.begin(), [](const at::Tensor& input) {
+    return input.to(at::kCPU, input.scalar_type(), false, /*copy=*/true);
+  });
   Seconds elapsed{};
   const Outputs outputs = run_untimed([&](const auto& run) {
     elapsed = host_timer({timing_.stream})

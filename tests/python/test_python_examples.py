@@ -84,7 +84,9 @@ def test_kernels(name):
 @pytest.mark.parametrize("page", ["python.md", "guides/trying-a-kernel.md"])
 def test_the_manuals_programs_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"^```python run\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    blocks = re.findall(
+        r"^```python run\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
+    )
     names = {}
     for block in blocks:
         exec(block, names)

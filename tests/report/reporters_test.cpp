@@ -181,7 +181,8 @@ TEST_CASE("speedups from paired calls do not share a table with the times of who
 TEST_CASE("a comparison that whole runs overruled says so, and shows no parts") {
   Results results = sample_paired_calls();
   results.comparisons[0].pairing = Pairing::runs;
-  results.comparisons[0].warnings = {"whole runs rule out the paired estimate"};
+  results.comparisons[0].warnings = {
+      Warning("whole runs rule out the paired estimate", "overruled")};
   const std::string text = console_words(results);
   CHECK_THAT(text, ContainsSubstring("verdict paired by") &&
                        ContainsSubstring("slower runs flash ok 1.000x 0.990 to 1.010 same calls") &&

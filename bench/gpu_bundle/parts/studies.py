@@ -75,5 +75,7 @@ def make_study(options: torchlap.Options) -> torchlap.Study:
 
 
 if __name__ == "__main__":
-    part = torchlap.Flag("part", "generate", "generate, triton, compiled, quality, swaps or explain")
+    part = torchlap.Flag(
+        "part", "generate", "generate, triton, compiled, quality, swaps or explain"
+    )
     torchlap.main(make_study, [part, torchlap.Flag("--tokens", seeded_gpt2.NEW_TOKENS)])

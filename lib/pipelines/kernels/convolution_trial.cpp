@@ -238,7 +238,9 @@ class ConvolutionCaseTrial : public KernelTrial {
   Swap* own_swap() override { return &swap_; }
   Tensors inputs() const override { return call_->tensors(); }
   /// The audit has checked the one call that there is.
-  std::optional<std::string> check(const CheckContext& /*context*/) override { return std::nullopt; }
+  std::optional<std::string> check(const CheckContext& /*context*/) override {
+    return std::nullopt;
+  }
 
  private:
   Outputs call(Lap& /*lap*/) override { return {{"output", swap_.run(*call_)}}; }
