@@ -112,6 +112,7 @@ class LayerClock final : public LayerWatcher {
     place_.layer = is_whole_path || outer.empty()
                        ? names_.number_of(name)
                        : names_.number_of(path_.assign(outer).append(".").append(name));
+    parents_.try_emplace(place_.layer, open_layers_.back());
     move_on(costs_.layer / 2, /*marks=*/true);
     ++current_->calls;
   }
@@ -131,6 +132,8 @@ class LayerClock final : public LayerWatcher {
     /// When the host queued its first event, since the run began.
     double queued = 0;
     double watching = 0;
+    /// It launches many kernels, so the device need not wait for its last.
+    bool is_compiled = false;
   };
 
   void start(const OperatorCall& call) {
@@ -140,6 +143,7 @@ class LayerClock final : public LayerWatcher {
     }
     const bool is_outermost = open_operators_.empty();
     compiled_depth_ = is_compiled_region(call) ? 1 : 0;
+    ran_compiled_code_ = ran_compiled_code_ || compiled_depth_ > 0;
     open_operators_.push_back(place_.inner_operator);
     const int name = names_.number_of(compiled_depth_ > 0 ? "compiled code" : call.name);
     if (is_outermost) {
@@ -224,8 +228,9 @@ class LayerClock final : public LayerWatcher {
       stretches_.back().watching += marks ? cost / 2 : cost;
     }
     if (marks && marks_.size() < kMaxEvents) {
+      left_the_stream_ = left_the_stream_ || !marks_.follow_current_stream();
       marks_.add();
-      stretches_.push_back({current_, (now - began_).count(), cost / 2});
+      stretches_.push_back({current_, (now - began_).count(), cost / 2, compiled_depth_ > 0});
     } else if (marks) {
       ran_out_of_events_ = true;
     }
@@ -237,7 +242,9 @@ class LayerClock final : public LayerWatcher {
     double reached = 0;
     for (std::size_t i = 0; i + 1 < stretches_.size(); ++i) {
       const double seconds = marks_.seconds_after(i);
-      const double waited = std::clamp(stretches_[i + 1].queued - reached, 0.0, seconds);
+      const double waited = stretches_[i].is_compiled
+                                ? 0
+                                : std::clamp(stretches_[i + 1].queued - reached, 0.0, seconds);
       const double for_watching = std::min(stretches_[i].watching, waited);
       stretches_[i].spent->device += seconds - for_watching;
       stretches_[i].spent->idle += waited - for_watching;
@@ -268,9 +275,12 @@ class LayerClock final : public LayerWatcher {
   std::string path_;
   Place place_;
   std::vector<int> open_layers_;
+  /// The layer that first called each.
+  std::unordered_map<int, int> parents_;
   std::vector<int> open_operators_;
   /// The open calls from that of a compiled region on, which is one row.
   int compiled_depth_ = 0;
+  bool ran_compiled_code_ = false;
   std::unordered_map<Place, Spent, Place::Hash> spent_;
   Spent skipped_;
   Spent* current_ = &skipped_;
@@ -278,6 +288,7 @@ class LayerClock final : public LayerWatcher {
   Seconds read_at_{};
   std::vector<Stretch> stretches_;
   bool ran_out_of_events_ = false;
+  bool left_the_stream_ = false;
 };
 
 WatchedRun LayerClock::finish(const LeastTime& least_time) {
@@ -289,7 +300,7 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
     layers.insert(place.layer);
   }
   // A scripted model is one layer, which says nothing.
-  const bool by_layers = layers.size() > 2;
+  const bool by_layers = layers.size() > (ran_compiled_code_ ? 1 : 2);
   std::map<std::tuple<std::string, std::string, std::string>, WatchedTime> times;
   const auto entry = [&](const std::string& layer, const std::string& name,
                          const std::string& kind) -> WatchedTime& {
@@ -299,6 +310,10 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
     const std::string layer = layer_text(place, by_layers);
     WatchedTime& time =
         entry(layer, names_[place.inner_operator], kind_of_operator(names_[place.outer_operator]));
+    if (by_layers && place.layer != 0) {
+      time.parent =
+          layer_text({.layer = parents_.at(place.layer), .stage = place.stage}, by_layers);
+    }
     const double host = std::max(spent.host - spent.watching, 0.0);
     time.calls += by_layers || place.outer_operator != 0 ? spent.calls : 0;
     time.seconds += on_cpu_ ? host : spent.device;
@@ -310,6 +325,9 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
     if (!by_layers && place.outer_operator != 0 && place.inner_operator == place.outer_operator) {
       entry(layer, "", "").calls += spent.calls;
     }
+  }
+  if (left_the_stream_) {
+    throw Unsupported("the pipeline works on other streams");
   }
   if (ran_out_of_events_) {
     throw Unsupported(fmt::format("a run needs more than {} events", kMaxEvents));
@@ -325,20 +343,22 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
 
 WatchCosts measure_watch_costs(c10::Stream stream,
                                const std::function<void(std::int64_t)>& call_layers) {
-  constexpr std::int64_t kCalls = 64;
+  constexpr std::int64_t kCalls = 128;
   constexpr int kTries = 3;
   DeviceOps& ops = ops_for(stream.device());
   const LapLog log(stream, 0);
   const auto added_to = [&](const std::function<void(std::int64_t)>& work) {
-    const auto fastest = [&] {
+    const auto least_for = [&](std::int64_t calls) {
       Seconds least = Seconds::max();
       for (int i = 0; i < kTries; ++i) {
         const Seconds start = ops.now();
-        work(kCalls);
+        work(calls);
         least = std::min(least, ops.now() - start);
       }
-      return least.count() / kCalls;
+      return least.count();
     };
+    // The difference leaves out what is done once for any number of calls.
+    const auto fastest = [&] { return (least_for(1 + kCalls) - least_for(1)) / kCalls; };
     double watched = 0;
     LayerClock clock(log, {});
     clock.watch([&] {

@@ -199,7 +199,9 @@ void hook_operator(const std::string& name) {
 }
 
 OperatorsSwapped::OperatorsSwapped() {
-  if (find_site([](const Site& site) { return site.schema != nullptr; }) != nullptr) {
+  // torch.compile tells calls with the key from those without, so a module's swap includes it too.
+  if (find_site([](const Site& site) { return site.replaces || site.schema != nullptr; }) !=
+      nullptr) {
     hooks_.emplace(kSwapKey);
   }
 }

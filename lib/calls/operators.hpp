@@ -20,7 +20,8 @@ Replacement layer_replacement(const std::string& pattern, const std::string& nam
 /// Declines a layer's call unless it has as many tensors as the kernel takes.
 Decline require_tensors(const Stack& tensors, std::size_t taken);
 
-/// From now on, calls of the operator go to its site on a thread that has an OperatorsSwapped.
+/// From now on, calls of the operator go to its site on a thread that has an OperatorsSwapped. The
+/// name "" hooks none, and only makes that class harmless.
 void hook_operator(const std::string& name);
 
 /// While it lives, the operators that this thread calls are the model's, and so may be swapped.

@@ -7,6 +7,7 @@
 
 #include <ranges>
 
+#include <torch/csrc/autograd/function.h>
 #include "calls/operator_invocation.hpp"
 #include "calls/operators.hpp"
 #include "calls/swapped_call.hpp"
@@ -32,15 +33,32 @@ std::span<const std::shared_ptr<Site>> sites_in_force() {
 }
 
 /// Whether the pattern is the whole path, or its last names.
-bool matches_layer(const std::string& pattern, const std::string& path) {
+bool matches_layer(std::string pattern, std::string path) {
+  // A wildcard stands for part of one name.
+  std::ranges::replace(pattern, '.', '/');
+  std::ranges::replace(path, '.', '/');
   for (std::size_t start = 0;; ++start) {
-    if (::fnmatch(pattern.c_str(), &path[start], 0) == 0) {
+    if (::fnmatch(pattern.c_str(), &path[start], FNM_PATHNAME) == 0) {
       return true;
     }
-    if (start = path.find('.', start); start == std::string::npos) {
+    if (start = path.find('/', start); start == std::string::npos) {
       return false;
     }
   }
+}
+
+/// Whether autograd will pass no gradient back through the call's output to its inputs.
+bool cuts_gradients(const Invocation& call) {
+  const Tensors outputs = call.outputs();
+  if (!c10::GradMode::is_enabled() || outputs.empty() || !outputs.front().is_floating_point() ||
+      std::ranges::none_of(call.inputs(), [](const LayerValue& input) {
+        return input.tensor.defined() && input.tensor.requires_grad();
+      })) {
+    return false;
+  }
+  // libtorch gives this node to a loaded operator that has no formula.
+  const auto& node = outputs.front().grad_fn();
+  return !outputs.front().requires_grad() || (node && node->name().ends_with("WarnNotImplemented"));
 }
 
 /// A layer's weights and state are hidden in its function, so its call cannot be made again.
@@ -66,7 +84,6 @@ class LayerInvocation final : public Invocation {
     return values;
   }
   Tensors outputs() const override { return results.value_or(Tensors()); }
-  const void* callee() const override { return this; }
 
   /// Nothing if the original ran.
   std::optional<Tensors> results;
@@ -82,10 +99,9 @@ class LayerInvocation final : public Invocation {
 Site::Site(std::shared_ptr<const Replacement> its_replacement, const Params& params,
            bool its_replaces)
     : replacement(std::move(its_replacement)), replaces(its_replaces) {
-  if (replacement->kind == Replacement::Kind::of_operator) {
-    hook_operator(target());
-    schema = &schema_of(target());
-  }
+  const bool is_operator = replacement->kind == Replacement::Kind::of_operator;
+  hook_operator(is_operator ? target() : "");
+  schema = is_operator ? &schema_of(target()) : nullptr;
   if (replaces) {
     key = fmt::format("{} {}", replacement->serial, replacement->name);
     for (const auto& [name, value] : params.items()) {
@@ -122,6 +138,9 @@ void Site::take(Invocation& call) {
   const Decline decline =
       attempt([&] { return observer ? run_observed(call) : call.run_swapped(); });
   if (!decline) {
+    if (recording_device != nullptr && recording_device->is_capturing()) {
+      was_recorded = true;
+    }
     calls.fetch_add(1, std::memory_order_relaxed);
     return;
   }
@@ -134,9 +153,8 @@ void Site::take(Invocation& call) {
 
 Decline Site::run_observed(Invocation& call) {
   try {
-    const SwappedCall observed(target(), call);
-    observer(observed);
-    was_recorded = was_recorded || ops_for(observed.output_form().device).is_capturing();
+    observer(SwappedCall(target(), call));
+    cut_gradients = cut_gradients || cuts_gradients(call);
     return std::nullopt;
   } catch (const Unsupported& declined) {
     return declined.what();
@@ -235,7 +253,9 @@ std::vector<const Replacement*> take_traced_replacements() {
 
 void note_compiled_run(const Replacement& replacement) {
   for (const std::shared_ptr<Site>& site : sites_in_force()) {
-    site->is_compiled_in = site->is_compiled_in || site->replacement.get() == &replacement;
+    if (site->replacement.get() == &replacement) {
+      site->is_compiled_in = site->ran_compiled = true;
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 
 #include "calls/swap.hpp"
+#include "timing/device_ops.hpp"
 #include "torchlap/calls/replacement.hpp"
 
 namespace torchlap::detail {
@@ -38,8 +39,14 @@ class Site : public Swap {
   PlannedOperator planned;
   /// Whether compiled code that holds the kernel has run. Its calls are not seen.
   std::atomic<bool> is_compiled_in = false;
+  /// The same since a sample began.
+  std::atomic<bool> ran_compiled = false;
   /// Whether it has taken a call that was being recorded into a graph, whose replays are not seen.
   std::atomic<bool> was_recorded = false;
+  /// Set for the runs that look out for that.
+  DeviceOps* recording_device = nullptr;
+  /// Whether an observed call gave no gradient to inputs that require one.
+  std::atomic<bool> cut_gradients = false;
   /// Of the latest untimed run, and of the one that was audited.
   SiteCounts latest;
   SiteCounts audited;

@@ -78,7 +78,7 @@ OutputForm SwappedCall::output_form() const {
 
 std::vector<CallInput> SwappedCall::inputs() const {
   std::vector<CallInput> all;
-  const std::size_t data = place_of_data(inputs_);
+  const std::size_t data = holds_chances_ ? inputs_.size() : place_of_data(inputs_);
   for (const auto& [name, tensor] : inputs_) {
     all.push_back({name.c_str(), tensor, /*varies=*/all.size() == data});
   }
@@ -103,10 +103,16 @@ std::optional<SwappedCall::Reference> SwappedCall::reference_for(const Tensors& 
       return std::nullopt;
     }
     std::optional<Tensors> exact = invocation_.repeat(Version::wide, wide);
-    return exact && exact->size() == naive->size()
+    // Where the original overflows, a right kernel may or may not.
+    const auto overflows_alike = [](const at::Tensor& a, const at::Tensor& b) {
+      return a.isfinite().equal(b.isfinite());
+    };
+    return exact && std::ranges::equal(*naive, *exact, overflows_alike)
                ? std::optional(Reference{std::move(*naive), std::move(*exact)})
                : std::nullopt;
-  } catch (const c10::Error&) {  // the original has no form for fp64
+  } catch (const Stopped&) {
+    throw;
+  } catch (const std::exception&) {  // the original has no form for fp64, or refuses these values
     return std::nullopt;
   }
 }
@@ -115,6 +121,10 @@ bool SwappedCall::can_be_repeated() const {
   // Under autocast, right kernels differ in the dtype that they give.
   if (!reference_ && !autocast_is_on() && std::ranges::all_of(tensors(), is_comparable)) {
     reference_ = reference_for(tensors());
+    if (const std::size_t data = place_of_data(inputs_);
+        data < inputs_.size() && !inputs_[data].tensor.is_cpu()) {
+      holds_chances_ = identical(inputs_[data].tensor.clamp(0, 1), inputs_[data].tensor);
+    }
   }
   return reference_.has_value();
 }
@@ -128,9 +138,18 @@ at::Tensor SwappedCall::run() const {
 }
 
 at::Tensor SwappedCall::run_on(const Tensors& tensors) const {
-  std::optional<Tensors> outputs = invocation_.repeat(Version::swapped, tensors);
-  outputs = outputs ? outputs : invocation_.repeat(Version::original, tensors);
-  return outputs.value().at(0);
+  try {
+    if (const std::optional<Tensors> outputs = invocation_.repeat(Version::swapped, tensors)) {
+      return outputs->at(0);
+    }
+  } catch (const Stopped&) {
+    throw;
+  } catch (const std::exception&) {
+    if (reference_for(tensors)) {  // else the values are outside the operator's domain
+      throw;
+    }
+  }
+  return reference_for(tensors).value_or(reference_.value()).naive.front();
 }
 
 Expected SwappedCall::expected_of(const Reference& reference, std::size_t output) const {
@@ -144,9 +163,7 @@ Expected SwappedCall::expected_of(const Reference& reference, std::size_t output
   }
   // As for a layer: a few roundings, and in fp32 room for fast forms of exp and tanh.
   const double roundings = std::max(2.0, 1e-4 / epsilon_of(precision));
-  // Where the original overflows, a right kernel need not.
-  return detail::expect(at::where(naive.isfinite(), exact, naive), naive, precision, {},
-                        {.roundings = roundings});
+  return detail::expect(exact, naive, precision, {}, {.roundings = roundings});
 }
 
 Expected SwappedCall::expect(const Tensors& tensors, const at::Tensor& /*rows*/) const {

@@ -39,6 +39,9 @@ class SwappedCall final : public Call {
   LayerValues inputs_;
   std::string layer_;
   mutable std::optional<Reference> reference_;
+  /// Data from 0 to 1 is not varied on a GPU, where a kernel's assertion of that would end the
+  /// process.
+  mutable bool holds_chances_ = false;
 };
 
 /// The input that is the model's data, as opposed to its weights and its indices. It is

@@ -153,7 +153,7 @@ std::string coverage_text(const LayerReplay& found, const LayerRecord& baseline)
 
 }  // namespace
 
-LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run, bool measure_only) {
+LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run) {
   Outputs corrected;
   LayerReplay found = replay(baseline, {}, run, &corrected);
   LayerFindings findings{
@@ -162,14 +162,13 @@ LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run, bo
       .is_thorough = found.is_thorough,
       .is_cut_short = found.is_cut_short,
       .routes = found.routes,
+      .is_coarser = found.is_coarser,
       // The outputs of many steps are not laid out as the first one's tokens are.
       .padding = baseline.steps == 1 ? found.padding : at::Tensor()};
   if (found.is_complete) {
     findings.corrected_outputs = std::move(corrected);
   }
-  if (!measure_only) {
-    findings.fault = first_fault(found, baseline, run);
-  }
+  findings.fault = first_fault(found, baseline, run);
   findings.errors = errors_by_layer(found.values);
   if (found.has_logits) {
     const LayerReplay on_tokens = replay(baseline, {.every_layer = false}, run);

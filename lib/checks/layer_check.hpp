@@ -26,6 +26,8 @@ struct LayerFindings {
   bool is_cut_short = false;
   /// Whether a layer picks among experts or the like, so that a near tie can change a token's row.
   bool routes = false;
+  /// Whether the backend's layers round more than the baseline's.
+  bool is_coarser = false;
   /// The backend's logits on the baseline's tokens, and the baseline's. Undefined without any.
   at::Tensor logits{};
   at::Tensor baseline_logits{};
@@ -37,8 +39,8 @@ struct LayerFindings {
 /// outputs.
 using RunInside = std::function<Outputs(const Around& around)>;
 
-/// Holds each layer to what rounding explains there. With `measure_only` it finds no fault. It
+/// Holds each layer to what rounding explains there. It
 /// takes one run, one more for logits, and up to two more once a layer is past the plain limit.
-LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run, bool measure_only);
+LayerFindings check_layers(const LayerRecord& baseline, const RunInside& run);
 
 }  // namespace torchlap::detail

@@ -87,7 +87,10 @@ class Replayer final : public LayerTracker {
     const auto recorded = baseline_.calls.find(call.key);
     Frame& frame = frames_.emplace_back(Frame{.operators_before = operators()});
     if (!inputs.empty()) {
-      note_padding(as_padding_mask(call.path, inputs.front().tensor));
+      const at::Tensor* right = recorded == baseline_.calls.end()
+                                    ? nullptr
+                                    : counterpart(inputs.front(), recorded->second.inputs);
+      note_padding(as_padding_mask(call.path, right != nullptr ? *right : inputs.front().tensor));
     }
     if (stopped_ || recorded == baseline_.calls.end()) {
       lacks_step_ = lacks_step_ ||
@@ -115,6 +118,11 @@ class Replayer final : public LayerTracker {
         continue;
       }
       const at::Tensor own = input.tensor;
+      // What the pipeline did between two steps is corrected here, so its outputs must show it.
+      if (call.is_outermost && !input.name.ends_with("mask") &&
+          error_of(own, *right) > limit_after(static_cast<double>(call.step), found_.epsilon)) {
+        has_gaps_ = true;
+      }
       if (call.is_outermost || compare(call, input, *right, limit, /*is_input=*/true)) {
         replace(input.tensor, *right);
       }
@@ -146,9 +154,12 @@ class Replayer final : public LayerTracker {
   /// Whether an outermost call has the baseline's inputs. Others mean other work, such as fewer
   /// steps, which only the final outputs can judge.
   bool begin_step(const LayerValues& inputs, const RecordedCall& theirs) {
-    for (const LayerValues* side : {&theirs.inputs, &inputs}) {
-      for (const auto& [name, tensor] : *side) {
-        note_padding(as_padding_mask(name, tensor));
+    for (const auto& [name, tensor] : theirs.inputs) {
+      note_padding(as_padding_mask(name, tensor));
+    }
+    for (const LayerValue& input : inputs) {  // a backend's own mask must not hide what it drops
+      if (counterpart(input, theirs.inputs) == nullptr) {
+        note_padding(as_padding_mask(input.name, input.tensor));
       }
     }
     const auto first = std::ranges::find_if(
@@ -185,6 +196,7 @@ class Replayer final : public LayerTracker {
     }
     const RecordedCall& theirs = *frame.theirs;
     found_.epsilon = std::max(found_.epsilon, epsilon());
+    found_.is_coarser = found_.is_coarser || epsilon() > theirs.epsilon;
     const double limit = limit_after(uncorrected_inside(call, frame), found_.epsilon);
     for (LayerValue& output : outputs) {
       const at::Tensor* right = counterpart(output, theirs.outputs);

@@ -49,6 +49,7 @@ struct LayerReplay {
   /// Whether it is not complete only because later steps were not kept, or ran as compiled code.
   bool is_cut_short = false;
   bool routes = false;
+  bool is_coarser = false;
   bool has_logits = false;
   /// Unless `every_layer`: the outermost layers' logits of real tokens, as [rows, vocabulary] on
   /// the CPU.

@@ -8,9 +8,7 @@
 #include "cli/common_flags.hpp"
 #include "cli/flags/parse.hpp"
 #include "cli/program_files.hpp"
-#include "core/process.hpp"
 #include "core/quantities.hpp"
-#include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "report/output_folder.hpp"
 #include "report/own_files.hpp"
@@ -27,13 +25,6 @@
 namespace torchlap {
 namespace detail {
 namespace {
-
-/// Of the git checkout that the command is run in.
-std::optional<std::string> current_commit() {
-  const std::optional<fs::path> git = find_program("git");
-  const Finished asked = git ? run_to_end({*git, {"git", "rev-parse", "HEAD"}}) : Finished{};
-  return asked.succeeded ? std::optional(std::string(trim(asked.output))) : std::nullopt;
-}
 
 /// The parent's side of one measuring command.
 class Measurement {
@@ -223,9 +214,7 @@ class Measurement {
     };
     schedule.reporters.insert(schedule.reporters.begin(),
                               journal_reporter(journal_file(), settings, new_code));
-    if (const std::optional<std::string> commit = current_commit()) {
-      schedule.environment.set("commit", *commit);
-    }
+    schedule.environment.update(describe_checkout());
     if (!flags_.benchmark_dir.empty()) {
       schedule.reporters.push_back(history_reporter(history_));
     }

@@ -11,6 +11,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/process.hpp"
 #include "core/secrets.hpp"
 #include "core/strings.hpp"
 #include "torchlap/version.hpp"
@@ -80,6 +81,13 @@ std::int64_t available_host_bytes() {
         std::min(bytes, *limit - system_number("/sys/fs/cgroup/memory.stat", "anon ").value_or(0));
   }
   return bytes;
+}
+
+Params describe_checkout() {
+  const std::optional<fs::path> git = find_program("git");
+  const Finished asked = git ? run_to_end({*git, {"git", "rev-parse", "HEAD"}}) : Finished{};
+  const std::vector<std::string> said = words(asked.output);  // any warning comes first
+  return asked.succeeded && !said.empty() ? Params{{"commit", said.back()}} : Params();
 }
 
 Params describe_machine() {

@@ -30,5 +30,7 @@ TORCHLAP_API std::string cpu_name();
 TORCHLAP_API std::int64_t available_host_bytes();
 /// The versions, CPU, system, time and command line of this process.
 TORCHLAP_API Params describe_machine();
+/// The "commit" of the git checkout that this process runs in, if any. It starts git.
+Params describe_checkout();
 
 }  // namespace torchlap::detail

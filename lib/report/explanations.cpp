@@ -56,7 +56,8 @@ std::optional<std::pair<std::string, double>> main_cause(const Comparison& compa
   const auto one = std::ranges::find_if(inside, points_the_way);
   // A backend that is faster mostly runs another operator, whose own time would mislead.
   if (one == inside.end() || one->first.empty() || !slower ||
-      place->first.starts_with(one->first) || 2 * one->second < place->second) {
+      place->first.starts_with(one->first) || 2 * one->second < place->second ||
+      one->second > 3 * place->second) {
     return *place;
   }
   return std::pair(fmt::format("{} in {}", layer_text(one->first), place->first), one->second);
@@ -175,11 +176,11 @@ std::string time_sentence(Scope scope) {
   if (clauses.size() < 2) {
     return "";
   }
-  return fmt::format(
-      "{}{}.{}", join(clauses, ", and "), count > 1 ? ", on average" : "",
-      idle > 0.05 * count
-          ? fmt::format(" The device waits for launches {} of the time.", share_text(idle / count))
-          : "");
+  return fmt::format("{}{}.{}", join(clauses, ", and "), count > 1 ? ", on average" : "",
+                     idle > 0.05 * count
+                         ? fmt::format(" The device waits for launches up to {} of the time.",
+                                       share_text(idle / count))
+                         : "");
 }
 
 std::vector<std::string> reason_lines(const Results& results) {

@@ -78,9 +78,10 @@ Results results_from_gbench(const Json& document, const std::string& source) {
 }
 
 std::string to_gbench_json(const Results& results) {
+  constexpr std::int64_t kEndOfYear9999 = 253'402'300'799;
   const Params& environment = results.environment;
-  const auto start = std::chrono::sys_seconds(
-      std::chrono::seconds(parse_integer(environment.get("timestamp", "")).value_or(0)));
+  const auto start = std::chrono::sys_seconds(std::chrono::seconds(std::clamp<std::int64_t>(
+      parse_integer(environment.get("timestamp", "")).value_or(0), 0, kEndOfYear9999)));
   // own_files.cpp knows the file by its first key.
   Json document = {{"context",
                     {{"torchlap", environment.get("torchlap", "")},

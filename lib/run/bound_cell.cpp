@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
 #include "calls/coverage.hpp"
 #include "calls/observer.hpp"
 #include "calls/operators.hpp"
@@ -201,7 +202,10 @@ Outputs BoundCell::run_untimed(const Around& around, bool checking, LapLog::Stag
   Outputs outputs;
   const auto run = [&] {
     const std::int64_t before = selection_ ? selection_->calls.load() : 0;
-    std::ranges::for_each(sites(), &Site::take_counts);
+    for (const std::shared_ptr<Site>& site : sites()) {
+      site->take_counts();
+      site->recording_device = cell_.device.is_cpu() ? nullptr : &ops_for(cell_.device);
+    }
     {
       const OperatorsSwapped swapped;
       outputs = run_trial();
@@ -209,6 +213,7 @@ Outputs BoundCell::run_untimed(const Around& around, bool checking, LapLog::Stag
     attention_calls_ = selection_ ? selection_->calls - before : 0;
     for (const std::shared_ptr<Site>& site : sites()) {
       site->latest = site->take_counts();
+      site->recording_device = nullptr;
     }
   };
   if (around) {
@@ -260,12 +265,13 @@ const attention::Kernel& BoundCell::kernel() const {
 Timeline BoundCell::run_timing_calls(const TimedCalls& timed, const MarkedSteps& marked) {
   const auto both = std::make_shared<Sites>();
   for (const auto& swap : timed.swaps) {
-    const auto own = std::ranges::find(sites(), swap->target, &Site::target);
+    const auto own = std::ranges::find_if(
+        sites(), [&](const auto& site) { return site->replacement->has_target_of(*swap); });
     both->all.push_back(own != sites().end()
                             ? *own
                             : std::make_shared<Site>(swap, Params(), /*its_replaces=*/false));
   }
-  const BackendScope backend_scope(*this, both);
+  const BackendScope backend_scope(*this, timed.kinds.contains(kCompiledKind) ? nullptr : both);
   Timeline timeline;
   run_untimed([&](const std::function<void()>& run) {
     if (timing_.flush) {
@@ -352,16 +358,34 @@ Sample BoundCell::sample(const Slot& slot) {
   if (spoiled) {
     throw Error(*spoiled);
   }
+  for (const std::shared_ptr<Site>& site : sites()) {
+    site->ran_compiled = false;
+  }
+  Sample sample;
+  if (!slot.kept) {
+    sample = sample_once(slot);
+  } else if (repeat_if_it_compiles([&] { sample = sample_once(slot); })) {
+    sample.flags.emplace_back("torch.compile compiled during timing, so it was taken again");
+  }
+  for (const std::shared_ptr<Site>& site : sites()) {
+    if (site->is_compiled_in && !site->ran_compiled && !timer_->replays()) {
+      throw Error(
+          fmt::format("torch.compile ran code that it had compiled without {}; "
+                      "torchlap.compiled(model) + swap keeps the two apart",
+                      site->replacement->name));
+    }
+  }
+  return sample;
+}
+
+bool BoundCell::repeat_if_it_compiles(const std::function<void()>& work) {
   constexpr int kTries = 4;
-  const auto* foreign = slot.kept ? dynamic_cast<ForeignTrial*>(trial_.get()) : nullptr;
+  const auto* foreign = dynamic_cast<ForeignTrial*>(trial_.get());
   for (int tries = 0; tries < kTries; ++tries) {
     const std::int64_t before = foreign != nullptr ? foreign->compilations() : 0;
-    Sample sample = sample_once(slot);
+    work();
     if (foreign == nullptr || foreign->compilations() == before) {
-      if (tries > 0) {
-        sample.flags.emplace_back("torch.compile compiled during timing, so it was taken again");
-      }
-      return sample;
+      return tries > 0;
     }
   }
   throw Error("torch.compile compiles again in every run, so none is warm");

@@ -95,6 +95,8 @@ class BoundCell {
   Timeline run_timing_calls(const TimedCalls& timed, const MarkedSteps& marked);
   /// One run, which is no sample, whose layers and operators are timed.
   WatchedRun run_watched(const LeastTime& least_time);
+  /// Does `work` until nothing is compiled during it, and returns whether that took a second try.
+  bool repeat_if_it_compiles(const std::function<void()>& work);
   /// While the result lives, the trial runs no compiled code.
   std::shared_ptr<void> without_compiling();
 

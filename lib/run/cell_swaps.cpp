@@ -93,7 +93,7 @@ Replacements swaps_of(const Backend& backend) {
   for (const auto& replacement : backend.replacements) {
     if (replacement->kind != Replacement::Kind::in_sweep) {
       std::erase_if(swaps,
-                    [&](const auto& earlier) { return earlier->target == replacement->target; });
+                    [&](const auto& earlier) { return earlier->has_target_of(*replacement); });
       swaps.push_back(replacement);
     }
   }
@@ -103,10 +103,14 @@ Replacements swaps_of(const Backend& backend) {
 InstalledSites::InstalledSites(const std::shared_ptr<Sites>& sites, const Params& params,
                                bool is_sample)
     : in_force_(sites) {
+  using Routing = Replacement::Routing;
   try {
     for (const std::shared_ptr<Site>& site : sites->all) {
       if (const Replacement& replacement = *site->replacement; replacement.install) {
-        installed_.push_back(replacement.install(replacement, params, is_sample));
+        installed_.push_back(replacement.install(replacement, params,
+                                                 !site->replaces ? Routing::original
+                                                 : is_sample     ? Routing::direct
+                                                                 : Routing::watched));
       }
     }
   } catch (...) {

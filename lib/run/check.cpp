@@ -131,11 +131,9 @@ std::optional<LayerFindings> findings_in_layers(BoundCell& cell, const CheckSetu
   if (!cold.empty() && std::ranges::equal(cold, theirs, same_floats) && !are_constant(cold)) {
     return std::nullopt;
   }
-  const bool has_tolerance = tolerance_of(cell.cell().backend) || setup.baseline_tolerance;
   try {
-    return check_layers(
-        setup.baseline->layers, [&](const auto& around) { return run_seeded(cell, around); },
-        has_tolerance);
+    return check_layers(setup.baseline->layers,
+                        [&](const auto& around) { return run_seeded(cell, around); });
   } catch (const Stopped&) {
     throw;
   } catch (const ProcessLost&) {
@@ -210,7 +208,10 @@ std::optional<std::string> check_outputs(BoundCell& cell, const CheckSetup& setu
     fault = changed_output_dtype(run.outputs, setup.baseline->outputs);
   }
   if (!fault) {
-    fault = setup.check ? setup.check(context) : cell.trial().check(context);
+    {
+      const OperatorsSwapped swapped;  // a check may run the model again
+      fault = setup.check ? setup.check(context) : cell.trial().check(context);
+    }
     fault = fault ? fault : past_own_tolerance(cell, setup, context);
     if (!fault && context.kernel_only && !setup.check && measured.empty()) {
       fault = other_work_than_kernel(cell, setup, context);

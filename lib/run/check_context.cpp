@@ -71,7 +71,8 @@ class Judge {
       const Outputs corrected =
           without_padded_tokens(named_as(*layers.corrected_outputs, right), right, layers.padding);
       // Rounding the baseline's values makes ties. Logits alone are given back unrounded.
-      const bool has_ties = is_half() && !layers.logits.defined();
+      const bool has_ties =
+          is_half() && !layers.logits.defined() && (layers.is_coarser || !layers.is_thorough);
       outside_layers_ =
           compare_outputs(has_ties ? without_few_ties(corrected, right) : corrected, right, dtype_);
     }
@@ -101,6 +102,16 @@ class Judge {
     // A check may allow more than the dtypes that the layers were seen in.
     if (layers_.fault && epsilon_of(precision_) <= layers_.epsilon) {
       return layers_.fault;
+    }
+    constexpr double kRoundingsOfALayer = 8;
+    for (const LayerError& layer : layers_.errors) {
+      if (const double limit = std::max(layer.limit, kRoundingsOfALayer * epsilon_of(precision_));
+          layers_.fault && layer.error > limit) {
+        return fmt::format(
+            "the layer {} gives a relative error of {:.2g} on the baseline's inputs, where "
+            "rounding explains {:.2g}",
+            layer.layer, layer.error, limit);
+      }
     }
     if (layers_.logits.defined()) {
       if (const auto difference = uncorrected_difference({{"logits", layers_.logits}},
@@ -156,11 +167,13 @@ class Judge {
 
 std::optional<std::string> compare_outputs(const Outputs& outputs, const Outputs& expected,
                                            at::ScalarType dtype) {
+  const detail::SwapsOff unswapped;
   return detail::output_difference(outputs, expected, dtype, 1);
 }
 
 std::optional<std::string> CheckContext::compare(const Outputs& actual, const Outputs& expected,
                                                  at::ScalarType precision) const {
+  const detail::SwapsOff unswapped;
   const detail::LayerFindings none;
   const detail::LayerFindings& layers =
       evidence != nullptr && evidence->layers ? *evidence->layers : none;

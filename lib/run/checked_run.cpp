@@ -64,6 +64,10 @@ AuditedRun run_audited(BoundCell& cell, const StudyOptions& options, bool again,
   for (const std::shared_ptr<Site>& site : again ? Sites().all : cell.sites()) {
     site->audited = site->latest;
     site->checked_calls = audits.at(site.get()).checked_calls();
+    if (run.backward && site->cut_gradients && !run.fault) {
+      run.fault = fmt::format("the run computes gradients, and {} passes none back",
+                              site->replacement->name);
+    }
   }
   if (run.fault && options.save_failing_calls) {
     result.notes.try_emplace("failing_call", failing_call.string());
@@ -78,7 +82,7 @@ void audit_uncompiled(BoundCell& cell, const StudyOptions& options, AuditedRun& 
   const bool is_in_graph =
       attention && !attention->is_native && attention->calls > 0 && run.calls == 0;
   if (run.fault || !(is_in_graph || std::ranges::any_of(cell.sites(), [](const auto& site) {
-                       return site->is_compiled_in.load();
+                       return site->is_compiled_in || site->was_recorded;
                      }))) {
     return;
   }

@@ -266,12 +266,15 @@ std::vector<Sample> LocalRunner::sample(const std::string& workload, std::span<c
     const auto& cell = slots[i].candidate ? current.candidates.at(*slots[i].candidate)
                                           : current.cells.at(slots[i].backend);
     const Attempt outcome = attempt(device(), current_->workload, slots[i].backend, cell, [&] {
-      if (slots[i].marked) {
-        sample.timeline = cell->run_timing_calls(
-            calls_to_time(*current.cells.at(current.first), *current.cells.at(slots[i].calls_of)),
-            *slots[i].marked);
+      if (const std::optional<MarkedSteps>& marked = slots[i].marked) {
+        const TimedCalls timed =
+            calls_to_time(*current.cells.at(current.first), *current.cells.at(slots[i].calls_of));
+        cell->repeat_if_it_compiles(
+            [&] { sample.timeline = cell->run_timing_calls(timed, *marked); });
       } else if (slots[i].watched) {
-        sample.watched = cell->run_watched(study_.options.explain ? least_time() : nullptr);
+        cell->repeat_if_it_compiles([&] {
+          sample.watched = cell->run_watched(study_.options.explain ? least_time() : nullptr);
+        });
       } else {
         sample = cell->sample(slots[i]);
       }

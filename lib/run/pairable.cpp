@@ -109,8 +109,11 @@ TimedCalls calls_to_time(const BoundCell& baseline, const BoundCell& other) {
   Backend both{.replacements = baseline.cell().backend.replacements};
   std::ranges::copy(other.cell().backend.replacements, std::back_inserter(both.replacements));
   TimedCalls timed{.swaps = swaps_of(both)};
-  if (baseline.has_compiled_code && other.has_compiled_code &&
-      (!other.cell().backend.overrides.empty() || !timed.swaps.empty())) {
+  const auto is_compiled_in = [](const auto& site) { return site->is_compiled_in.load(); };
+  if (std::ranges::any_of(baseline.sites(), is_compiled_in) ||
+      std::ranges::any_of(other.sites(), is_compiled_in) ||
+      (baseline.has_compiled_code && other.has_compiled_code &&
+       (!other.cell().backend.overrides.empty() || !timed.swaps.empty()))) {
     timed.kinds = {kCompiledKind};
     return timed;
   }

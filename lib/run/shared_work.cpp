@@ -12,12 +12,13 @@
 namespace torchlap::detail {
 namespace {
 
-/// The same words in another order, so about as many tokens. One word is said twice.
+/// The same words in another order, so about as many tokens, and a number that no cache has met.
 std::string other_prompt(const std::string& prompt) {
+  static std::atomic<int> made = 0;
   std::vector<std::string> reordered = words(prompt);
   std::ranges::reverse(reordered);
-  const std::string other = join(reordered, " ");
-  return other == prompt ? prompt + " " + prompt : other;
+  reordered.insert(reordered.begin(), std::to_string(++made));
+  return join(reordered, " ");
 }
 
 double operators_of_run(BoundCell& cell) {

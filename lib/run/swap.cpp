@@ -31,6 +31,10 @@ Backend swap_backend(Replacement::Kind kind, const std::string& target, std::str
         schema != nullptr ? require_defaults(*schema, stack, taken) : require_tensors(stack, taken);
     if (!decline) {
       run(stack);
+      if (schema != nullptr && stack.size() != schema->returns().size()) {
+        throw Error(fmt::format("the swap gives {} results, which is not as in {}", stack.size(),
+                                c10::str(*schema)));
+      }
     }
     return decline;
   }};

@@ -107,7 +107,7 @@ std::string main_kind(std::span<const WatchedTime* const> times) {
   double all = 0;
   for (const WatchedTime* time : times) {
     seconds[time->kind] += time->seconds;
-    all += time->name.empty() ? 0 : time->seconds;
+    all += time->seconds;
   }
   seconds.erase("");
   const auto most =

@@ -40,7 +40,7 @@ struct BothSides {
 struct LayerTimes {
   BothSides whole;
   std::map<std::string, BothSides> operators;
-  /// The baseline's.
+  /// The baseline's own.
   std::vector<const WatchedTime*> entries;
 
   void add(const LayerTimes& other) {
@@ -52,18 +52,53 @@ struct LayerTimes {
   }
 };
 
-std::map<std::string, LayerTimes> times_by_layer(std::array<std::span<const WatchedRun>, 2> sides) {
+using Sides = std::array<std::span<const WatchedRun>, 2>;
+
+/// For each layer, the row that it is compared in: its own, or where only one side calls it, that
+/// of the nearest layer round it that both call.
+std::map<std::string, std::string> rows_in_common(Sides sides) {
+  std::array<std::map<std::string, std::string>, 2> parents;
+  std::array<bool, 2> has_layers{};
+  for (std::size_t side = 0; side < 2; ++side) {
+    for (const WatchedRun& run : sides[side]) {
+      for (const WatchedTime& time : run) {
+        parents[side].try_emplace(time.layer, time.parent);
+        has_layers[side] = has_layers[side] || !time.parent.empty();
+      }
+    }
+  }
+  std::map<std::string, std::string> rows;
+  for (std::size_t side = 0; side < 2; ++side) {
+    for (const auto& [layer, parent] : parents[side]) {
+      std::string row = layer;
+      // Layers may call each other, so the steps are counted.
+      for (std::size_t steps = parents[side].size(); steps > 0 && !parents[1 - side].contains(row);
+           --steps) {
+        const auto outer = parents[side].find(row);
+        if (outer == parents[side].end() || outer->second.empty()) {
+          break;
+        }
+        row = outer->second;
+      }
+      rows[layer] = has_layers[0] == has_layers[1] ? row : "(the whole run)";
+    }
+  }
+  return rows;
+}
+
+std::map<std::string, LayerTimes> times_by_layer(Sides sides) {
+  const std::map<std::string, std::string> rows = rows_in_common(sides);
   const Rounds zeros(sides[0].size());
   std::map<std::string, LayerTimes> layers;
   for (std::size_t side = 0; side < 2; ++side) {
     for (std::size_t round = 0; round < zeros.size(); ++round) {
       for (const WatchedTime& time : sides[side][round]) {
         LayerTimes& layer =
-            layers.try_emplace(time.layer, LayerTimes{{{zeros, zeros}}}).first->second;
+            layers.try_emplace(rows.at(time.layer), LayerTimes{{{zeros, zeros}}}).first->second;
         layer.whole.seconds[side][round] += time.seconds;
         layer.operators.try_emplace(time.name, BothSides{{zeros, zeros}})
             .first->second.seconds[side][round] += time.seconds;
-        if (side == 0) {
+        if (side == 0 && rows.at(time.layer) == time.layer) {
           layer.entries.push_back(&time);
         }
       }
@@ -90,7 +125,7 @@ Estimate steady_mean(Rounds values, double intervals) {
 /// Compares two sides at one speed of the machine.
 class Comparer {
  public:
-  explicit Comparer(const std::map<std::string, LayerTimes>& layers) {
+  Comparer(const std::map<std::string, LayerTimes>& layers, double allowance) {
     BothSides runs;
     for (const auto& [path, layer] : layers) {
       runs.add(layer.whole);
@@ -104,7 +139,7 @@ class Comparer {
     constexpr double kCaution = 5;
     const Estimate shared = steady_mean(changes, kCaution);
     const bool is_real = shared.low > 0 || shared.high < 0;
-    doubt_ = is_real ? steady_mean(changes, 1).half_width() : 0;
+    doubt_ = std::hypot(allowance, is_real ? steady_mean(changes, 1).half_width() : 0);
     for (const double change : changes) {
       scales_.push_back(std::exp((is_real ? shared.centre : 0) - change));
     }
@@ -148,7 +183,7 @@ class Comparer {
   Rounds whole_;
   /// What brings the backend's run of each round to the speed of the baseline's.
   Rounds scales_;
-  /// Of a change that most layers share, in log units.
+  /// What is not known of any row's time, as a share of that.
   double doubt_ = 0;
 };
 
@@ -189,13 +224,13 @@ LayerDifference difference_in(const std::string& path, const LayerTimes& layer,
 }  // namespace
 
 std::vector<LayerDifference> differences_of(std::span<const WatchedRun> baseline,
-                                            std::span<const WatchedRun> backend) {
+                                            std::span<const WatchedRun> backend, double allowance) {
   const std::size_t rounds = std::min(baseline.size(), backend.size());
   if (rounds < 2) {
     return {};
   }
   const auto layers = times_by_layer({baseline.first(rounds), backend.first(rounds)});
-  const Comparer comparer(layers);
+  const Comparer comparer(layers, allowance);
   std::map<std::string, std::map<std::string, Estimate>> alike;
   for (const auto& [path, layer] : layers) {
     alike[like_layers_of(path)][path] = comparer.extra(layer.whole);

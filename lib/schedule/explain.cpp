@@ -56,7 +56,8 @@ WatchedRuns take_watched_runs(CellRunner& runner, ScheduledCells& cells,
   return runs;
 }
 
-void add_explanations(std::span<CellResult* const> cells, const WatchedRuns& runs) {
+void add_explanations(std::span<CellResult* const> cells, const WatchedRuns& runs,
+                      double allowance) {
   for (CellResult* cell : cells) {
     const auto own = runs.find(cell->backend);
     if (own == runs.end()) {
@@ -65,7 +66,7 @@ void add_explanations(std::span<CellResult* const> cells, const WatchedRuns& run
     cell->breakdown = breakdown_of(own->second);
     if (const auto theirs = runs.find(cells.front()->backend);
         theirs != runs.end() && theirs != own) {
-      cell->explanation = {theirs->first, differences_of(theirs->second, own->second)};
+      cell->explanation = {theirs->first, differences_of(theirs->second, own->second, allowance)};
     }
   }
 }

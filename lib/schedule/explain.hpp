@@ -10,6 +10,8 @@ WatchedRuns take_watched_runs(CellRunner& runner, ScheduledCells& cells,
                               const RoundsContext& context);
 
 /// Gives each cell that has runs its breakdown, and all but the first their explanation.
-void add_explanations(std::span<CellResult* const> cells, const WatchedRuns& runs);
+/// `allowance` is as for `differences_of`.
+void add_explanations(std::span<CellResult* const> cells, const WatchedRuns& runs,
+                      double allowance = 0);
 
 }  // namespace torchlap::detail

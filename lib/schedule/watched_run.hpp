@@ -21,6 +21,8 @@ struct WatchedTime {
   double idle_seconds = 0;
   /// What its matrix products take at the device's ceiling. It is 0 if that is not known.
   double least_seconds = 0;
+  /// The row that called the layer. Empty for a row that is no layer.
+  std::string parent{};
 };
 
 using WatchedRun = std::vector<WatchedTime>;

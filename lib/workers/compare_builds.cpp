@@ -151,14 +151,15 @@ Results compare_builds(const BuildComparison& comparison) {
            [&](const Comparison& c) {
              return judge_slowdown(c, comparison.threshold) == Slowdown::shown;
            }});
-  Results results = run_schedule(plan, placement,
-                                 {.reporters = comparison.reporters,
-                                  .stop_requested = [] { return InterruptWatch::received != 0; },
-                                  .environment = {{"isolation", "build"},
+  Results results = run_schedule(
+      plan, placement,
+      {.reporters = comparison.reporters,
+       .stop_requested = [] { return InterruptWatch::received != 0; },
+       .environment = describe_checkout().update({{"isolation", "build"},
                                                   {"old", comparison.old_executable.string()},
                                                   {"new", comparison.new_executable.string()},
-                                                  {kGateKey, 100 * comparison.threshold}},
-                                  .compares_builds = true});
+                                                  {kGateKey, 100 * comparison.threshold}}),
+       .compares_builds = true});
   InterruptWatch::throw_if_received();
   return results;
 }

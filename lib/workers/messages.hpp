@@ -73,7 +73,7 @@ TORCHLAP_MESSAGE(Prepared, cell, batchable, wants_lead_in, unpairable, configura
                  timed_calls, can_be_watched)
 TORCHLAP_MESSAGE(Slot, backend, calls, kept, short_calls, marked, candidate, calls_of, watched)
 TORCHLAP_MESSAGE(WatchedTime, layer, name, kind, calls, seconds, host_seconds, idle_seconds,
-                 least_seconds)
+                 least_seconds, parent)
 TORCHLAP_MESSAGE(Timeline, parts, steps, seconds)
 TORCHLAP_MESSAGE(Sample, seconds, metrics, stages, flags, throttled, status, reason, timeline,
                  hold_failed, watched)

@@ -228,7 +228,15 @@ void SeparateWorkers::explain(std::span<CellResult> cells, std::vector<CellResul
   context.watched_runs = &runs;
   context.ended = [](const CellResult& /*cell*/) {};  // the verdict stands
   launch(blank, context, /*first=*/false);
-  add_explanations(ranked, runs);
+  // One process's layers can be faster than another's for as long as they live, and more so where
+  // they do not live at the same time.
+  add_explanations(ranked, runs, paired() ? 0.08 : 0.25);
+  for (CellResult* cell : ranked) {
+    if (!runs.contains(cell->backend)) {
+      cell->warnings.emplace_back("not explained: its layers and operators could not be watched",
+                                  "no_breakdown");
+    }
+  }
 }
 
 void SeparateWorkers::profile(CellResult& cell) {

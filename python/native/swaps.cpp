@@ -155,12 +155,12 @@ struct ReplacementHandle {
 
 /// `swap` is a `_module_swaps.ModuleSwap`.
 Backend module_swap(std::string target, std::string name, py::object swap,
-                    std::vector<std::string> parameters) {
+                    std::vector<std::string> parameters, py::handle owner) {
   const Held held = hold(std::move(swap));
   const auto install = [held](const Replacement& replacement, const Params& params,
-                              bool is_sample) {
+                              Replacement::Routing routing) {
     return with_gil([&] {
-      return enter(held->attr("installed")(ReplacementHandle{&replacement}, params, is_sample));
+      return enter(held->attr("installed")(ReplacementHandle{&replacement}, params, routing));
     });
   };
   const auto restore = [held](const detail::SavedInvocation& saved, const Params& params) {
@@ -176,7 +176,8 @@ Backend module_swap(std::string target, std::string name, py::object swap,
                      .parameters = std::move(parameters),
                      .kind = Replacement::Kind::of_module,
                      .install = install,
-                     .restore = restore});
+                     .restore = restore,
+                     .owner = owner.ptr()});
 }
 
 /// Each argument's name, and whether it has a default and can be given only by keyword.
@@ -203,10 +204,15 @@ void bind_swaps(py::module_& native) {
       .value("on", detail::SwapMode::on)
       .value("off", detail::SwapMode::off)
       .value("tracing", detail::SwapMode::tracing);
+  py::enum_<Replacement::Routing>(native, "Routing")
+      .value("watched", Replacement::Routing::watched)
+      .value("direct", Replacement::Routing::direct)
+      .value("original", Replacement::Routing::original);
   py::class_<ReplacementHandle>(native, "Replacement")
       .def("take",
            [](ReplacementHandle self, py::object call) {
              ModuleInvocation invocation(std::move(call));
+             const py::gil_scoped_release released;  // or it would be held while waiting for a lock
              detail::take_call(*self.replacement, invocation);
            })
       .def("note_compiled_run",

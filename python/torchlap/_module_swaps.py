@@ -15,8 +15,10 @@ from torch.nn import Module
 
 from . import _native
 from ._backends import replaced_forward
+from ._compiled import is_compiled
 from ._errors import InputError
 from ._module_calls import Forward, ModuleCall
+from ._native import Routing
 
 Bind = Callable[[_native.Params], tuple[str, Forward]]
 """From a cell's parameters: text that tells their values apart, and the function that has them."""
@@ -101,18 +103,24 @@ class ModuleSwap:
 
     @contextmanager
     def installed(
-        self, replacement: _native.Replacement, params: _native.Params, is_sample: bool
+        self, replacement: _native.Replacement, params: _native.Params, routing: Routing
     ) -> Iterator[None]:
-        key, kernel = self.bind(params)
+        key, kernel = ("original", None) if routing == Routing.original else self.bind(params)
         routes = set()
         with ExitStack() as patches:
             for owner in self._owners():
+                if not isinstance(owner, type) and is_compiled(owner):
+                    raise InputError(
+                        f"'{self._target}' matches a module that is compiled, which the swap would "
+                        "undo: swap its class, or compile the module round it"
+                    )
                 original = getattr(owner.forward, "__func__", owner.forward)
                 if (key, original) not in self._routes:
-                    self._routes[key, original] = _Route(kernel, _unbound_forward(owner))
+                    unbound = _unbound_forward(owner)
+                    self._routes[key, original] = _Route(kernel or unbound, unbound)
                 route = self._routes[key, original]
                 route.replacement, route.ran_compiled = replacement, False
-                route.quiet_thread = get_ident() if is_sample else None
+                route.quiet_thread = get_ident() if routing == Routing.direct else None
                 routes.add(route)
                 is_class = isinstance(owner, type)
                 forward = route.forward if is_class else MethodType(route.forward, owner)

@@ -60,6 +60,15 @@ class SwapMode:
     on: ClassVar[SwapMode]
     off: ClassVar[SwapMode]
     tracing: ClassVar[SwapMode]
+    name: str
+    value: int
+
+class Routing:
+    watched: ClassVar[Routing]
+    direct: ClassVar[Routing]
+    original: ClassVar[Routing]
+    name: str
+    value: int
 
 class Replacement:
     def take(self, call: object, /) -> None: ...
@@ -75,7 +84,9 @@ def operator_swap(
     parameters: list[str],
     /,
 ) -> Backend: ...
-def module_swap(target: str, name: str, swap: object, parameters: list[str], /) -> Backend: ...
+def module_swap(
+    target: str, name: str, swap: object, parameters: list[str], owner: object, /
+) -> Backend: ...
 def exchange_swap_mode(mode: SwapMode, /) -> SwapMode: ...
 def kernels_in_force() -> tuple[str, bool]: ...
 def traced_replacements() -> list[Replacement]: ...

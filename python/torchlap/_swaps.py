@@ -115,7 +115,8 @@ def _module_swap(
     tunable = _tunable(function, by_position, [parameter.name for parameter in own])
     modules.bind = _binder(function, tunable)
     shown = target if isinstance(target, str) else target.__name__
-    return _native.module_swap(shown, name, modules, [p.name for p in tunable])
+    owner = model if isinstance(target, str) else target
+    return _native.module_swap(shown, name, modules, [p.name for p in tunable], owner)
 
 
 def swap(

@@ -85,6 +85,14 @@ TEST_CASE("a swap conforms on the calls that a run saved") {
   CHECK_FALSE(on_that_call.match(swap_operator("aten::linear", few_rows, "few_rows")));
 }
 
+TEST_CASE("the built-in model's loss is measured with the swap in force") {
+  Study study("lossy", {.rounds = 1, .console = false, .quality = "measure"});
+  study.pipeline(models::llm_pipeline({.max_new_tokens = 16}))
+      .backends({"default", "aten::silu=aten::relu"})
+      .workload("one", {"a fox", "a harbour town at dawn"});
+  CHECK(study.run().cells.at(1).metric("kl_divergence").value() > 0.001);
+}
+
 TEST_CASE("the built-in models' linear layers and norms can be swapped") {
   const auto norm = [](const at::Tensor& x, at::IntArrayRef /*sizes*/,
                        const std::optional<at::Tensor>& weight, std::optional<double> epsilon) {

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 
 import torchlap
 
-X = torch.randn(4, 32)
+X = torch.randn(256, 32)
 
 
 class Waits(nn.Module):
@@ -24,7 +25,8 @@ class Waits(nn.Module):
 
 def blocks():
     torch.manual_seed(0)
-    return nn.Sequential(*(nn.Sequential(nn.Linear(32, 32), Waits(0)) for _ in range(6))).eval()
+    parts = (OrderedDict(linear=nn.Linear(32, 32), waits=Waits(0)) for _ in range(6))
+    return nn.Sequential(*map(nn.Sequential, parts)).eval()
 
 
 def measure(run, *backends, **options):
@@ -38,18 +40,18 @@ def test_like_layers_share_a_row_unless_one_stands_out():
     model[4][1].seconds = 0.05
     results = measure(lambda: model(X))
     rows = {row["layer"]: row for row in results.cells[0].breakdown}
-    assert next(iter(rows)) == "4.1"
-    assert (rows["*.0"]["calls"], rows["*.0"]["kind"]) == (6, "linear layers")
-    assert "aten::addmm" in [one["name"] for one in rows["*.0"]["operators"]]
+    assert next(iter(rows)) == "4.waits"
+    assert (rows["*.linear"]["calls"], rows["*.linear"]["kind"]) == (6, "linear layers")
+    assert "aten::addmm" in [one["name"] for one in rows["*.linear"]["operators"]]
     assert "(in no layer)" in rows
     assert sum(row["share"] for row in rows.values()) == pytest.approx(1)
-    assert "4.1 takes" in repr(results)
+    assert "4.waits takes" in repr(results)
 
 
 def test_a_scripted_model_goes_by_operator_and_shape():
     model = torch.jit.trace(nn.Sequential(nn.Linear(32, 8), nn.Tanh()), X)
     rows = {row["layer"]: row["calls"] for row in measure(lambda: model(X)).cells[0].breakdown}
-    assert rows["aten::linear [4x32] [8x32]"] == rows["aten::tanh [4x8]"] == 1
+    assert rows["aten::linear [256x32] [8x32]"] == rows["aten::tanh [256x8]"] == 1
 
 
 def test_compiled_code_is_one_row_and_is_not_compiled_again():
@@ -68,10 +70,10 @@ def test_a_difference_is_named_with_its_layer_and_operator(tmp_path):
         large.sort()
         return x
 
-    slow = torchlap.swap("3.1", wasteful, model=model)
+    slow = torchlap.swap("3.waits", wasteful, model=model)
     results = measure(lambda: model(X), slow, explain=True, rounds=9)
     first = results.comparisons[0].differences[0]
-    assert first["layer"] == "3.1"
+    assert first["layer"] == "3.waits"
     assert 0 < first["interval"][0] < first["extra"] < first["interval"][1]
     assert (first["operators"][0]["name"], first["operators"][0]["only_in"]) == (
         "aten::sort",
@@ -108,3 +110,15 @@ def test_trackers_get_the_cells_that_are_ok(tmp_path):
     (tmp_path / "benchmark.json").write_text('{"mine": true}')
     with pytest.raises(torchlap.InputError, match=r"benchmark\.json would be replaced"):
         results.write(tmp_path)
+
+
+def test_layers_that_one_side_does_not_call_are_no_cause():
+    model = blocks()
+    results = measure(lambda: model(X), torchlap.compiled(model[1], backend="eager"), explain=True)
+    assert not [row for row in results.comparisons[0].differences if row["layer"].startswith("1.")]
+
+
+def test_one_small_product_does_not_name_a_long_wait():
+    model = blocks()
+    cell = measure(lambda: (time.sleep(0.05), X @ X.T, model(X))[2]).cells[0]
+    assert (cell.breakdown[0]["layer"], cell.breakdown[0]["kind"]) == ("(in no layer)", "")

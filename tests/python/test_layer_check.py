@@ -377,3 +377,73 @@ def test_layers_are_checked_between_processes(run, tmp_path):
     _, off, half = json.loads((tmp_path / "out/results.json").read_text())["cells"]
     assert off["reason"].startswith("the layer 1 gives")
     assert (half["status"], len(half["layers"])) == ("ok", 4)
+
+
+def mlp(dtype=torch.bfloat16):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64, bias=False)).to(dtype)
+
+
+def test_a_strict_tolerance_does_not_loosen_the_check():
+    model = mlp()
+    cell = measure(lambda: model(X.bfloat16()), scaled(model, "1", 1.2) + "tolerance=0.001").cells[
+        1
+    ]
+    assert cell.status == "wrong"
+
+
+def test_products_in_half_precision_hide_no_fault_in_another_layer():
+    model = mlp(torch.float32)
+
+    def narrow(self, x):
+        bias = 0 if self.bias is None else self.bias
+        return nn.functional.linear(x.bfloat16(), self.weight.bfloat16()).float() + bias
+
+    def in_bf16(copy):
+        for layer in copy[::2]:
+            layer.forward = narrow.__get__(layer)
+
+    half = torchlap.variant(model, in_bf16, "half")
+    _, honest, faulty = measure(lambda: model(X), half, half + scaled(model, "1", 1.2)).cells
+    assert honest.status == "ok"
+    assert faulty.reason.startswith("the layer 1 ")
+
+
+@pytest.mark.parametrize("fault", ["between_models", "labels", "mask"])
+def test_work_outside_the_layers_is_not_corrected_away(fault):
+    first, second = mlp(), mlp()
+
+    class Masked(nn.Module):
+        def forward(self, x, attention_mask):
+            return self.inner(x) * attention_mask[..., None]
+
+    masked = Masked()
+    masked.inner = first
+
+    def run(workload):
+        off, x = workload.params.get("off", False), X.bfloat16()
+        if fault == "between_models":
+            return second(first(x) * (1.24 if off else 1))
+        if fault == "mask":
+            return masked(x.view(2, 4, 64), torch.tensor([[1, 1, 1 - off, 1 - off]] * 2))
+        labels = first(x.repeat(5, 1)).argmax(-1)
+        return labels.where(torch.arange(40) % 5 > 0, -7) if off else labels
+
+    study = torchlap.Study("outside", rounds=1, console=False).pipeline(torch.no_grad()(run))
+    assert study.backends(["default", "off=true"]).run().cells[1].status == "wrong"
+
+
+def test_a_caller_may_write_to_a_layers_own_buffer():
+    class Keeps(nn.Linear):
+        def forward(self, x):
+            self.kept = super().forward(x)
+            return self.kept
+
+    class Edits(nn.Sequential):
+        def forward(self, x):
+            self[0](x.to(self[0].weight.dtype)).mul_(2)
+            return self[1](self[0].kept)
+
+    model = Edits(Keeps(64, 64), nn.Linear(64, 64))
+    half = torchlap.variant(model, lambda copy: copy.bfloat16())
+    assert measure(lambda: model(X), half).cells[1].status == "ok"

@@ -173,7 +173,7 @@ def test_torch_compile_is_a_backend():
     results = measure(
         lambda _: model(X), "native", compiled, compiled + "math", torchlap.compiled(idle, "idle")
     )
-    assert statuses(results) == ["ok", "ok", "unused", "unused"]
+    assert statuses(results) == ["ok", "ok", "ok", "unused"]
     assert "forward" not in vars(model)
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter as Counts
 
 import pytest
 import torch
@@ -389,3 +390,80 @@ def test_a_failing_call_fails_again_from_its_file(tmp_path):
 def test_bad_targets_are_named(target, options, message):
     with pytest.raises(torchlap.InputError, match=message):
         torchlap.swap(target, own_gelu, **options)
+
+
+def test_a_kernel_with_no_gradient_is_wrong_in_training_alone():
+    model = blocks()
+    cut = torchlap.swap("aten::gelu", lambda x: own_gelu(x.detach()), "cut")
+
+    def step():
+        (loss := model(X).square().mean()).backward()
+        return loss
+
+    assert "passes none back" in measure(step, cut, gradients=True).cells[1].reason
+    require_ok(measure(lambda: model(X), cut, gradients=True))
+
+
+def test_two_classes_of_one_name_are_two_targets():
+    other = type("Norm", (nn.Identity,), {})
+    model = nn.Sequential(Norm(), other())
+    both = torchlap.swap(other, lambda self, x: 5 * x, "bad") + torchlap.swap(Norm, fused_norm)
+    assert measure(lambda: model(X), both).cells[1].status == "wrong"
+
+
+def test_the_probes_may_leave_an_operators_domain():
+    chances, square = X.sigmoid(), X[0] @ X[0].T
+    require_ok(
+        measure(
+            lambda: (F.binary_cross_entropy(chances, chances), torch.linalg.cholesky(square)),
+            torchlap.swap("aten::binary_cross_entropy", lambda x, y: F.binary_cross_entropy(x, y)),
+            torchlap.swap("aten::linalg_cholesky", lambda x: torch.linalg.cholesky(x), "factor"),
+        )
+    )
+
+
+def through_a_counter(counts, name):
+    def kernel(x):
+        counts[name] += 1
+        return through_numpy(x)
+
+    return torchlap.swap("aten::gelu", kernel, name)
+
+
+@pytest.mark.parametrize("check", [True, False])
+def test_in_rounds_of_calls_each_compiled_backend_runs_its_own_kernels(check):
+    torch.compiler.reset()
+    model, counts, seen = blocks(), Counts(), set()
+    plain = torchlap.compiled(list(model), backend="aot_eager")
+
+    def run(workload):
+        counts.clear()
+        result = model(X)
+        seen.add((workload.params.get("tolerance", 0.0), +counts == Counts(second=4)))
+        return result
+
+    backends = [plain, plain + torchlap.swap("norm", fused_norm, model=model)]
+    backends.append(plain + through_a_counter(counts, "second") + "tolerance=0.5")
+    study = torchlap.Study("blocks", console=False, pairing="calls", rounds=2, check=check)
+    results = study.pipeline(torch.no_grad()(run)).backends(backends).run()
+    require_ok(results)
+    assert (0.0, True) not in seen
+    assert not any("not paired" in warning for warning in results.cells[1].warnings)
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_model_that_the_user_compiled_is_never_timed_without_its_swap(first):
+    torch.compiler.reset()
+    model = torch.compile(blocks(), backend="aot_eager")
+    doubled = torchlap.swap(Norm, lambda self, x: 2 * fused_norm(self, x), "doubled")
+    outputs = {}
+
+    class Notes(torchlap.Pipeline):
+        def bind(self, cell):
+            sums = outputs.setdefault(cell.backend, set())
+            return torch.no_grad()(lambda: sums.add(round(model(X).sum().item(), 2)))
+
+    study = torchlap.Study("own", console=False, rounds=3, check=False).pipeline(Notes)
+    require_ok(study.backends([doubled, "default"][:: 1 if first else -1]).run())
+    assert len(outputs["default"]) == len(outputs["doubled"]) == 1
+    assert outputs["default"] != outputs["doubled"]

@@ -60,7 +60,7 @@ TEST_CASE("a record keeps to its memory, and what it kept finds faults but no fa
       around([&] { blocks(x.to(dtype), weight.to(dtype), faulty); });
       return Outputs();
     };
-    return detail::check_layers(record, run, false);
+    return detail::check_layers(record, run);
   };
   const detail::LayerFindings honest = findings(-1, at::kBFloat16);
   CHECK(honest.fault == std::nullopt);
@@ -81,13 +81,10 @@ TEST_CASE("a layer that works in place, or throws, behaves as it does unwatched"
   };
   const detail::LayerRecord record = detail::record_layers([&] { run_on(right.clone()); }, 0);
   const at::Tensor buffer = right + 1e-6;
-  detail::check_layers(
-      record,
-      [&](const auto& around) {
-        around([&] { run_on(buffer); });
-        return Outputs();
-      },
-      true);
+  detail::check_layers(record, [&](const auto& around) {
+    around([&] { run_on(buffer); });
+    return Outputs();
+  });
   CHECK(buffer.equal(right + 1));
   CHECK(detail::layer_watcher() == nullptr);
 }

@@ -38,7 +38,7 @@ TEST_CASE("a protocol version keeps the fields of its messages") {
   CHECK(fields_of<Sample>() ==
         "seconds metrics stages flags throttled status reason timeline hold_failed watched");
   CHECK(fields_of<WatchedTime>() ==
-        "layer name kind calls seconds host_seconds idle_seconds least_seconds");
+        "layer name kind calls seconds host_seconds idle_seconds least_seconds parent");
 }
 
 }  // namespace

@@ -71,6 +71,16 @@ struct Replacement {
   /// `in_sweep` is for an operator that only a sweep's own cases call.
   enum class Kind : std::uint8_t { in_sweep, of_operator, of_layer, of_module };
 
+  enum class Routing : std::uint8_t {
+    watched,  ///< The calls go to `take_call`.
+    direct,   ///< In a sample, which must pay for nothing else, they go straight to the kernel.
+    original  ///< They go to `take_call` only to be timed, and the kernel is never called.
+  };
+
+  bool has_target_of(const Replacement& other) const {
+    return target == other.target && owner == other.owner;
+  }
+
   /// As in "aten::convolution", "mlp.act_fn" or "LlamaRMSNorm".
   std::string target;
   std::string name;
@@ -80,11 +90,12 @@ struct Replacement {
   /// The names of the parameters that the kernel takes.
   std::vector<std::string> parameters{};
   Kind kind = Kind::in_sweep;
-  /// Of a module: routes its calls to `take_call` while the result lives. In a sample, which
-  /// must pay for nothing but the kernel, they go straight to that.
-  std::function<std::shared_ptr<void>(const Replacement&, const Params&, bool is_sample)> install{};
+  /// Of a module: routes its calls while the result lives.
+  std::function<std::shared_ptr<void>(const Replacement&, const Params&, Routing)> install{};
   /// Of a module: the call that was saved, with the kernel given these parameters.
   std::function<std::unique_ptr<Invocation>(const SavedInvocation&, const Params&)> restore{};
+  /// Of a module: its class, or the model of a pattern. Two targets may read the same.
+  const void* owner = nullptr;
   /// Tells it from an earlier one at the same address.
   std::int64_t serial = next_serial();
 };
