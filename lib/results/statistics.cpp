@@ -127,6 +127,21 @@ Estimate mean_with_bounds(std::span<const double> values, double intervals) {
   return {centre, centre - half_width, centre + half_width, std::ssize(values)};
 }
 
+Estimate steady_mean(std::vector<double> values, double intervals) {
+  const auto count = static_cast<double>(values.size());
+  if (count < 5) {
+    return mean_with_bounds(values, intervals);
+  }
+  std::ranges::sort(values);
+  values.front() = values[1];
+  values.back() = values[values.size() - 2];
+  const Estimate found = mean_with_bounds(values, intervals);
+  const double error = found.half_width() / student_quantile(count - 1, intervals);
+  const double half_width =
+      student_quantile(count - 3, intervals) * error * (count - 1) / (count - 3);
+  return {found.centre, found.centre - half_width, found.centre + half_width, found.observations};
+}
+
 double half_width_needed(double centre) {
   return std::max(kSameMargin - std::abs(centre), std::abs(centre) - kSameMargin / 2);
 }

@@ -47,6 +47,9 @@ TORCHLAP_API Estimate estimate(std::vector<double> log_ratios, std::int64_t comp
 /// The mean of at least one value, and Student's bounds on it, with so many `intervals` sharing a
 /// 5% error rate. Unlike the median it has bounds from two values on.
 TORCHLAP_API Estimate mean_with_bounds(std::span<const double> values, double intervals);
+/// The same with the highest and the lowest of five or more values moved in to their neighbours,
+/// since one disturbed run can be far off. The bounds are Tukey and McLaughlin's.
+TORCHLAP_API Estimate steady_mean(std::vector<double> values, double intervals);
 
 /// The half-width that an interval round this centre must come down to for a verdict.
 TORCHLAP_API double half_width_needed(double centre);

@@ -107,21 +107,6 @@ std::map<std::string, LayerTimes> times_by_layer(Sides sides) {
   return layers;
 }
 
-/// The mean and its bounds, with the highest and the lowest value moved in to their neighbours,
-/// since one disturbed run can be far off.
-Estimate steady_mean(Rounds values, double intervals) {
-  std::ranges::sort(values);
-  const auto count = static_cast<double>(values.size());
-  if (count < 5) {
-    return mean_with_bounds(values, intervals);
-  }
-  values.front() = values[1];
-  values.back() = values[values.size() - 2];
-  const Estimate found = mean_with_bounds(values, intervals);
-  const double half_width = found.half_width() * (count - 1) / (count - 3);  // as Tukey has it
-  return {found.centre, found.centre - half_width, found.centre + half_width, found.observations};
-}
-
 /// Compares two sides at one speed of the machine.
 class Comparer {
  public:

@@ -1,7 +1,9 @@
 #include "results/statistics.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "results/slowdown.hpp"
 #include "results/summary.hpp"
@@ -158,6 +160,22 @@ TEST_CASE("the slowdown gate passes only what rules a slowdown out") {
   Results crashed = few;
   crashed.cells[1].status = Status::crashed;
   CHECK(mentions(gate_slowdown(crashed, {.allow_unresolved = true}), "crashed"));
+}
+
+TEST_CASE("the bounds of a steady mean keep their error rate far out in the tail") {
+  constexpr int kTrials = 40'000;
+  constexpr double kIntervals = 20;
+  std::mt19937_64 random(1);
+  std::normal_distribution<double> noise;
+  int missed = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::vector<double> values(7);
+    std::ranges::generate(values, [&] { return noise(random); });
+    const Estimate found = steady_mean(values, kIntervals);
+    missed += found.low > 0 || found.high < 0 ? 1 : 0;
+  }
+  CHECK(missed < 1.5 * kTrials * 0.05 / kIntervals);
+  CHECK(missed > 0.3 * kTrials * 0.05 / kIntervals);
 }
 
 }  // namespace
