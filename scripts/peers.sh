@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth layer_check swaps explain)
+((${#parts[@]} > 0)) || parts=(overhead error time verdicts builds main_job known_cost coverage demo llm_decode batching diffusion python_call python_generate growth layer_check swaps explain conformance)
 for part in "${parts[@]}"; do
   if [[ $part == llm_decode ]]; then
     python bench/peers/llm_decode.py --build build/cpu --llama-cpp "${TORCHLAP_LLAMA_CPP:?}"
@@ -21,6 +21,8 @@ for part in "${parts[@]}"; do
       PYTHONPATH=build/cpu/python python bench/peers/swaps.py "$trial"
     done
     PYTHONPATH=build/cpu/python python bench/peers/swap_architectures.py
+  elif [[ $part == conformance ]]; then
+    PYTHONPATH=build/cpu/python python bench/peers/conformance.py
   elif [[ $part == explain ]]; then
     for trial in cost shares planted; do
       PYTHONPATH=build/cpu/python python bench/peers/explain.py "$trial"

@@ -34,6 +34,7 @@ struct ConformFlags {
   std::int64_t max_failures = attention::ConformanceOptions{}.max_failures;
   std::optional<std::int64_t> threads;
   double timeout = 600;
+  double budget = 0;
 };
 
 Usage conform_usage(ConformFlags& flags) {
@@ -66,7 +67,9 @@ Usage conform_usage(ConformFlags& flags) {
           {"--large", &flags.large, "Add the cases with offsets past 2^31, where memory allows"},
           {"--case LINE", &flags.cases,
            "Run this case line or saved call (FILE.safetensors) in place of the suite"},
-          {"--seed", &flags.seed, "Chooses the suite's values and mixtures", 0},
+          {"--seed", &flags.seed, "Chooses the suite's cases and values", 0},
+          {"--budget SECONDS", &flags.budget,
+           "Go on drawing new cases until a kernel has had this long", 0, 1e7},
           {"--max-failures", &flags.max_failures, "Stop a kernel's run at this many", 1},
           {"--threads", &flags.threads, "libtorch's CPU threads", 1, 4096},
           {"--timeout SECONDS", &flags.timeout, "Seconds that one case may take", 1, 1e6}}};
@@ -113,19 +116,39 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
+Arguments rerun_arguments(const ConformFlags& flags, const std::string& backend,
+                          const std::vector<std::string>& lines) {
+  Arguments words{"torchlap", "conform"};
+  for (const std::string& library : flags.libraries) {
+    words.insert(words.end(), {"--load", library});
+  }
+  words.insert(words.end(), {"--backends", backend, "--device", flags.device});
+  for (const auto& [flag, list] :
+       {std::pair{"--dtype", flags.dtypes}, {"--without", flags.without}}) {
+    if (!list.empty()) {
+      words.insert(words.end(), {flag, fmt::format("{}", fmt::join(list, ","))});
+    }
+  }
+  for (const auto& [flag, is_on] :
+       {std::pair{"--gradients", flags.gradients}, {"--large", flags.large}}) {
+    if (is_on) {
+      words.emplace_back(flag);
+    }
+  }
+  if (flags.threads) {
+    words.insert(words.end(), {"--threads", std::to_string(*flags.threads)});
+  }
+  for (const std::string& line : lines) {
+    words.insert(words.end(), {"--case", line});
+  }
+  return words;
+}
+
 std::string rerun_command(const ConformFlags& flags, const std::string& backend,
                           const std::string& line) {
-  std::string command = "torchlap conform";
-  for (const std::string& library : flags.libraries) {
-    command += " --load " + shell_word(library);
-  }
-  const std::string dtypes =
-      flags.dtypes.empty() ? "" : fmt::format(" --dtype {}", fmt::join(flags.dtypes, ","));
-  const std::string without =
-      flags.without.empty() ? "" : fmt::format(" --without {}", fmt::join(flags.without, ","));
-  return fmt::format("{} --backends {} --device {}{}{}{}{} --case {}", command, shell_word(backend),
-                     flags.device, dtypes, without, flags.gradients ? " --gradients" : "",
-                     flags.large ? " --large" : "", shell_word(line));
+  Arguments words = rerun_arguments(flags, backend, {line});
+  std::ranges::transform(words, words.begin(), shell_word);
+  return fmt::format("{}", fmt::join(words, " "));
 }
 
 attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
@@ -135,7 +158,14 @@ attention::Conformance test_backend(const Backend& backend, const ConformFlags& 
     begin_step(fmt::format("{}\n    rerun:        {}", backend.name,
                            rerun_command(flags, backend.name, line)));
   };
-  return conform(backend, std::move(options));
+  if (flags.cases.empty() && !options.fail_in_new_process) {
+    options.fail_in_new_process = [&](const std::vector<std::string>& lines) {
+      Arguments arguments = rerun_arguments(flags, backend.name, lines);
+      arguments.insert(arguments.end(), {"--max-failures", "1"});
+      return run_in_worker(arguments, Seconds(flags.timeout), {}, begin_step).exit_status == 1;
+    };
+  }
+  return conform(backend, options);
 }
 
 /// Where each failure could be a loss of precision, runs all cases again to see if that is all.
@@ -151,6 +181,8 @@ void suggest_tolerance(Backend backend, const attention::Conformance& strict,
   }
   backend.params.set("tolerance", kTrialTolerance);
   options.max_failures = 1;
+  options.budget = {};
+  options.fail_in_new_process = [](const auto& /*lines*/) { return true; };  // no line is shown
   const attention::Conformance lossy = test_backend(backend, flags, options, begin_step);
   const auto tolerance = attention::tolerance_for(lossy.error);
   if (!tolerance || !lossy.ok()) {
@@ -190,7 +222,8 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
                                               .gradients = flags.gradients,
                                               .cases = flags.cases,
                                               .max_failures = flags.max_failures,
-                                              .large = flags.large};
+                                              .large = flags.large,
+                                              .budget = Seconds(flags.budget)};
   for (const std::string& library : flags.libraries) {
     load_library(library);
   }

@@ -129,6 +129,7 @@ PackedCall plan_runs(const Kernel& kernel, const Problem& dense, const Runs& run
   varlen.kv_length = longest_of(runs.kv_offsets);
   varlen.causal = runs.causal;
   varlen.window = runs.window;
+  varlen.ahead.reset();
   add_log_sum_exp(varlen, dense);
   return {plan(kernel, varlen), TokenPicker(runs.queries, dense.q_length, dense.device),
           TokenPicker(runs.keys, dense.kv_length, dense.device), varlen.log_sum_exp};
@@ -222,7 +223,7 @@ Attend padded(const Kernel& kernel, const Problem& problem) {
   }
 
   const bool paged = problem.layout == Layout::paged;
-  const Indices slots = key_slots(problem);
+  const Indices slots = slots_to_gather(problem);
   for (std::int64_t& token : keys.tokens) {
     token = slots[token];
   }
@@ -251,7 +252,7 @@ Attend gathered(const Kernel& kernel, const Problem& paged) {
   varlen.kv_offsets = paged.kv_offsets;
   varlen.log_sum_exp = paged.log_sum_exp;
   return [attend = kernel.plan(varlen),
-          pick = TokenPicker(key_slots(paged), paged.block_size, paged.device)](
+          pick = TokenPicker(slots_to_gather(paged), paged.block_size, paged.device)](
              const Tensor& q, const Tensor& k, const Tensor& v) {
     return attend(q, pick(k), pick(v));
   };

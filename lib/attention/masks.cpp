@@ -95,7 +95,8 @@ bool is_top_left(const Problem& problem) {
   const bool aligned =
       problem.causal == Causal::top_left ||
       (problem.causal == Causal::bottom_right && problem.q_length == problem.kv_length);
-  return aligned && keys_in_reach(problem, problem.q_length - 1).first == 0;
+  return aligned && problem.ahead.value_or(0) == 0 &&
+         keys_in_reach(problem, problem.q_length - 1).first == 0;
 }
 
 at::Tensor reach_mask(const Problem& problem, at::Device device) {
@@ -104,7 +105,7 @@ at::Tensor reach_mask(const Problem& problem, at::Device device) {
   at::Tensor reach =
       at::ones({1, 1, problem.q_length, problem.kv_length}, at::device(device).dtype(at::kBool));
   if (problem.causal != Causal::none) {
-    reach.tril_(diagonal);
+    reach.tril_(diagonal + problem.ahead.value_or(0));
   }
   if (problem.window > 0) {
     reach.triu_(diagonal - problem.window + 1);
@@ -168,8 +169,7 @@ at::Tensor with_reach(const Problem& problem, const at::Tensor& mask) {
 Problem problem_of_rows(const Problem& dense, const at::Tensor& rows) {
   Problem part = bare(dense, dense.layout);
   part.q_length = rows.numel();
-  part.causal = Causal::none;
-  part.window = 0;
+  drop_reach(part);
   at::Tensor reach = at::zeros({1, 1, part.q_length, dense.kv_length}, at::kBool);
   for (std::int64_t i = 0; i < part.q_length; ++i) {
     const KeyRange keys = keys_in_reach(dense, rows[i].item<std::int64_t>());

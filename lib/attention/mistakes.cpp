@@ -37,8 +37,7 @@ void add_mask_mistakes(Mistakes& mistakes, const Problem& problem) {
   if (problem.causal != Causal::none) {
     Problem& plain = mistakes.add("without the mask, which also held the causal limit").problem;
     plain.mask = at::Tensor();
-    plain.causal = Causal::none;
-    plain.window = 0;
+    drop_reach(plain);
   }
   const at::Tensor positions = at::arange(problem.kv_length, mask.options().dtype(at::kLong));
   mistakes.add("over the first sum(mask) keys, as if all padding were on the right").problem.mask =
@@ -61,9 +60,10 @@ void add_causal_mistakes(Mistakes& mistakes, const Problem& problem) {
     mistakes.add("without the window").problem.window = 0;
     mistakes.add("with a window that is one key too wide").problem.window += 1;
   }
-  Problem& plain = mistakes.add("that is not causal").problem;
-  plain.causal = Causal::none;
-  plain.window = 0;
+  if (problem.ahead) {
+    mistakes.add("without the window's right side").problem.ahead.reset();
+  }
+  drop_reach(mistakes.add(problem.ahead ? "over all keys" : "that is not causal").problem);
   if (problem.causal == Causal::top_left) {
     mistakes.add("aligned bottom-right, where top-left was asked for").problem.causal =
         Causal::bottom_right;

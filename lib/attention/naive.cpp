@@ -91,7 +91,8 @@ at::Tensor reach_of_rows(const Problem& dense, Span rows) {
       rows.first + (dense.causal == Causal::bottom_right ? dense.kv_length - dense.q_length : 0);
   const at::Tensor own = at::arange(first, first + rows.count, int64).unsqueeze(1);
   const at::Tensor keys = at::arange(dense.kv_length, int64);
-  return dense.window > 0 ? keys.le(own).logical_and(keys.gt(own - dense.window)) : keys.le(own);
+  const at::Tensor reached = keys.le(own + dense.ahead.value_or(0));
+  return dense.window > 0 ? reached.logical_and(keys.gt(own - dense.window)) : reached;
 }
 
 /// The mask, causality and the window as one additive mask.

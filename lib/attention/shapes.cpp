@@ -116,6 +116,9 @@ std::string describe(const Problem& problem) {
   if (problem.window != 0) {
     text += fmt::format(" window={}", problem.window);
   }
+  if (problem.ahead) {
+    text += fmt::format(" ahead={}", *problem.ahead);
+  }
   if (problem.scale) {
     text += fmt::format(" scale={:.4g}", *problem.scale);
   }
@@ -152,13 +155,13 @@ at::DimVector key_sizes(const Problem& problem, std::int64_t dim, std::int64_t b
 }
 
 void validate(const Problem& problem) {
-  require(
-      problem.batch >= 0 && problem.q_length >= 0 && problem.kv_length >= 0 && problem.window >= 0,
-      problem, "sizes cannot be negative");
+  require(problem.batch >= 0 && problem.q_length >= 0 && problem.kv_length >= 0 &&
+              problem.window >= 0 && problem.ahead.value_or(0) >= 0,
+          problem, "sizes cannot be negative");
   require(problem.head_dim > 0 && value_dim_of(problem) > 0, problem, "a head needs a size");
   require(problem.heads > 0 && problem.kv_heads > 0 && problem.heads % problem.kv_heads == 0,
           problem, "kv_heads must divide heads");
-  require(problem.window == 0 || problem.causal != Causal::none, problem,
+  require((problem.window == 0 && !problem.ahead) || problem.causal != Causal::none, problem,
           "a window needs a causal alignment");
   require(at::isFloatingType(problem.dtype), problem, "the dtype must be floating-point");
   if (is_dense(problem.layout)) {
@@ -195,11 +198,16 @@ void require_features(const Kernel& kernel, const Problem& problem) {
   for (const auto& [feature, lacking] :
        {std::pair{"softcap", problem.softcap > 0 && !claimed.softcap},
         {"sinks", problem.sinks.defined() && !claimed.sinks},
+        {"two_sided_windows", problem.ahead && !claimed.two_sided_windows},
         {"log_sum_exp", problem.log_sum_exp.defined() && !claimed.log_sum_exp}}) {
     if (lacking) {
       throw Unsupported(fmt::format("{} does not claim {}", kernel.name, feature));
     }
   }
+}
+
+void write_log_sum_exp(const at::Tensor& target, const at::Tensor& sums) {
+  target.copy_(target.requires_grad() ? sums : sums.detach());
 }
 
 void reset_log_sum_exp(const Problem& problem) {
@@ -230,7 +238,14 @@ Problem bare(const Problem& problem, Layout layout) {
           .scale = problem.scale,
           .params = problem.params,
           .softcap = problem.softcap,
-          .sinks = problem.sinks};
+          .sinks = problem.sinks,
+          .ahead = problem.ahead};
+}
+
+void drop_reach(Problem& problem) {
+  problem.causal = Causal::none;
+  problem.window = 0;
+  problem.ahead.reset();
 }
 
 Problem sequence_of(const Problem& problem, std::int64_t sequence) {
@@ -250,7 +265,8 @@ KeyRange keys_in_reach(const Problem& dense, std::int64_t row) {
   const auto within = [&](std::int64_t key) {
     return std::clamp<std::int64_t>(key, 0, dense.kv_length);
   };
-  return {dense.window > 0 ? within(last - dense.window) : 0, within(last)};
+  return {dense.window > 0 ? within(last - dense.window) : 0,
+          within(last + dense.ahead.value_or(0))};
 }
 
 Indices key_slots(const Problem& problem) {
@@ -265,6 +281,18 @@ Indices key_slots(const Problem& problem) {
     for (std::int64_t key = 0; key < length_at(problem.kv_offsets, i); ++key) {
       slots[problem.kv_offsets[i] + key] =
           blocks[i][key / problem.block_size] * problem.block_size + key % problem.block_size;
+    }
+  }
+  return slots;
+}
+
+Indices slots_to_gather(const Problem& problem) {
+  Indices slots = key_slots(problem);
+  for (std::int64_t i = 0; problem.layout == Layout::paged && i < problem.batch; ++i) {
+    const Problem one = sequence_of(problem, i);
+    if (const std::int64_t unseen = keys_in_reach(one, 0).first; unseen < one.kv_length) {
+      const auto first = slots.begin() + problem.kv_offsets[i];
+      std::fill_n(first, unseen / problem.block_size * problem.block_size, first[unseen]);
     }
   }
   return slots;

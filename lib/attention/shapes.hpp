@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "torchlap/attention/kernel.hpp"
 #include "torchlap/core/error.hpp"
 
@@ -25,6 +26,10 @@ inline std::int64_t query_axis(const Problem& dense) {
 }
 inline std::int64_t length_at(const Indices& offsets, std::int64_t sequence) {
   return offsets[sequence + 1] - offsets[sequence];
+}
+/// Whether a two-sided window has no limit on its right.
+inline bool sees_all_ahead(const Problem& problem) {
+  return problem.ahead >= std::max(problem.q_length, problem.kv_length);
 }
 inline at::TensorOptions options_of(const Problem& problem) {
   return at::TensorOptions(problem.device).dtype(problem.dtype);
@@ -50,11 +55,15 @@ void validate(const Problem& problem, const at::Tensor& query, const at::Tensor&
 
 /// Throws Unsupported if the problem needs a feature that the kernel does not claim.
 void require_features(const Kernel& kernel, const Problem& problem);
+/// Copies into a `log_sum_exp`, or a view of one. Only one that asks for a gradient passes it back.
+void write_log_sum_exp(const at::Tensor& target, const at::Tensor& sums);
 /// Fills `log_sum_exp`, if there is one, as if no query saw a key.
 void reset_log_sum_exp(const Problem& problem);
 
 /// The problem in another layout, without its masks, offsets, block table and `log_sum_exp`.
 Problem bare(const Problem& problem, Layout layout);
+/// Takes causality and the window away.
+void drop_reach(Problem& problem);
 /// One sequence of a varlen or paged problem, as a BHSD batch of one.
 Problem sequence_of(const Problem& problem, std::int64_t sequence);
 
@@ -68,6 +77,8 @@ KeyRange keys_in_reach(const Problem& dense, std::int64_t row);
 
 /// Varlen and paged: where each key is among the tokens, or among all the blocks' slots.
 Indices key_slots(const Problem& problem);
+/// The same, but whole pages before a window repeat its first key: an engine may have freed them.
+Indices slots_to_gather(const Problem& problem);
 /// The values as a tensor on the device. It does not wait for the device.
 at::Tensor upload(const Indices& values, at::Device device, at::ScalarType dtype = at::kLong);
 

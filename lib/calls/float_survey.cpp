@@ -35,7 +35,7 @@ void FloatSurvey::watch(const std::function<void()>& run) {
                                   call.arguments[1].toDouble() > 0 && call.arguments[2].toBool());
     const bool multiplies = call.name.ends_with("mm") || call.name == "aten::linear" ||
                             call.name == "aten::matmul" || call.name.starts_with("aten::conv");
-    const bool convolves = call.name == "aten::convolution";
+    const bool convolves = calls_cudnn(call);
     for (const c10::IValue& operand : call.arguments) {
       if (call.depth == 0) {
         tally_floats(operand, operands);

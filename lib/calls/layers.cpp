@@ -13,11 +13,20 @@
 #include "tensors/autocast.hpp"
 #include "tensors/dtypes.hpp"
 #include "timing/device_ops.hpp"
+#include "timing/math_mode.hpp"
 
 namespace torchlap::detail {
 namespace {
 
 thread_local LayerWatcher* wanting_watcher = nullptr;
+
+bool lets_cudnn_use_tf32(const OperatorCall& call) {
+  if (!calls_cudnn(call) || call.arguments.empty() || !call.arguments.front().isTensor()) {
+    return false;
+  }
+  const at::Tensor& input = call.arguments.front().toTensor();
+  return input.is_cuda() && input.scalar_type() == at::kFloat && allows_tf32(/*convolves=*/true);
+}
 
 thread_local const LayerTracker* newest_tracker = nullptr;
 
@@ -69,6 +78,8 @@ class LayerRecorder final : public LayerTracker {
     if (const auto recorded = record.calls.find(call.key); recorded != record.calls.end()) {
       recorded->second.end = calls_so_far();
       recorded->second.epsilon = epsilon();
+      recorded->second.used_tf32 = call.used_tf32;
+      recorded->second.follows_tf32 = used_tf32();
       keep(outputs, &RecordedCall::outputs);
     }
     ranks_.pop_back();
@@ -171,11 +182,16 @@ void LayerTracker::watch(const std::function<void()>& run) {
     operators_ += is_compiled_region(call) ? kOperatorsOfARegion : call.depth == 0 ? 1 : 0;
     routes_ = routes_ || (!open_.empty() && picks_the_best(call));
     hides_steps_ = hides_steps_ || (open_.empty() && is_compiled_region(call));
-    convolves_ = convolves_ || call.name == "aten::convolution";
+    if (lets_cudnn_use_tf32(call)) {
+      used_tf32_ = true;
+      if (!open_.empty()) {
+        open_.back().used_tf32 = true;
+      }
+    }
   };
   const LayerTracker* const older = std::exchange(newest_tracker, this);
   const auto stop = c10::make_scope_exit([&] { newest_tracker = older; });
-  watch_layers(*this, [&] { observe_operators({count}, run); });
+  watch_layers(*this, [&] { observe_operators({count, {}, /*wants_arguments=*/true}, run); });
 }
 
 void LayerTracker::enter(std::string_view name, bool is_whole_path, LayerValues& inputs) {
@@ -217,7 +233,7 @@ void LayerTracker::note_precision(const LayerValues& values) {
   for (const auto& [name, tensor] : values) {
     if (tensor.defined() && tensor.is_floating_point() && tensor.element_size() > 1) {
       device_ = tensor.is_cuda() ? tensor.device() : device_;
-      epsilon_ = std::max(epsilon_, epsilon_of(precision_in_force(tensor, convolves_)));
+      epsilon_ = std::max(epsilon_, epsilon_of(precision_in_force(tensor, /*convolves=*/false)));
     }
   }
 }

@@ -25,6 +25,8 @@ struct LayerCall {
   /// How many layer calls began before it.
   std::int64_t number = 0;
   bool is_outermost = false;
+  /// Whether cuDNN could use TF32 in its own work so far, outside the layers inside it.
+  bool used_tf32 = false;
 };
 
 /// Follows the layers that this thread calls, and tells a derived class where each lies.
@@ -44,9 +46,11 @@ class LayerTracker : public LayerWatcher {
   /// The calls that have begun and not ended, outermost first, with the one that is being told of.
   const std::vector<LayerCall>& open_calls() const { return open_; }
   std::int64_t calls_so_far() const { return calls_; }
-  /// The coarsest rounding unit of the layers' floats so far, and of autocast and TF32 where those
-  /// were in force.
+  /// The coarsest rounding unit of the layers' floats so far, and of autocast and TF32 products
+  /// where those were in force.
   double epsilon() const { return epsilon_; }
+  /// Whether cuDNN could use TF32 anywhere so far.
+  bool used_tf32() const { return used_tf32_; }
   /// The operators so far. A compiled region, which hides its own, counts as very many.
   double operators() const { return operators_; }
   /// Whether a layer has picked the best few of some values, as a router picks experts.
@@ -64,7 +68,7 @@ class LayerTracker : public LayerWatcher {
   std::int64_t calls_ = 0;
   double epsilon_ = 0;
   double operators_ = 0;
-  bool convolves_ = false;
+  bool used_tf32_ = false;
   bool routes_ = false;
   bool hides_steps_ = false;
   c10::Device device_ = c10::kCPU;
@@ -105,6 +109,9 @@ struct RecordedCall {
   double epsilon = 0;
   /// Whether the layers inside it were watched.
   bool is_opened = false;
+  /// `LayerCall::used_tf32` and `LayerTracker::used_tf32` at its end.
+  bool used_tf32 = false;
+  bool follows_tf32 = false;
 };
 
 /// What the baseline's layers took and gave.

@@ -26,6 +26,11 @@ inline bool is_compiled_region(const OperatorCall& call) {
   return call.name.starts_with("Torch-Compiled Region");
 }
 
+/// Whether, on a GPU, it is of the kind for which cuDNN uses TF32 by default.
+inline bool calls_cudnn(const OperatorCall& call) {
+  return call.name == "aten::convolution" || call.name == "aten::_cudnn_rnn";
+}
+
 /// Is given a run, and calls it once while it watches.
 using Around = std::function<void(const std::function<void()>&)>;
 

@@ -9,6 +9,7 @@
 #include <ATen/OpMathType.h>
 #include "checks/loss.hpp"
 #include "checks/rows.hpp"
+#include "tensors/dtypes.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -19,6 +20,12 @@ double limit_after(double uncorrected_layers, double epsilon) {
   const double one_layer = std::max(5 * epsilon, 1e-4);
   const double whole_model = std::max(3 * std::sqrt(epsilon), 1e-3);
   return std::min(one_layer * std::sqrt(1 + uncorrected_layers / 8), whole_model);
+}
+
+/// cuDNN uses TF32 by default. That must not loosen the limits of the layers that it has no part
+/// in.
+double rounding(double epsilon, bool used_tf32) {
+  return used_tf32 ? std::max(epsilon, epsilon_of(at::kHalf)) : epsilon;
 }
 
 const at::Tensor* counterpart(const LayerValue& ours, const LayerValues& theirs) {
@@ -100,7 +107,7 @@ class Replayer final : public LayerTracker {
       return !stopped_;
     }
     const RecordedCall& theirs = recorded->second;
-    found_.epsilon = std::max({found_.epsilon, epsilon(), theirs.epsilon});
+    note_rounding(theirs);
     if (call.is_outermost && !begin_step(inputs, theirs)) {
       stopped_ = true;
       return false;
@@ -111,7 +118,10 @@ class Replayer final : public LayerTracker {
       return false;
     }
     const double passer = call.is_outermost ? 0 : own_work(frames_[frames_.size() - 2]);
-    const double limit = limit_after(uncorrected(theirs.first + 1) + passer, found_.epsilon);
+    const bool is_corrected = !call.is_outermost && uncorrected(theirs.first + 1) == 0;
+    const double limit =
+        limit_after(uncorrected(theirs.first + 1) + passer,
+                    is_corrected ? epsilon_in(frames_.size() - 2) : found_.epsilon);
     for (LayerValue& input : inputs) {
       const at::Tensor* right = counterpart(input, theirs.inputs);
       if (right == nullptr || !right->is_floating_point()) {
@@ -134,6 +144,19 @@ class Replayer final : public LayerTracker {
       found_.opened_steps.insert(call.step);
     }
     return theirs.is_opened;
+  }
+
+  void note_rounding(const RecordedCall& theirs) {
+    plain_epsilon_ = std::max({plain_epsilon_, epsilon(), theirs.epsilon});
+    found_.epsilon =
+        rounding(std::max(found_.epsilon, plain_epsilon_), used_tf32() || theirs.follows_tf32);
+  }
+
+  /// Of the own work of the open call at this depth, on either side.
+  double epsilon_in(std::size_t depth) const {
+    const RecordedCall* theirs = frames_[depth].theirs;
+    return rounding(plain_epsilon_,
+                    open_calls()[depth].used_tf32 || (theirs != nullptr && theirs->used_tf32));
   }
 
   /// A layer may give its own buffer, for its caller to write to.
@@ -195,9 +218,14 @@ class Replayer final : public LayerTracker {
       return;
     }
     const RecordedCall& theirs = *frame.theirs;
-    found_.epsilon = std::max(found_.epsilon, epsilon());
-    found_.is_coarser = found_.is_coarser || epsilon() > theirs.epsilon;
-    const double limit = limit_after(uncorrected_inside(call, frame), found_.epsilon);
+    note_rounding(theirs);
+    found_.is_coarser = found_.is_coarser || rounding(epsilon(), used_tf32()) >
+                                                 rounding(theirs.epsilon, theirs.follows_tf32);
+    const double inside = uncorrected_inside(call, frame);
+    const double limit =
+        limit_after(inside, inside > own_work(frame)
+                                ? found_.epsilon
+                                : rounding(plain_epsilon_, call.used_tf32 || theirs.used_tf32));
     for (LayerValue& output : outputs) {
       const at::Tensor* right = counterpart(output, theirs.outputs);
       if (right == nullptr) {
@@ -330,7 +358,8 @@ class Replayer final : public LayerTracker {
   void replace(at::Tensor& ours, const at::Tensor& theirs) {
     if (options_.jitter) {
       // In fp32, sums in another order differ by many roundings.
-      const double step = std::max(found_.epsilon, 4e-6);
+      const double step =
+          std::max(frames_.empty() ? plain_epsilon_ : epsilon_in(frames_.size() - 1), 4e-6);
       const at::Tensor wide = theirs.to(at::toOpMathType(theirs.scalar_type()));
       const at::Tensor signs = at::empty_like(wide).bernoulli_(0.5, random_).mul_(2).sub_(1);
       ours = with_values(ours, at::where(wide.abs() < 6e4, wide + step * signs * wide, wide));
@@ -349,6 +378,8 @@ class Replayer final : public LayerTracker {
   /// The latest layer's outputs, each with its replacement and the version of that.
   std::vector<std::tuple<at::Tensor, at::Tensor, std::int64_t>> lent_;
   LayerReplay found_;
+  /// `found_.epsilon`, without cuDNN's TF32.
+  double plain_epsilon_ = 0;
   /// The latest outermost call's.
   at::Tensor padding_;
   /// Our calls that the baseline's record lacks.

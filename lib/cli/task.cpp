@@ -7,7 +7,7 @@
 namespace torchlap {
 
 TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_timeout,
-                      const std::function<int(const BeginStep&)>& task) {
+                      const std::function<int(const BeginStep&)>& task, const BeginStep& on_step) {
   using detail::Json;
   if (detail::is_worker()) {
     detail::WorkerSide worker;
@@ -22,12 +22,15 @@ TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_ti
 
   // Until the first step the default timeout holds, since loading libraries is no step.
   detail::WorkerOptions options{.command = {"/proc/self/exe", arguments},
-                                .log = std::make_shared<detail::WorkerLog>("", true, false)};
+                                .log = std::make_shared<detail::WorkerLog>("", !on_step, false)};
   detail::WorkerProcess worker(options);
   TaskEnd end;
   try {
     const Json reply = worker.exchange({{"op", "task"}}, [&](const std::string& step) {
       end.step = step;
+      if (on_step) {
+        on_step(step);
+      }
       options.timeout = step_timeout;
     });
     detail::throw_if_error(reply);

@@ -28,8 +28,10 @@ struct TaskEnd {
 
 /// Runs work that is no study, and that may crash or hang, in a worker: this executable, started
 /// again with `arguments`, which must lead it to this call. There the call runs `task`, and returns
-/// an empty TaskEnd. What the task prints passes through. Throws InputError or Error as it does.
+/// an empty TaskEnd. What the task prints passes through, unless `on_step` is given its steps
+/// instead. Throws InputError or Error as it does.
 TORCHLAP_API TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_timeout,
-                                   const std::function<int(const BeginStep&)>& task);
+                                   const std::function<int(const BeginStep&)>& task,
+                                   const BeginStep& on_step = {});
 
 }  // namespace torchlap

@@ -35,9 +35,9 @@ void save_baseline(const Baseline& baseline, const std::filesystem::path& file) 
   std::vector<c10::IValue> calls;
   calls.reserve(baseline.layers.calls.size());
   for (const auto& [key, call] : baseline.layers.calls) {
-    calls.emplace_back(c10::ivalue::Tuple::create(key, to_dict(call.inputs), to_dict(call.outputs),
-                                                  call.first, call.end, call.epsilon,
-                                                  call.is_opened));
+    calls.emplace_back(c10::ivalue::Tuple::create(
+        key, to_dict(call.inputs), to_dict(call.outputs), call.first, call.end, call.epsilon,
+        call.is_opened, call.used_tf32, call.follows_tf32));
   }
   const std::vector<char> bytes = torch::jit::pickle_save(c10::ivalue::Tuple::create(
       baseline.backend, to_dict(baseline.outputs), baseline.precision, baseline.repeats,
@@ -63,7 +63,9 @@ Baseline load_baseline(const std::filesystem::path& file) {
                                                        call.at(3).toInt(),
                                                        call.at(4).toInt(),
                                                        call.at(5).toDouble(),
-                                                       call.at(6).toBool()};
+                                                       call.at(6).toBool(),
+                                                       call.at(7).toBool(),
+                                                       call.at(8).toBool()};
   }
   return baseline;
 }

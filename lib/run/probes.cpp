@@ -111,7 +111,8 @@ void probe_device(BoundCell& cell, DeviceMonitor& monitor, CellResult& result) {
   if (state.temperature_c) {
     result.metrics["gpu_temperature"] = {*state.temperature_c, "C"};
   }
-  if (state.utilization_percent) {
+  if (state.utilization_percent &&
+      state.other_processes.value_or(0) == 0) {  // it counts every process's work
     result.metrics["gpu_utilization"] = {*state.utilization_percent, "%"};
   }
   if (state.other_processes > 0) {

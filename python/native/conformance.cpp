@@ -28,7 +28,7 @@ attention::Support support_of(const std::optional<Names>& dtypes,
 attention::Conformance test_kernel(const Backend& backend, const std::string& device,
                                    const attention::Support& support, std::uint64_t seed,
                                    bool gradients, Names cases, std::int64_t max_failures,
-                                   bool large, std::optional<double> tolerance) {
+                                   bool large, std::optional<double> tolerance, double budget) {
   const attention::ConformanceOptions options{.device = parse_device(device),
                                               .support = support,
                                               .seed = seed,
@@ -41,7 +41,8 @@ attention::Conformance test_kernel(const Backend& backend, const std::string& de
                                                     throw_if_halted();
                                                   },
                                               .large = large,
-                                              .tolerance = tolerance};
+                                              .tolerance = tolerance,
+                                              .budget = Seconds(budget)};
   attention::Conformance result;
   without_gil([&] { result = torchlap::conform(backend, options); });
   return result;
@@ -67,6 +68,15 @@ void bind_conformance(py::module_& native) {
       .def_readonly("failures", &Conformance::failures)
       .def_readonly("not_run", &Conformance::not_run)
       .def_readonly("error", &Conformance::error)
+      .def_property_readonly(
+          "coverage",
+          [](const Conformance& found) {
+            const auto& [pairs, pairs_met, triples, triples_met] = found.coverage;
+            return std::map<std::string, std::int64_t>{{"pairs", pairs},
+                                                       {"pairs_met", pairs_met},
+                                                       {"triples", triples},
+                                                       {"triples_met", triples_met}};
+          })
       .def("ok", &Conformance::ok)
       .def("to_string", &Conformance::to_string);
   native.def("conform", test_kernel);

@@ -26,6 +26,7 @@ class Conformance:
         self.skipped = native.skipped
         self.failures = native.failures
         self.not_run = native.not_run
+        self.coverage = native.coverage
         self.error = native.error
         details = [failure.detail for failure in self.failures]
         self.tracebacks = [text for summary, text in tracebacks.items() if summary in details]
@@ -51,6 +52,7 @@ def conform(
     max_failures: int = 3,
     large: bool = False,
     tolerance: float | None = None,
+    budget: float = 0,
     model: torch.nn.Module | None = None,
 ) -> Conformance:
     """Holds a kernel, a function or a backend's name against an fp64 reference.
@@ -58,6 +60,7 @@ def conform(
     `dtypes`, `head_dims` and `without` (among `claim_names()`) narrow what it claims. `cases` are
     lines or saved calls to run in place of the suite. A swap has no suite: its `cases` are saved
     calls, which are also run with other sizes, strides and values. Those of a module need `model`.
+    After the suite, new cases are drawn until `budget` seconds have passed in all.
     """
     if not isinstance(kernel, Backend | str | AbstractContextManager):
         kernel = _kernels.kernel(kernel)
@@ -83,5 +86,6 @@ def conform(
             max_failures,
             large,
             tolerance,
+            budget,
         )
     return Conformance(native, tracebacks)

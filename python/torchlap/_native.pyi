@@ -110,6 +110,7 @@ class Conformance:
     skipped: dict[str, int]
     failures: list[Failure]
     not_run: int
+    coverage: dict[str, int]
     error: float
     def ok(self) -> bool: ...
     def to_string(self, rerun: Callable[[str], str], /) -> str: ...
@@ -125,6 +126,7 @@ def conform(
     max_failures: int,
     large: bool,
     tolerance: float | None,
+    budget: float,
     /,
 ) -> Conformance: ...
 

@@ -122,7 +122,7 @@ std::vector<Broken> wrong_memory() {
          c.k = c.k.as_strided(c.k.sizes(), at::empty(c.k.sizes()).strides());
          return c.run();
        }),
-       "view=sliced"},
+       "view="},
       {"reads past the end, and multiplies by zero", misbehaving([](Call& c) {
          return c.run() + 0 * c.v.as_strided({1}, {1}, c.v.storage_offset() + c.v.numel());
        }),

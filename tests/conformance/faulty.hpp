@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "attention/conformance/checks.hpp"
+#include "attention/conformance/suite.hpp"
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
@@ -194,10 +195,15 @@ inline std::string failed_check(const Kernel& kernel, at::ScalarType dtype,
                                 const std::string& where, std::uint64_t seed) {
   namespace inside = torchlap::attention::detail;
   const ConformanceOptions options{.support = {.dtypes = {dtype}}, .seed = seed};
-  for (const auto& spec : inside::suite_of(kernel.layouts.front(), options, kernel.features)) {
+  for (const auto& [spec, row] :
+       inside::suite_of(kernel.layouts.front(), options, kernel.features)) {
     if (spec.dtype == dtype && inside::to_line(spec).find(where) != std::string::npos) {
-      if (const auto failure = inside::run_case(kernel, spec, options, false).failure) {
-        return failure->check;
+      try {
+        if (const auto failure = inside::run_case(kernel, spec, options, false).failure) {
+          return failure->check;
+        }
+      } catch (const torchlap::Unsupported&) {
+        continue;
       }
     }
   }

@@ -1,22 +1,28 @@
 #include <torch/version.h>
 
+#include <set>
+#include "attention/conformance/claims.hpp"
+#include "attention/conformance/suite.hpp"
 #include "support/catch.hpp"
 #include "torchlap/catch2/conforms.hpp"
 
 namespace {
 
 using namespace torchlap::attention;
+namespace inside = torchlap::attention::detail;
 using torchlap::CloseTo;
 using torchlap::Conforms;
 
 }  // namespace
 
-TEST_CASE("every CPU backend is attention, with nothing skipped") {
+TEST_CASE("every CPU backend is attention, but for libtorch's known faults") {
   const std::string name = GENERATE("native", "math", "flash", "flash_varlen");
   const Conformance result = check_conformance(*find_kernel(name));
   INFO(name << ": " << result.to_string());
   CHECK(result.ok());
-  CHECK(result.skipped.empty());
+  for (const auto& [reason, count] : result.skipped) {
+    CHECK_THAT(reason, ContainsSubstring("a known fault of libtorch"));
+  }
 }
 
 TEST_CASE("every CPU backend is attention at 20 more seeds", "[.][seeds]") {
@@ -32,24 +38,29 @@ TEST_CASE("a right gradient passes") {
                                          "q=9 kv=9 mask=rows mask_type=lowest mask_shape=b1qk"}}));
 }
 
-TEST_CASE("each kind of input can be declined by its name") {
-  const auto count = [](const Support& support) {
-    return conformance_cases(Layout::bhsd, {.support = support}).size() +
-           conformance_cases(Layout::paged, {.support = support}).size();
+TEST_CASE("each claim has cases in the suite, and can be taken away") {
+  const auto claims_under = [](const Support& support) {
+    std::set<std::string> needed;
+    for (const Layout layout : {Layout::bhsd, Layout::paged}) {
+      for (const auto& [spec, row] : inside::suite_of(
+               layout, {.support = support, .gradients = true}, {true, true, true, true, true})) {
+        if (!inside::unclaimed_feature(spec, support)) {
+          std::ranges::copy(inside::claims_of(spec), std::inserter(needed, needed.end()));
+        }
+      }
+    }
+    return needed;
   };
   const Support all{.dtypes = {at::kHalf}};
-  const auto lines = conformance_cases(Layout::bhsd, {.support = without(all, "huge_values")});
-  CHECK(std::ranges::none_of(lines, [](const std::string& line) {
-    return line.find("values=huge") != std::string::npos;
-  }));
-  const std::size_t whole = count(all);
-  for (const char* name :
-       {"large_logits", "huge_products", "huge_logits", "logit_ramps", "huge_values", "tiny_values",
-        "offset_values", "outliers", "degenerate_values", "large_biases", "large_masks", "expanded",
-        "unaligned", "small_heads", "long_sequences", "large_batches"}) {
-    INFO(name);
-    CHECK(count(without(all, name)) < whole);
+  const std::set<std::string> needed = claims_under(all);
+  // Checks stand for the other five.
+  CHECK(needed.size() == claim_names().size() - 5);
+  for (const char* name : {"masks", "top_left", "unequal_lengths", "strided", "freed_pages"}) {
+    CHECK_FALSE(claims_under(without(all, name)).contains(name));
   }
+  CHECK(claims_under({.head_dims = {16, 128}, .small_heads = false}).contains("long_sequences"));
+  CHECK_THROWS_WITH(claims_under({.head_dims = {16}, .small_heads = false}),
+                    ContainsSubstring("no dim"));
   CHECK_THROWS_WITH(without(all, "tea"), ContainsSubstring("no claim 'tea'"));
 }
 

@@ -46,6 +46,14 @@ def test_a_failure_prints_its_cause_and_a_command_that_repeats_it(conform, run):
     assert re.search(r"failed \(values\).*", out)[0] in again
 
 
+def test_a_fault_that_needs_an_earlier_call_is_rerun_after_it(conform, run):
+    out = conform("faulty::keeps_scale", *SMALL, status=1).stdout
+    rerun = shlex.split(re.search(r"rerun: +(.*)", out)[1])
+    _, last = rerun[-1].split(" then ")
+    run(*rerun, status=1)
+    run(*rerun[:-1], last)
+
+
 def test_flags_narrow_what_an_operator_claims(conform):
     out = conform("faulty::ignores_mask", *SMALL, "--without", "masks", status=0).stdout
     assert "not claimed: masks" in out

@@ -44,14 +44,15 @@ void try_case(const attention::Kernel& kernel, const cases::CaseTensors& tensors
 
 /// For backends with the same layouts and features, which share each case's tensors.
 void try_suite(const std::vector<std::string>& names, Layout layout) {
-  const std::vector<cases::CaseSpec> suite =
+  const std::vector<cases::SuiteCase> suite =
       cases::suite_of(layout, {.device = kStandIn}, attention::find_kernel(names[0])->features);
   std::map<std::string, Tally> tallies;
-  for (const cases::CaseSpec& spec : suite) {
+  for (const auto& [spec, row] : suite) {
     const cases::CaseTensors tensors(spec, kStandIn);
     for (const std::string& name : names) {
       // libtorch's own choice may be a kernel that refuses such an address.
-      if (name != "native" || spec.view != cases::View::unaligned) {
+      if (name != "native" || (!spec.has_view(cases::View::unaligned) &&
+                               spec.mask_view != cases::SideView::unaligned)) {
         try_case(*attention::find_kernel(name), tensors, cases::to_line(spec), tallies[name]);
       }
     }

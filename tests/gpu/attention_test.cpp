@@ -16,7 +16,7 @@ attention::Support support_of(const std::string& name) {
            : attention::Support{};
   // libtorch's own choice may be a kernel that faults on such an address, and ends the test
   // program.
-  support.unaligned = name != "native";
+  support.unaligned = support.huge_batches = name != "native";
   // A known fault of libtorch's bool mask for cuDNN.
   support.empty_rows = support.huge_logits = name != "native" || TORCH_VERSION_MINOR >= 12;
   return support;

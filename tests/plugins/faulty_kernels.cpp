@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <map>
 #include <string>
 #include <thread>
 
@@ -32,6 +33,14 @@ Tensor first_keys(const Tensor& q, const Tensor& k, const Tensor& v, const Mask&
     first = at::arange(k.size(-2), k.options().dtype(at::kLong)).lt(kept.sum(-1, true));
   }
   return good(q, k, v, first, dropout, causal, scale, grouped);
+}
+
+/// It keeps the first scale that it is given for each head size.
+Tensor keeps_scale(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask,
+                   double dropout, bool causal, Scale scale, bool grouped) {
+  static std::map<std::int64_t, Scale> kept;
+  return good(q, k, v, mask, dropout, causal, kept.try_emplace(q.size(3), scale).first->second,
+              grouped);
 }
 
 Tensor segfaults(const Tensor& q, const Tensor&, const Tensor&, const Mask&, double, bool, Scale,
@@ -89,6 +98,7 @@ TORCH_LIBRARY(faulty, library) {
   for (const auto& [name, kernel] : {std::pair{"good", &good},
                                      {"ignores_mask", &ignores_mask},
                                      {"first_keys", &first_keys},
+                                     {"keeps_scale", &keeps_scale},
                                      {"segfaults", &segfaults},
                                      {"hangs", &hangs},
                                      {"throws", &throws},

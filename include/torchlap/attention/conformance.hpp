@@ -9,6 +9,7 @@
 
 #include "torchlap/attention/kernel.hpp"
 
+#include "torchlap/core/seconds.hpp"
 #include "torchlap/export.hpp"
 
 namespace torchlap::attention {
@@ -99,6 +100,23 @@ struct Support {
   bool sinks = true;
   /// Writing `Problem::log_sum_exp`. It counts only where `Features::log_sum_exp` is set too.
   bool log_sum_exp = true;
+  /// `Problem::ahead`. It counts only where `Features::two_sided_windows` is set too.
+  bool two_sided_windows = true;
+
+  /// More than 65,535 sequences or heads, which is the limit of a side of a CUDA grid.
+  bool huge_batches = true;
+  /// A scale of 0, or below.
+  bool odd_scales = true;
+  /// A block table, offsets, lengths, sinks or a log-sum-exp that is not contiguous.
+  bool strided_indices = true;
+  /// NaN in the pages that lie wholly before a window.
+  bool freed_pages = true;
+  /// An incoming gradient that is not contiguous.
+  bool strided_gradients = true;
+  /// The gradient of an additive mask.
+  bool bias_gradients = true;
+  /// The gradient of the sinks, and the one that a log-sum-exp passes back.
+  bool feature_gradients = true;
 };
 
 /// The names of the `bool` members of Support.
@@ -114,9 +132,10 @@ struct ConformanceOptions {
   Support support{};
   /// Chooses the suite's random shapes and values.
   std::uint64_t seed = 0;
-  /// Also checks the gradients of the query, key and value.
+  /// Also checks the gradient of every input.
   bool gradients = false;
   /// Lines to run in place of the seeded suite, as a failure prints them, or paths of saved calls.
+  /// A line may hold several cases, joined by " then ".
   std::vector<std::string> cases{};
   /// Given to the kernel with every problem.
   Params params{};
@@ -130,6 +149,11 @@ struct ConformanceOptions {
   /// The relative RMS error that a lossy kernel may have in each case, from 0 up to 1. A parameter
   /// "tolerance" takes its place. NaN, and an output near that of a known mistake, still fail.
   std::optional<double> tolerance{};
+  /// Until this time has passed in all, the suite is followed by those of further seeds.
+  Seconds budget{};
+  /// Whether these lines fail when a new process runs them. With it, the earlier cases
+  /// that a fault depends on are searched for, and go into `Failure::shrunk`.
+  std::function<bool(const std::vector<std::string>&)> fail_in_new_process{};
 };
 
 /// A case that a kernel got wrong, with the smallest case that shows the same fault.
@@ -138,8 +162,8 @@ struct Failure {
   std::string check{};
   /// The line of the case that first failed.
   std::string found{};
-  /// The line of the smallest case found to fail the same check. `ConformanceOptions::cases` takes
-  /// it.
+  /// The line of the smallest case found to fail the same check, after any earlier case that the
+  /// fault seems to depend on. `ConformanceOptions::cases` takes it.
   std::string shrunk{};
   /// The worst element of the shrunk case, or what was thrown.
   std::string detail{};
@@ -154,6 +178,18 @@ struct Failure {
   bool may_be_loss() const { return error && cause.empty() && check == "values"; }
 };
 
+/// How much of the suite's space lay in cases that passed.
+struct Coverage {
+  /// Of the values of two factors, such as a head size and a view.
+  std::int64_t pairs = 0;
+  /// Those of `pairs` that were in one case.
+  std::int64_t pairs_met = 0;
+  /// Of the kinds of three factors that choose a kernel's path.
+  std::int64_t triples = 0;
+  /// Those of `triples` that were in one case.
+  std::int64_t triples_met = 0;
+};
+
 /// What `check_conformance` found.
 struct TORCHLAP_API Conformance {
   /// How many cases passed every check.
@@ -166,6 +202,8 @@ struct TORCHLAP_API Conformance {
   std::int64_t not_run = 0;
   /// The largest relative RMS error of a case that passed only by the kernel's tolerance.
   double error = 0;
+  /// All zeros where `ConformanceOptions::cases` ran in place of the suite.
+  Coverage coverage{};
 
   /// Whether some case passed and none failed.
   bool ok() const { return passed > 0 && failures.empty(); }

@@ -26,6 +26,8 @@ struct Features {
   bool log_sum_exp = false;
   /// Conformance also draws head sizes from 257 to 512.
   bool large_heads = false;
+  /// It applies `Problem::ahead`.
+  bool two_sided_windows = false;
 };
 
 namespace detail {

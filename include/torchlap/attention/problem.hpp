@@ -88,6 +88,15 @@ struct Problem {
   /// included: -inf where that is empty. It is fp32 on the device, shaped as the output without its
   /// last dimension, and may be a view.
   at::Tensor log_sum_exp{};
+  /// Makes the window two-sided: a query also sees this many keys past its own position, which
+  /// `causal` then only sets.
+  std::optional<std::int64_t> ahead{};
+
+  /// Not API. A function is told even of causality and a window that hide no key, and gets the
+  /// block table as it lies.
+  bool is_literal = false;
+  /// Not API: the stride of the offsets and lengths that a function gets as tensors.
+  std::int64_t index_stride = 1;
 };
 
 /// Floating-point operations of the query-key pairs that are really attended: padding and what a

@@ -41,12 +41,13 @@ void add_options(RoleValues& values, const Binding& binding, const Problem& prob
 }
 
 void add_reach(RoleValues& values, const Binding& binding, const Problem& problem) {
-  values[Role::causal] = problem.causal != Causal::none;
+  values[Role::causal] = problem.causal != Causal::none && !problem.ahead;
   values[Role::mask_type] =
       problem.causal == Causal::none ? 0 : (problem.causal == Causal::top_left ? 1 : 2);
-  const bool has_sides =
-      problem.window > 0 || (binding.is_causal_by_window() && problem.causal != Causal::none);
-  const Indices sides = has_sides ? Indices{problem.window - 1, 0} : Indices{-1, -1};
+  const bool has_sides = problem.window > 0 || problem.ahead ||
+                         (binding.is_causal_by_window() && problem.causal != Causal::none);
+  const std::int64_t right = sees_all_ahead(problem) ? -1 : problem.ahead.value_or(0);
+  const Indices sides = has_sides ? Indices{problem.window - 1, right} : Indices{-1, -1};
   for (const auto& [role, value] : {std::pair{Role::window_left, c10::IValue(sides[0])},
                                     {Role::window_right, c10::IValue(sides[1])},
                                     {Role::window_sides, c10::IValue(sides)}}) {
@@ -88,7 +89,19 @@ void add_sequences(RoleValues& values, const Binding& binding, const Problem& pr
     }
     return;
   }
-  const FlashCall call = flash_call_of(problem);
+  FlashCall call = flash_call_of(problem);
+  if (problem.index_stride > 1) {
+    for (std::optional<at::Tensor>* indices :
+         {&call.q_offsets, &call.kv_offsets, &call.kv_lengths}) {
+      if (indices->has_value()) {
+        *indices = at::constant_pad_nd((*indices)->unsqueeze(1), {0, problem.index_stride - 1})
+                       .select(1, 0);
+      }
+    }
+  }
+  if (problem.is_literal && call.block_table) {
+    call.block_table = problem.block_table;
+  }
   values[Role::q_length] = call.q_length;
   values[Role::kv_length] = call.kv_length;
   values[Role::offsets] = values[Role::q_offsets] = call.q_offsets;

@@ -84,7 +84,7 @@ class BoundCall {
     const at::Tensor batched =
         batches_queries_ ? sums.unflatten(0, {problem_.batch, problem_.q_length}) : sums;
     const at::Tensor target = problem_.layout == Layout::bhsd ? batched : batched.transpose(-2, -1);
-    at::Tensor given = result_at(results, *sums_position_, "log-sum-exp").detach();
+    at::Tensor given = result_at(results, *sums_position_, "log-sum-exp");
     // libtorch's cuDNN operator adds a dimension, and its efficient one pads the queries to 32.
     if (given.dim() == target.dim() + 1) {
       given = given.squeeze(-1);
@@ -93,7 +93,7 @@ class BoundCall {
     } else if (lone_query_) {
       given = given.unsqueeze(-1);
     }
-    target.copy_(with_sizes(given, target.sizes(), "log-sum-exp"));
+    write_log_sum_exp(target, with_sizes(given, target.sizes(), "log-sum-exp"));
   }
 
   std::shared_ptr<const BoundFunction> function_;

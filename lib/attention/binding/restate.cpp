@@ -23,7 +23,7 @@ struct Reach {
 
 Reach reach_of(const Problem& problem) {
   Reach reach;
-  Problem one{.causal = problem.causal, .window = problem.window};
+  Problem one{.causal = problem.causal, .window = problem.window, .ahead = problem.ahead};
   const bool dense = is_dense(problem.layout);
   for (std::int64_t i = 0; i < (dense ? 1 : problem.batch); ++i) {
     one.q_length = dense ? problem.q_length : length_at(problem.q_offsets, i);
@@ -41,16 +41,23 @@ Reach reach_of(const Problem& problem) {
 /// Says a causal problem with the function's own flags, or else leaves it and gives what they lack.
 std::optional<std::string> say_with_flags(const Binding& binding, Causal align, bool square,
                                           Problem& problem) {
+  if (problem.ahead && binding.has(Role::mask_type)) {
+    return "a two-sided window's alignment";
+  }
   if (!binding.takes_causality()) {
     return "causal attention";
   }
   if (problem.window > 0 && !binding.takes_window()) {
     return "a window";
   }
+  if (problem.ahead && !sees_all_ahead(problem) && !binding.has(Role::window_sides) &&
+      !binding.has(Role::window_right)) {
+    return "a window's right side";
+  }
   if (binding.has(Role::mask_type) || problem.causal == align) {
     return std::nullopt;
   }
-  if (problem.causal == Causal::top_left && is_dense(problem.layout) &&
+  if (problem.causal == Causal::top_left && is_dense(problem.layout) && !problem.ahead &&
       problem.q_length < problem.kv_length) {
     // No query sees the later keys, and without them the two alignments agree.
     problem.kv_length = problem.q_length;
@@ -104,21 +111,23 @@ void restate_masks(const Binding& binding, Causal align, Problem& problem) {
   }
   problem.mask = may_mask ? mask_on_device(problem) : at::Tensor();
   const Reach reach = reach_of(problem);
-  problem.window = reach.window_hides_keys ? problem.window : 0;
-  if (reach.hides_keys && !problem.mask.defined()) {
+  problem.window = reach.window_hides_keys || (problem.is_literal && binding.takes_window())
+                       ? problem.window
+                       : 0;
+  if ((reach.hides_keys || (problem.is_literal && problem.causal != Causal::none)) &&
+      !problem.mask.defined()) {
     const auto lack = say_with_flags(binding, align, reach.square, problem);
     if (!lack) {
       return;
     }
-    if (!may_mask) {
+    if (reach.hides_keys && !may_mask) {
       decline_for_lack(binding, *lack);
     }
   }
   if (reach.hides_keys) {
     problem.mask = with_reach(problem, problem.mask);
   }
-  problem.causal = Causal::none;
-  problem.window = 0;
+  drop_reach(problem);
 }
 
 }  // namespace

@@ -238,7 +238,9 @@ std::optional<std::size_t> Binding::find_sums() const {
 Features Binding::features() const {
   return {.softcap = has(Role::softcap),
           .sinks = has(Role::sinks),
-          .log_sum_exp = sums_position().has_value()};
+          .log_sum_exp = sums_position().has_value(),
+          .two_sided_windows =
+              takes_causality() && takes_window() && !takes_one_query() && !has(Role::window_keys)};
 }
 
 }  // namespace torchlap::attention::detail

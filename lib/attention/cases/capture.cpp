@@ -81,8 +81,7 @@ MaskType mask_type_of(const at::Tensor& mask, const at::Tensor& left_in) {
 /// simpler ones come first.
 std::vector<Problem> reaches_around(const Problem& dense, const at::Tensor& pairs) {
   Problem open = bare(dense, Layout::bhsd);
-  open.causal = Causal::none;
-  open.window = 0;
+  drop_reach(open);
   std::vector<Problem> found{open};
   const at::Tensor seeing = pairs.any(1);
   if (!seeing.any().item<bool>()) {
@@ -125,6 +124,7 @@ at::Tensor read_rows(const Problem& dense, const at::Tensor& left_in, const at::
       fewest = pairs;
       captured.spec.causal = limited.causal;
       captured.spec.window = limited.window;
+      captured.spec.ahead.reset();
     }
   }
   if (seen.count_nonzero().item<std::int64_t>() != fewest * seen.size(1)) {
@@ -167,8 +167,8 @@ void capture_masks(const Problem& dense, Capture& captured) {
 
 void capture_scale(const Problem& problem, Capture& captured) {
   const double scale = scale_of(problem);
-  if (!std::isfinite(scale) || scale <= 0) {
-    note_loss(captured, "the scale, which is not positive");
+  if (!std::isfinite(scale)) {
+    note_loss(captured, "the scale, which is not finite");
   } else if (std::abs(scale * std::sqrt(problem.head_dim) - 1) > epsilon_of(at::kFloat)) {
     captured.spec.scale = scale;
   }
@@ -192,6 +192,7 @@ Capture capture(const Problem& problem) {
                .value_dim = value_dim_of(problem) == problem.head_dim ? 0 : value_dim_of(problem),
                .causal = problem.causal,
                .window = problem.window,
+               .ahead = problem.ahead,
                .softcap = problem.softcap,
                .sinks = problem.sinks.defined(),
                .log_sum_exp = problem.log_sum_exp.defined(),

@@ -47,23 +47,37 @@ std::string padding_field(const char* name, const PaddedRanges& padding) {
   return field_if(!padding.empty(), name, fmt::format("{}", fmt::join(sequences, ":")));
 }
 
+std::string side_view_field(const char* name, SideView view) {
+  return field_if(view != SideView::contiguous, name, name_in(kSideViewNames, view));
+}
+
+std::string view_fields(const CaseSpec& spec) {
+  const auto [query, key, value] = spec.views();
+  return field_if(query != View::contiguous, "view", name_in(kViewNames, query)) +
+         field_if(key != query, "key_view", name_in(kViewNames, key)) +
+         field_if(value != key, "value_view", name_in(kViewNames, value)) +
+         side_view_field("index_view", spec.index_view) +
+         side_view_field("feature_view", spec.feature_view) +
+         side_view_field("gradient_view", spec.gradient_view) +
+         field_if(spec.freed_pages, "freed_pages", 1);
+}
+
 std::string mask_fields(const CaseSpec& spec) {
   if (spec.mask == MaskPattern::none) {
     return "";
   }
   return fmt::format(" mask={} mask_type={} mask_shape={}", name_in(kMaskPatternNames, spec.mask),
                      name_in(kMaskTypeNames, spec.mask_type), spec.mask_shape) +
-         field_if(spec.mask_view != MaskView::contiguous, "mask_view",
-                  name_in(kMaskViewNames, spec.mask_view)) +
-         padding_field("padding", spec.padding) + padding_field("q_padding", spec.q_padding);
+         side_view_field("mask_view", spec.mask_view) + padding_field("padding", spec.padding) +
+         padding_field("q_padding", spec.q_padding);
 }
 
 std::string feature_fields(const CaseSpec& spec) {
   return field_if(spec.window > 0, "window", spec.window) +
-         field_if(spec.scale > 0, "scale", spec.scale) +
+         field_if(spec.ahead.has_value(), "ahead", spec.ahead.value_or(0)) +
+         field_if(spec.scale.has_value(), "scale", spec.scale.value_or(0)) +
          field_if(spec.softcap > 0, "softcap", spec.softcap) + field_if(spec.sinks, "sinks", 1) +
-         field_if(spec.log_sum_exp, "log_sum_exp", 1) + mask_fields(spec) +
-         field_if(spec.view != View::contiguous, "view", name_in(kViewNames, spec.view)) +
+         field_if(spec.log_sum_exp, "log_sum_exp", 1) + mask_fields(spec) + view_fields(spec) +
          field_if(spec.logits != Logits::normal, "logits", name_in(kLogitNames, spec.logits)) +
          field_if(spec.values != Values::normal, "values", name_in(kValueNames, spec.values));
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include <algorithm>
 #include "attention/shapes.hpp"
 
 // The one grammar of attention cases, for `conform --case`, case files and captures.
@@ -32,9 +33,10 @@ enum class MaskType : std::uint8_t {
   lowest,      ///< 0 and the dtype's lowest value.
   large_bias,  ///< A bias whose rows are far from 0.
 };
-/// How a mask lies in memory. `expanded` has a stride of 0 where it would be broadcast.
-enum class MaskView : std::uint8_t { contiguous, sliced, transposed, expanded };
-/// How the inputs lie in memory.
+/// How a tensor beside the inputs lies in memory. `expanded` has a stride of 0 where a mask would
+/// be broadcast, and throughout a gradient.
+enum class SideView : std::uint8_t { contiguous, sliced, transposed, expanded, stepped, unaligned };
+/// How an input lies in memory.
 enum class View : std::uint8_t {
   contiguous,
   sliced,      ///< A corner of a tensor that is larger in every dimension.
@@ -46,6 +48,8 @@ enum class View : std::uint8_t {
   expanded_batch,  ///< The same between the sequences of a dense layout.
   unaligned,       ///< Contiguous, from one element past an aligned address.
   far,             ///< As `packed`, with tokens so far apart that offsets pass 2^32.
+  columns,         ///< The last two dimensions swapped.
+  interleaved,     ///< Tokens before heads, each the second half of one twice as wide.
 };
 /// What the queries and keys make of the scores.
 enum class Logits : std::uint8_t {
@@ -77,10 +81,11 @@ enum class Values : std::uint8_t {
 inline constexpr std::array kMaskPatternNames{"none", "left",      "right",  "middle", "random",
                                               "rows", "documents", "sparse", "given"};
 inline constexpr std::array kMaskTypeNames{"bool", "additive", "bias", "lowest", "large_bias"};
-inline constexpr std::array kMaskViewNames{"contiguous", "sliced", "transposed", "expanded"};
+inline constexpr std::array kSideViewNames{"contiguous", "sliced",  "transposed",
+                                           "expanded",   "stepped", "unaligned"};
 inline constexpr std::array kViewNames{"contiguous", "sliced", "transposed",     "packed",
                                        "stepped",    "cache",  "expanded_heads", "expanded_batch",
-                                       "unaligned",  "far"};
+                                       "unaligned",  "far",    "columns",        "interleaved"};
 inline constexpr std::array kLogitNames{"normal", "large",  "huge_products", "huge",
                                         "peaked", "rising", "falling",       "diagonal"};
 inline constexpr std::array kValueNames{"normal", "huge",     "huge_queries", "huge_keys",
@@ -115,8 +120,8 @@ struct CaseSpec {
   std::int64_t value_dim = 0;
   Causal causal = Causal::none;
   std::int64_t window = 0;
-  /// 0 for the default.
-  double scale = 0;
+  std::optional<std::int64_t> ahead;
+  std::optional<double> scale;
   double softcap = 0;
   bool sinks = false;
   bool log_sum_exp = false;
@@ -124,8 +129,20 @@ struct CaseSpec {
   MaskType mask_type = MaskType::boolean;
   /// "bhqk", with a 1 for each dimension that is broadcast.
   std::string mask_shape = "b11k";
-  MaskView mask_view = MaskView::contiguous;
+  SideView mask_view = SideView::contiguous;
+  /// The query's, and the others' unless they have their own.
   View view = View::contiguous;
+  std::optional<View> key_view;
+  /// Missing for the keys'.
+  std::optional<View> value_view;
+  /// Of the block table. Only `stepped` also moves the offsets and lengths.
+  SideView index_view = SideView::contiguous;
+  /// Of the sinks and the log-sum-exp.
+  SideView feature_view = SideView::contiguous;
+  /// Of the outputs' incoming gradients.
+  SideView gradient_view = SideView::contiguous;
+  /// Whether the pages before a window hold NaN.
+  bool freed_pages = false;
   Logits logits = Logits::normal;
   Values values = Values::normal;
   /// The block size of a paged cache, or 0.
@@ -142,6 +159,11 @@ struct CaseSpec {
 
   std::int64_t keys_of(std::size_t sequence) const;
   std::int64_t queries_of(std::size_t sequence) const;
+  /// Of the query, the keys and the values.
+  std::array<View, 3> views() const {
+    return {view, key_view.value_or(view), value_view.value_or(key_view.value_or(view))};
+  }
+  bool has_view(View wanted) const { return std::ranges::count(views(), wanted) > 0; }
   bool has_lengths() const { return !lengths.empty() || !q_lengths.empty(); }
   /// Empties the lists that only repeat their defaults, so that equal cases get equal lines.
   void drop_implied_lengths();

@@ -95,8 +95,11 @@ class MaskDraw {
     if (spec_.mask_shape[2] == '1') {
       return keys;
     }
-    const Problem reach{
-        .q_length = spec_.q, .kv_length = spec_.kv, .causal = spec_.causal, .window = spec_.window};
+    const Problem reach{.q_length = spec_.q,
+                        .kv_length = spec_.kv,
+                        .causal = spec_.causal,
+                        .window = spec_.window,
+                        .ahead = spec_.ahead};
     return keys.logical_and(reach_mask(reach, at::kCPU));
   }
 

@@ -51,7 +51,7 @@ CaseSpec describe_saved_call(const std::string& file) {
     spec.view = std::max(spec.view, nearest_view(input));
   }
   if (problem.mask.defined() && !problem.mask.is_contiguous()) {
-    spec.mask_view = MaskView::sliced;
+    spec.mask_view = SideView::sliced;
   }
   return spec;
 }
@@ -82,15 +82,15 @@ bool is_large(const CaseSpec& spec) {
   const auto tokens = static_cast<double>(spec.batch * spec.heads) *
                       static_cast<double>(std::max(spec.q, spec.kv + 4 * spec.page));
   const std::int64_t width = std::max({spec.dim, spec.value_dim, std::min(spec.q, spec.kv)});
-  return spec.view == View::far || tokens * static_cast<double>(width) > kMaxCaseElements;
+  return spec.has_view(View::far) || tokens * static_cast<double>(width) > kMaxCaseElements;
 }
 
 void require_room(const CaseSpec& spec, at::Device device) {
   // Each is also held as a copy, as what the kernel makes of it, and in the reference's dtype.
   const double bytes =
       24 * spec.input_elements() + (has_repeating_mask(spec) ? 7 : 24) * spec.mask_elements() +
-      (spec.view == View::far ? kFarElements * static_cast<double>(c10::elementSize(*spec.dtype))
-                              : 0);
+      (spec.has_view(View::far) ? kFarElements * static_cast<double>(c10::elementSize(*spec.dtype))
+                                : 0);
   const auto available = static_cast<double>(available_memory(device));
   if (bytes > available) {
     throw Unsupported(fmt::format("the case needs about {:.3g} GB, and {} has {:.3g} GB free",
@@ -109,7 +109,9 @@ CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
               .kv_length = spec.kv,
               .head_dim = spec.dim,
               .causal = spec.causal,
-              .window = spec.window},
+              .window = spec.window,
+              .scale = spec.scale,
+              .ahead = spec.ahead},
       spec_(spec),
       generator_(at::detail::createCPUGenerator(spec.seed)) {
   if (!spec.file.empty()) {
@@ -121,9 +123,8 @@ CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
   if (spec.value_dim > 0) {
     problem.value_dim = spec.value_dim;
   }
-  if (spec.scale > 0) {
-    problem.scale = spec.scale;
-  }
+  problem.is_literal = spec.index_view != SideView::contiguous;
+  problem.index_stride = spec.index_view == SideView::stepped ? 2 : 1;
   if (spec.has_lengths()) {
     take_lengths();
   } else if (!is_dense(problem.layout)) {
@@ -134,6 +135,9 @@ CaseTensors::CaseTensors(const CaseSpec& spec, at::Device device)
     problem.block_table = draw_blocks();
   }
   add_inputs();
+  if (spec.layout == Layout::paged) {
+    problem.block_table = memory_.place(problem.block_table, spec.index_view);
+  }
   if (spec.mask != MaskPattern::none) {
     add_mask();
   }
@@ -198,8 +202,9 @@ at::Tensor CaseTensors::draw_blocks() {
   drawn.block_table = at::randperm(blocks, generator_, at::kInt)
                           .narrow(0, 0, spec_.batch * most)
                           .view({spec_.batch, most});
+  const Indices slots = spec_.freed_pages ? slots_to_gather(drawn) : key_slots(drawn);
   unused_slots_ = at::ones({blocks * spec_.page}, at::kBool)
-                      .index_fill_(0, upload(key_slots(drawn), at::kCPU), false)
+                      .index_fill_(0, upload(slots, at::kCPU), false)
                       .view({blocks, spec_.page, 1, 1})
                       .to(problem.device);
   return drawn.block_table.to(problem.device);
@@ -207,7 +212,7 @@ at::Tensor CaseTensors::draw_blocks() {
 
 void CaseTensors::add_inputs() {
   const std::int64_t blocks = unused_slots_.defined() ? unused_slots_.size(0) : 0;
-  const auto [query, key, value] = memory_.allocate_inputs(problem, spec_.view, blocks);
+  const auto [query, key, value] = memory_.allocate_inputs(problem, spec_.views(), blocks);
   writable = {query.variable_data(), key.variable_data(), value.variable_data()};
   const auto expanded = [&](const at::Tensor& cache) {
     const at::DimVector sizes = key_sizes(problem, cache.size(-1), blocks);
@@ -217,16 +222,15 @@ void CaseTensors::add_inputs() {
 }
 
 void CaseTensors::add_mask() {
-  mask_ = memory_.place_mask(draw_mask(spec_, generator_), spec_.mask_view, problem.device);
-  problem.mask = spec_.mask_view == MaskView::expanded
+  mask_ = memory_.place(draw_mask(spec_, generator_).to(problem.device), spec_.mask_view);
+  problem.mask = spec_.mask_view == SideView::expanded
                      ? mask_.expand({spec_.batch, spec_.heads, spec_.q, spec_.kv})
                      : mask_;
   if (!spec_.q_padding.empty()) {
     problem.query_mask = valid_tokens(spec_.q_padding, spec_.batch, spec_.q);
   }
   if (spec_.mask == MaskPattern::given && spec_.mask_shape[2] == 'q') {
-    problem.causal = Causal::none;
-    problem.window = 0;
+    drop_reach(problem);
   }
 }
 
@@ -234,11 +238,12 @@ void CaseTensors::add_features() {
   problem.softcap = spec_.softcap;
   if (spec_.sinks) {
     // Near the log-sum-exp of normal scores, so that each takes a share of the weight.
-    problem.sinks = noise({spec_.heads}) + std::log(spec_.kv);
+    problem.sinks = memory_.place(noise({spec_.heads}) + std::log(spec_.kv), spec_.feature_view);
   }
   if (spec_.log_sum_exp) {
     problem.log_sum_exp =
-        at::zeros(log_sum_exp_sizes(problem), options_of(problem).dtype(at::kFloat));
+        placed(at::zeros(log_sum_exp_sizes(problem), options_of(problem).dtype(at::kFloat)),
+               spec_.feature_view);
   }
 }
 
@@ -252,6 +257,24 @@ void CaseTensors::refill() {
       cache.masked_fill_(unused_slots_, std::numeric_limits<double>::quiet_NaN());
     }
   }
+}
+
+at::Tensor CaseTensors::draw_gradient(bool of_sums, const at::Tensor& ignored) {
+  const at::DimVector sizes =
+      of_sums ? log_sum_exp_sizes(problem) : query_sizes(problem, value_dim_of(problem));
+  const at::ScalarType dtype = of_sums ? at::kFloat : problem.dtype;
+  const SideView view = spec_.gradient_view;
+  if (view == SideView::expanded && !ignored.defined()) {  // as `sum().backward()` gives
+    return noise({1}).to(dtype).expand(sizes);
+  }
+  at::Tensor drawn = noise(sizes).to(dtype);
+  if (ignored.defined()) {
+    drawn.masked_fill_(of_sums ? ignored.squeeze(-1) : ignored, 0);
+  }
+  // Models swap the output's heads and tokens.
+  return view == SideView::transposed && drawn.dim() > 2
+             ? drawn.transpose(-3, -2).contiguous().transpose(-3, -2)
+             : placed(drawn, view);
 }
 
 bool CaseTensors::redraw_mask_or_table() {

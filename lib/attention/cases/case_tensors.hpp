@@ -28,6 +28,8 @@ class CaseTensors {
   bool redraw_mask_or_table();
   /// Seeded fp32 noise, on the problem's device.
   at::Tensor noise(at::IntArrayRef sizes);
+  /// What flows back into the output or the log-sum-exp: noise, which is 0 in any `ignored` rows.
+  at::Tensor draw_gradient(bool of_sums, const at::Tensor& ignored);
   /// A seeded whole number from 0.
   std::int64_t below(std::int64_t bound);
   /// All that the kernel must leave as it is.

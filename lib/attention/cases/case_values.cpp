@@ -18,6 +18,7 @@ class ValueDraw {
  public:
   ValueDraw(const Problem& problem, const Inputs& noise, at::Generator generator)
       : problem_(problem),
+        scale_(scale_of(problem) == 0 ? 1 : std::abs(scale_of(problem))),
         query_(noise.query),
         key_(noise.key),
         value_(noise.value),
@@ -32,7 +33,7 @@ class ValueDraw {
       case Logits::huge_products:
         return make_levels(kHugeScore);
       case Logits::huge:
-        return make_levels(kHugeScore / std::min(scale_of(problem_), 1.0));
+        return make_levels(kHugeScore / std::min(scale_, 1.0));
       case Logits::peaked:
         key_.mul_(1 + 9 * some(tokens_of(key_), 0.02));
         return;
@@ -120,7 +121,7 @@ class ValueDraw {
   /// One large term in every score, of either sign by query. The weights stay spread over the keys,
   /// so the naive error is an average and not the luck of one near tie.
   void make_large() const {
-    const double size = std::sqrt(kLargeLogit / scale_of(problem_));
+    const double size = std::sqrt(kLargeLogit / scale_);
     query_.select(-1, -1).sign_().mul_(size);
     key_.select(-1, -1).fill_(size);
   }
@@ -138,7 +139,7 @@ class ValueDraw {
   void make_ramp(const at::Tensor& ramp) const {
     constexpr double kKeySize = 32;
     const at::Tensor rates = query_.select(-1, -1);
-    rates.copy_((2 + 6 * uniform(rates.sizes())).exp2() / (kKeySize * scale_of(problem_)));
+    rates.copy_((2 + 6 * uniform(rates.sizes())).exp2() / (kKeySize * scale_));
     key_.select(-1, -1).copy_(ramp * kKeySize);
   }
 
@@ -146,8 +147,7 @@ class ValueDraw {
   void make_diagonal() const {
     if (query_.sizes() == key_.sizes() && problem_.layout != Layout::paged) {
       const at::Tensor next = key_.roll(-1, problem_.layout == Layout::bhsd ? -2 : -3);
-      query_.copy_((key_ + next) *
-                   (8 / (scale_of(problem_) * static_cast<double>(problem_.head_dim))));
+      query_.copy_((key_ + next) * (8 / (scale_ * static_cast<double>(problem_.head_dim))));
     }
   }
 
@@ -175,6 +175,7 @@ class ValueDraw {
   }
 
   const Problem& problem_;
+  double scale_;
   at::Tensor query_;
   at::Tensor key_;
   at::Tensor value_;

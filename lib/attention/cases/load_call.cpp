@@ -28,8 +28,8 @@ class CallFile {
     static constexpr std::array kTensors{"query",     "key",        "value",
                                          "mask",      "query_mask", "sinks",
                                          "q_offsets", "kv_offsets", "block_table"};
-    static constexpr std::array kSettings{"layout",  "causal",      "window", "scale",
-                                          "softcap", "log_sum_exp", "format"};
+    static constexpr std::array kSettings{"layout", "causal",  "window",      "ahead",
+                                          "scale",  "softcap", "log_sum_exp", "format"};
     const auto require_among = [](const std::string& name, const auto& known, const char* kind) {
       if (std::ranges::count(known, name) == 0) {
         throw InputError(fmt::format("the {} '{}' is not one of {}", kind, shorten(name, 40),
@@ -149,6 +149,9 @@ SavedCall read_call(const CallFile& file, at::Device device) {
                   .query_mask = file.tensor("query_mask"),
                   .softcap = file.real("softcap").value_or(0),
                   .sinks = file.tensor("sinks")};
+  if (const std::string ahead = file.text("ahead", ""); !ahead.empty()) {
+    problem.ahead = parse_case_number("ahead", ahead, 0);
+  }
   const std::int64_t key_dims = problem.layout == Layout::varlen ? 3 : 4;
   const Inputs inputs{file.required("query", is_dense(problem.layout) ? 4 : 3),
                       file.required("key", key_dims), file.required("value", key_dims)};

@@ -18,11 +18,14 @@ using torchlap::detail::parse_bool;
 using torchlap::detail::parse_integer;
 
 constexpr auto kFieldNames = std::to_array<std::string_view>(
-    {"batch",      "heads",     "kv_heads", "group",  "q",          "kv",
-     "dim",        "value_dim", "causal",   "window", "scale",      "dtype",
-     "lengths",    "q_lengths", "page",     "layout", "mask",       "mask_type",
-     "mask_shape", "view",      "logits",   "seed",   "values",     "mask_view",
-     "padding",    "q_padding", "softcap",  "sinks",  "log_sum_exp"});
+    {"batch",      "heads",      "kv_heads",   "group",        "q",
+     "kv",         "dim",        "value_dim",  "causal",       "window",
+     "scale",      "dtype",      "lengths",    "q_lengths",    "page",
+     "layout",     "mask",       "mask_type",  "mask_shape",   "view",
+     "logits",     "seed",       "values",     "mask_view",    "padding",
+     "q_padding",  "softcap",    "sinks",      "log_sum_exp",  "ahead",
+     "key_view",   "value_view", "index_view", "feature_view", "gradient_view",
+     "freed_pages"});
 
 /// "none", or ranges joined by slashes: "0-3/9-12".
 std::vector<TokenRange> parse_ranges(const std::string& name, const std::string& text,
@@ -94,13 +97,16 @@ class Fields {
     }
   }
 
-  void read_positive(const char* name, double& number) const {
-    if (const std::string* text = find(name)) {
-      number = torchlap::detail::parse_real(*text).value_or(-1);
-      if (number < 0 || !std::isfinite(number)) {
-        throw InputError(fmt::format("{} must be positive", name));
-      }
+  std::optional<double> real(const char* name) const {
+    const std::string* text = find(name);
+    if (text == nullptr) {
+      return std::nullopt;
     }
+    const double number = torchlap::detail::parse_real(*text).value_or(NAN);
+    if (!std::isfinite(number)) {
+      throw InputError(fmt::format("{} must be a number, but is '{}'", name, shorten(*text, 40)));
+    }
+    return number;
   }
 
   void read_padding(const std::string& name, PaddedRanges& padding, std::int64_t batch,
@@ -181,7 +187,10 @@ void read_causality(const Fields& fields, CaseSpec& spec) {
     fields.read_choice("causal", spec.causal, kCausalNames);
   }
   fields.read_number("window", spec.window, 0);
-  if (spec.window > 0 && spec.causal == Causal::none) {
+  if (fields.find("ahead") != nullptr) {
+    fields.read_number("ahead", spec.ahead.emplace(), 0);
+  }
+  if ((spec.window > 0 || spec.ahead) && spec.causal == Causal::none) {
     throw InputError("a window needs causal");
   }
 }
@@ -216,7 +225,7 @@ void read_mask(const Fields& fields, CaseSpec& spec) {
     }
     spec.mask_shape = *shape;
   }
-  fields.read_choice("mask_view", spec.mask_view, kMaskViewNames);
+  fields.read_choice("mask_view", spec.mask_view, kSideViewNames);
   read_padding(fields, spec);
   if (spec.mask != MaskPattern::none && !is_dense(spec.layout.value_or(Layout::bhsd))) {
     throw InputError("only a dense layout takes a mask");
@@ -224,6 +233,20 @@ void read_mask(const Fields& fields, CaseSpec& spec) {
   if (spec.mask != MaskPattern::none && spec.has_lengths()) {
     throw InputError("a case takes a mask or lengths, and not both");
   }
+}
+
+void read_views(const Fields& fields, CaseSpec& spec) {
+  fields.read_choice("view", spec.view, kViewNames);
+  for (const auto& [name, view] :
+       {std::pair{"key_view", &spec.key_view}, {"value_view", &spec.value_view}}) {
+    if (fields.find(name) != nullptr) {
+      fields.read_choice(name, view->emplace(), kViewNames);
+    }
+  }
+  fields.read_choice("index_view", spec.index_view, kSideViewNames);
+  fields.read_choice("feature_view", spec.feature_view, kSideViewNames);
+  fields.read_choice("gradient_view", spec.gradient_view, kSideViewNames);
+  fields.read_flag("freed_pages", spec.freed_pages);
 }
 
 void read_values(const Fields& fields, CaseSpec& spec) {
@@ -235,11 +258,13 @@ void read_values(const Fields& fields, CaseSpec& spec) {
     }
     spec.dtype = type->dtype;
   }
-  fields.read_positive("scale", spec.scale);
-  fields.read_positive("softcap", spec.softcap);
+  spec.scale = fields.real("scale");
+  spec.softcap = fields.real("softcap").value_or(0);
+  if (spec.softcap < 0) {
+    throw InputError("softcap must be positive");
+  }
   fields.read_flag("sinks", spec.sinks);
   fields.read_flag("log_sum_exp", spec.log_sum_exp);
-  fields.read_choice("view", spec.view, kViewNames);
   fields.read_choice("logits", spec.logits, kLogitNames);
   fields.read_choice("values", spec.values, kValueNames);
   using Limits = std::numeric_limits<std::int64_t>;
@@ -287,6 +312,7 @@ CaseSpec parse_spec(const std::vector<std::string>& words, bool needs_sizes) {
   read_sizes(fields, needs_sizes, spec);
   read_causality(fields, spec);
   read_mask(fields, spec);
+  read_views(fields, spec);
   read_values(fields, spec);
   spec.drop_implied_lengths();
   return spec;

@@ -21,6 +21,9 @@ StoredMetadata settings_of(const Problem& problem) {
       {"window", std::to_string(problem.window)},
       {"softcap", fmt::format("{}", problem.softcap)},
       {"log_sum_exp", problem.log_sum_exp.defined() ? "1" : "0"}};
+  if (problem.ahead) {
+    settings["ahead"] = std::to_string(*problem.ahead);
+  }
   if (problem.scale) {
     settings["scale"] = fmt::format("{}", *problem.scale);
   }

@@ -8,9 +8,9 @@
 #include <cmath>
 
 #include "attention/cases/case_tensors.hpp"
+#include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
-#include "attention/conformance/gradients.hpp"
 #include "attention/conformance/libtorch_faults.hpp"
 #include "attention/conformance/poisoned_allocations.hpp"
 #include "attention/hidden_values.hpp"
@@ -39,6 +39,7 @@ class CaseRun {
         slack_(slack),
         tensors_(spec, options.device) {
     tensors_.problem.params = options.params;
+    tensors_.problem.is_literal = spec.file.empty();
     require_features(kernel, problem());
     if (has_unclaimed_empty_rows()) {
       throw Unsupported("not claimed: empty_rows");
@@ -49,7 +50,7 @@ class CaseRun {
   }
 
   Fault unchanged_inputs() {
-    attend_ = planned();
+    attend_ = planned(problem());
     output_ = call();
     const bool unchanged = std::ranges::equal(before_, tensors_.memory(), identical);
     before_.clear();
@@ -60,6 +61,10 @@ class CaseRun {
     kept_ = output_.defined() ? output_.clone() : output_;
     update_expected();
     if (Fault fault = judge(output_)) {
+      if (meets_scale_fault(problem(), [&] { call(); })) {
+        throw Unsupported(
+            "a known fault of libtorch: wrong when causal with a scale of 0 or below");
+      }
       return fault;
     }
     // A tolerance is for rounding, and must not cover a mistake that happens to be small.
@@ -101,9 +106,7 @@ class CaseRun {
     if (!options_.gradients || !is_mild) {
       return std::nullopt;
     }
-    return gradient_fault(problem(), planned(), tensors_.inputs,
-                          tensors_.noise(output_.sizes()).to(problem().dtype),
-                          options_.tolerance.value_or(0));
+    return gradient_fault([&](const Problem& own) { return planned(own); }, tensors_, options_);
   }
 
   /// A lossy kernel is spared this: the large values would set the step that it rounds others to.
@@ -157,7 +160,7 @@ class CaseRun {
     if (!is_small(spec_) || !may_redraw || !tensors_.redraw_mask_or_table()) {
       return std::nullopt;
     }
-    attend_ = planned();
+    attend_ = planned(problem());
     return judge_new_call();
   }
 
@@ -222,8 +225,8 @@ class CaseRun {
   }
 
   /// A saved call is converted to the kernel's layout, as it was in its study.
-  Attend planned() const {
-    return spec_.file.empty() ? kernel_.plan(problem()) : plan(kernel_, problem());
+  Attend planned(const Problem& own) const {
+    return spec_.file.empty() ? kernel_.plan(own) : plan(kernel_, own);
   }
 
   void update_expected() {
@@ -258,8 +261,8 @@ class CaseRun {
     if (has_sdpa_signature(kernel_) && is_dense(given.layout)) {
       const SdpaMask whole = sdpa_mask(given, mask_on_device(given));
       given.mask = whole.mask.value_or(at::Tensor());
+      drop_reach(given);
       given.causal = whole.is_causal ? Causal::top_left : Causal::none;
-      given.window = 0;
     }
     return given;
   }

@@ -27,7 +27,10 @@ bool is_one_of(Choice choice, std::initializer_list<Choice> choices) {
 /// Every claim. Those that no line shows are left to the checks.
 std::vector<Claim> claims_for(const CaseSpec& spec) {
   const bool masked = spec.mask != MaskPattern::none;
-  const bool strided_mask = masked && spec.mask_view != MaskView::contiguous;
+  const bool strided_mask = masked && spec.mask_view != SideView::contiguous;
+  const bool strided_input = std::ranges::count(spec.views(), View::contiguous) < 3;
+  const bool strided_index = std::max(spec.index_view, spec.feature_view) != SideView::contiguous;
+  const bool strided_gradient = spec.gradient_view != SideView::contiguous;
   const bool dense = is_dense(spec.layout.value_or(Layout::bhsd));
   return {
       {"masks", &Support::masks, masked || (spec.has_lengths() && dense)},
@@ -35,13 +38,22 @@ std::vector<Claim> claims_for(const CaseSpec& spec) {
       {"empty_rows", &Support::empty_rows, false},
       {"top_left", &Support::top_left, spec.causal == Causal::top_left},
       {"bottom_right", &Support::bottom_right, spec.causal == Causal::bottom_right},
-      {"windows", &Support::windows, spec.window > 0},
+      {"windows", &Support::windows, spec.window > 0 || spec.ahead},
+      {"two_sided_windows", &Support::two_sided_windows, spec.ahead.has_value()},
       {"grouped_heads", &Support::grouped_heads, spec.group > 1},
-      {"custom_scale", &Support::custom_scale, spec.scale > 0},
+      {"custom_scale", &Support::custom_scale, spec.scale.has_value()},
+      {"odd_scales", &Support::odd_scales, spec.scale.value_or(1) <= 0},
       {"unequal_lengths", &Support::unequal_lengths, spec.q != spec.kv},
       {"value_dim", &Support::value_dim, spec.value_dim > 0 && spec.value_dim != spec.dim},
-      {"strided", &Support::strided, spec.view != View::contiguous || strided_mask},
-      {"strided_heads", &Support::strided_heads, spec.view == View::stepped},
+      {"strided", &Support::strided,
+       strided_input || strided_mask || strided_index || strided_gradient},
+      {"strided_heads", &Support::strided_heads,
+       spec.has_view(View::stepped) || spec.has_view(View::columns)},
+      {"strided_indices", &Support::strided_indices, strided_index},
+      {"strided_gradients", &Support::strided_gradients, strided_gradient},
+      {"bias_gradients", &Support::bias_gradients, false},
+      {"feature_gradients", &Support::feature_gradients, false},
+      {"freed_pages", &Support::freed_pages, spec.freed_pages},
       {"deterministic", &Support::deterministic, false},
       {"large_logits", &Support::large_logits, spec.logits == Logits::large},
       {"huge_products", &Support::huge_products,
@@ -67,13 +79,15 @@ std::vector<Claim> claims_for(const CaseSpec& spec) {
       {"strided_masks", &Support::strided_masks, strided_mask},
       {"large_masks", &Support::large_masks, spec.mask_elements() > kMaxUsualMask},
       {"expanded", &Support::expanded,
-       is_one_of(spec.view, {View::expanded_heads, View::expanded_batch})},
-      {"unaligned", &Support::unaligned, spec.view == View::unaligned},
+       spec.has_view(View::expanded_heads) || spec.has_view(View::expanded_batch)},
+      {"unaligned", &Support::unaligned,
+       spec.has_view(View::unaligned) || (masked && spec.mask_view == SideView::unaligned)},
       {"small_heads", &Support::small_heads, spec.dim < kMinUsualHead},
       {"odd_pages", &Support::odd_pages,
        spec.layout == Layout::paged && !std::has_single_bit(static_cast<std::uint64_t>(spec.page))},
       {"long_sequences", &Support::long_sequences, std::max(spec.q, spec.kv) > kMaxUsualLength},
       {"large_batches", &Support::large_batches, spec.batch * spec.heads > kMaxUsualBatch},
+      {"huge_batches", &Support::huge_batches, std::max(spec.batch, spec.heads) > 65'535},
       {"softcap", &Support::softcap, spec.softcap > 0},
       {"sinks", &Support::sinks, spec.sinks},
       {"log_sum_exp", &Support::log_sum_exp, spec.log_sum_exp}};
@@ -92,7 +106,7 @@ std::vector<std::string> claims_of(const CaseSpec& spec) {
 }
 
 std::optional<std::string> unclaimed_feature(const CaseSpec& spec, const Support& support) {
-  if (std::ranges::count(support.dtypes, *spec.dtype) == 0) {
+  if (spec.dtype && std::ranges::count(support.dtypes, *spec.dtype) == 0) {
     return dtype_name(*spec.dtype);
   }
   const auto other_size = [&](std::int64_t dim) {

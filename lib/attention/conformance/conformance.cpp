@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include <chrono>
+#include <cstring>
 #include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
-#include "attention/conformance/shrink.hpp"
+#include "attention/conformance/suite.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
 #include "core/strings.hpp"
@@ -48,23 +50,25 @@ CaseSpec spec_to_test(const std::string& line, const std::vector<Layout>& layout
   }
 }
 
-std::vector<CaseSpec> specs_to_run(const Kernel& kernel, const ConformanceOptions& options) {
-  std::vector<CaseSpec> specs;
-  for (const std::string& line : options.cases) {
-    const CaseSpec& spec = specs.emplace_back(spec_to_test(line, kernel.layouts, options.large));
-    if (spec.file.empty() && std::ranges::count(kernel.layouts, *spec.layout) == 0) {
-      throw InputError(fmt::format("the case '{}' is {}, and {} takes {}", detail::to_line(spec),
-                                   detail::layout_name(*spec.layout), kernel.name,
-                                   detail::layout_name(kernel.layouts.front())));
+std::vector<CaseSpec> given_cases(const Kernel& kernel, const ConformanceOptions& options) {
+  std::vector<CaseSpec> cases;
+  for (const std::string& lines : options.cases) {
+    // A path may hold the word too.
+    const std::size_t end = detail::saved_call_spec(lines) ? 0 : lines.find('#');
+    for (std::size_t first = 0; first <= lines.size();) {
+      const std::size_t next = lines.substr(0, end).find(detail::kThen, first);
+      const std::string line = lines.substr(first, next - first);
+      first = std::min(next, lines.size()) + std::strlen(detail::kThen);
+      const CaseSpec spec = spec_to_test(line, kernel.layouts, options.large);
+      if (spec.file.empty() && std::ranges::count(kernel.layouts, *spec.layout) == 0) {
+        throw InputError(fmt::format("the case '{}' is {}, and {} takes {}", detail::to_line(spec),
+                                     detail::layout_name(*spec.layout), kernel.name,
+                                     detail::layout_name(kernel.layouts.front())));
+      }
+      cases.push_back(spec);
     }
   }
-  if (specs.empty()) {
-    for (const Layout layout : kernel.layouts) {
-      std::ranges::move(detail::suite_of(layout, options, kernel.features),
-                        std::back_inserter(specs));
-    }
-  }
-  return specs;
+  return cases;
 }
 
 /// The options with what follows from the kernel's signature and parameters.
@@ -114,22 +118,49 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
   const ConformanceOptions own = options_for(kernel, options);
   const Scope unhooked{Selection{}};
   Conformance result;
-  for (const CaseSpec& spec : specs_to_run(kernel, own)) {
-    if (!result.failures.empty() && std::ssize(result.failures) >= own.max_failures) {
-      ++result.not_run;
-      continue;
-    }
+  std::vector<CaseSpec> earlier;
+  const auto has_stopped = [&] {
+    return !result.failures.empty() && std::ssize(result.failures) >= own.max_failures;
+  };
+  const auto passes = [&](const CaseSpec& spec) {
     try {
-      const detail::CaseOutcome outcome = detail::run_case(kernel, spec, own, false);
-      if (outcome.failure) {
-        result.failures.push_back(detail::shrink(kernel, spec, *outcome.failure, own));
+      if (has_stopped()) {
+        ++result.not_run;
+      } else if (const auto outcome = detail::run_case(kernel, spec, own, false); outcome.failure) {
+        result.failures.push_back(detail::shrink(kernel, spec, *outcome.failure, earlier, own));
       } else {
         ++result.passed;
         result.error = std::max(result.error, outcome.error);
+        earlier.insert(earlier.end(), detail::is_heavy(spec) ? 0 : 1, spec);
+        return true;
       }
     } catch (const Unsupported& reason) {
       ++result.skipped[reason.what()];
     }
+    return false;
+  };
+  if (!own.cases.empty()) {
+    std::ranges::for_each(given_cases(kernel, own), passes);
+    return result;
+  }
+  const auto has_time = [&, start = std::chrono::steady_clock::now()] {
+    return std::chrono::steady_clock::now() - start < own.budget && result.passed > 0 &&
+           !has_stopped();
+  };
+  std::map<Layout, detail::Meetings> met;
+  ConformanceOptions drawn = own;
+  for (; drawn.seed == own.seed || has_time(); ++drawn.seed) {
+    for (const Layout layout : kernel.layouts) {
+      met.try_emplace(layout, detail::usual_factors(layout, own, kernel.features));
+      for (const auto& [spec, row] : detail::suite_of(layout, drawn, kernel.features)) {
+        if ((drawn.seed == own.seed || has_time()) && passes(spec)) {
+          met.at(layout).add(row);
+        }
+      }
+    }
+  }
+  for (const auto& [layout, meetings] : met) {
+    meetings.count_into(result.coverage);
   }
   return result;
 }
@@ -149,6 +180,10 @@ std::string Conformance::to_string(
   std::int64_t skips = 0;
   std::string details =
       error > 0 ? fmt::format("  lossy: the relative RMS error is up to {:.2g}\n", error) : "";
+  if (const auto [pairs, pairs_met, triples, triples_met] = coverage; pairs > 0 && ok()) {
+    details += fmt::format("  coverage: {} of {} pairs of factors, and {} of {} triples\n",
+                           pairs_met, pairs, triples_met, triples);
+  }
   for (const auto& [reason, count] : skipped) {
     skips += count;
     details += fmt::format("  skipped {}: {}\n", count, printable(reason));
@@ -165,7 +200,7 @@ std::string Conformance::to_string(
 
 std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptions& options) {
   std::vector<std::string> lines;
-  for (const CaseSpec& spec : detail::suite_of(layout, options, {})) {
+  for (const auto& [spec, row] : detail::suite_of(layout, options, {})) {
     if (detail::is_large(spec) || detail::unclaimed_feature(spec, options.support)) {
       continue;
     }

@@ -4,6 +4,7 @@
 
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "calls/observer.hpp"
 #include "calls/swap.hpp"
 
 namespace torchlap::attention::detail {
@@ -33,6 +34,19 @@ std::optional<std::string> libtorch_fault(const Kernel& kernel, const Problem& p
            "efficient kernel reads another row of the mask for the last query";
   }
   return std::nullopt;
+}
+
+bool meets_scale_fault(const Problem& problem, const std::function<void()>& call) {
+  if (scale_of(problem) > 0 || problem.causal == Causal::none) {
+    return false;
+  }
+  bool is_fused = false;
+  const auto note = [&](const torchlap::detail::OperatorCall& one) {
+    is_fused = is_fused || (one.name.starts_with("aten::_") && !one.name.ends_with("math") &&
+                            one.name.find("attention") != std::string_view::npos);
+  };
+  torchlap::detail::observe_operators({note}, call);
+  return is_fused;
 }
 
 }  // namespace torchlap::attention::detail

@@ -1,10 +1,11 @@
-#include "attention/conformance/shrink.hpp"
+#include "attention/conformance/checks.hpp"
 
 #include <algorithm>
 
 #include "attention/cases/case_tensors.hpp"
 #include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
+#include "core/strings.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
@@ -18,7 +19,9 @@ double cost_of(const CaseSpec& spec) {
   return 1 + (spec.scores() + spec.input_elements()) / 0x1p18;
 }
 
-void add_plainer_specs(const CaseSpec& spec, std::vector<CaseSpec>& simpler) {
+/// Each way of making a case one step simpler: plainer first, then smaller.
+std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
+  std::vector<CaseSpec> simpler;
   const auto with = [&]() -> CaseSpec& { return simpler.emplace_back(spec); };
   CaseSpec& unmasked = with();
   unmasked.mask = MaskPattern::none;
@@ -28,11 +31,19 @@ void add_plainer_specs(const CaseSpec& spec, std::vector<CaseSpec>& simpler) {
   without_lengths.lengths.clear();
   without_lengths.q_lengths.clear();
   with().window = 0;
-  with().causal = spec.window > 0 ? spec.causal : Causal::none;
+  with().ahead.reset();
+  with().causal = spec.window > 0 || spec.ahead ? spec.causal : Causal::none;
+  with().value_view.reset();
+  with().key_view.reset();
   with().view = View::contiguous;
+  for (const auto view : {&CaseSpec::mask_view, &CaseSpec::index_view, &CaseSpec::feature_view,
+                          &CaseSpec::gradient_view}) {
+    with().*view = SideView::contiguous;
+  }
+  with().freed_pages = false;
   with().logits = Logits::normal;
   with().values = Values::normal;
-  with().scale = 0;
+  with().scale.reset();
   with().softcap = 0;
   with().sinks = false;
   with().log_sum_exp = false;
@@ -40,12 +51,8 @@ void add_plainer_specs(const CaseSpec& spec, std::vector<CaseSpec>& simpler) {
   with().group = 1;
   with().mask_type = MaskType::boolean;
   with().mask_shape = "b11k";
-  with().mask_view = MaskView::contiguous;
   with().dtype = at::kFloat;
-}
 
-void add_smaller_specs(const CaseSpec& spec, std::vector<CaseSpec>& simpler) {
-  const auto with = [&]() -> CaseSpec& { return simpler.emplace_back(spec); };
   with().dim = std::min(spec.dim, kMinUsualHead);
   with().batch = (spec.batch + 1) / 2;
   with().batch = std::max<std::int64_t>(spec.batch - 1, 1);
@@ -62,13 +69,7 @@ void add_smaller_specs(const CaseSpec& spec, std::vector<CaseSpec>& simpler) {
     with().kv = shorter(spec.kv);
   }
   with().window = std::min(spec.window, std::max<std::int64_t>(spec.window / 2, 1));
-}
 
-/// Each way of making a case one step simpler.
-std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
-  std::vector<CaseSpec> simpler;
-  add_plainer_specs(spec, simpler);
-  add_smaller_specs(spec, simpler);
   std::erase(simpler, spec);
   std::erase_if(simpler, [&](const CaseSpec& other) {
     const bool names_tokens =
@@ -89,6 +90,27 @@ class Shrinker {
       return failure && failure->check == first_.check ? failure : std::nullopt;
     } catch (const Unsupported&) {
       return std::nullopt;
+    }
+  }
+
+  /// What in the list, if anything, the failure of `found` seems to need before it: the first case
+  /// of its sizes, if it passes with sizes that the kernel has not met.
+  const CaseSpec* likely_culprit(const CaseSpec& found, std::span<const CaseSpec> earlier) const {
+    const auto sizes = [](const CaseSpec& s) {
+      return std::tie(s.layout, s.dtype, s.batch, s.heads, s.group, s.q, s.kv, s.dim);
+    };
+    const auto first = std::ranges::find(earlier, sizes(found), sizes);
+    CaseSpec unmet = found;
+    unmet.heads = 11 * found.group;
+    unmet.q += 64;
+    unmet.kv += 64;
+    try {
+      return first == earlier.end() || is_heavy(unmet) ||
+                     run_case(kernel_, unmet, options_, false).failure
+                 ? nullptr
+                 : &*first;
+    } catch (const Unsupported&) {
+      return nullptr;
     }
   }
 
@@ -116,14 +138,46 @@ class Shrinker {
   const ConformanceOptions& options_;
 };
 
+/// The fewest lines, found by halving, with which a new process fails.
+std::vector<std::string> lines_that_fail(const Failure& failure, std::span<const CaseSpec> earlier,
+                                         const ConformanceOptions& options) {
+  const auto after = [&](std::span<const CaseSpec> some) {
+    std::vector<std::string> lines(some.size());
+    std::ranges::transform(some, lines.begin(), to_line);
+    lines.push_back(failure.found);
+    return lines;
+  };
+  const auto& fails = options.fail_in_new_process;
+  if (fails({failure.shrunk})) {
+    return {failure.shrunk};
+  }
+  constexpr std::size_t kMaxLines = 4000;  // a command line must hold half of them
+  constexpr std::size_t kMaxShown = 100;
+  earlier = earlier.last(fails({failure.found}) ? 0 : std::min(earlier.size(), kMaxLines));
+  while (earlier.size() > 1) {
+    const std::size_t half = earlier.size() / 2;
+    if (fails(after(earlier.first(half)))) {
+      earlier = earlier.first(half);
+    } else if (fails(after(earlier.subspan(half)))) {
+      earlier = earlier.subspan(half);
+    } else {
+      return after(earlier.size() <= kMaxShown && fails(after(earlier)) ? earlier
+                                                                        : earlier.first(0));
+    }
+  }
+  return after(earlier);
+}
+
 }  // namespace
 
 Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first,
-               const ConformanceOptions& options) {
+               std::span<const CaseSpec> earlier, const ConformanceOptions& options) {
   const Shrinker shrinker(kernel, first, options);
   const bool stays =
       !found.file.empty() || is_large(found) || cost_of(found) > kShrinkingBudget / 8;
-  const CaseSpec smallest = stays ? found : shrinker.smallest_like(found);
+  const CaseSpec* culprit =
+      options.fail_in_new_process ? nullptr : shrinker.likely_culprit(found, earlier);
+  const CaseSpec smallest = stays || culprit != nullptr ? found : shrinker.smallest_like(found);
   Failure failure = stays ? first : shrinker.fails_alike(smallest, false).value_or(first);
   // In a tiny case several mistakes give one output, so the first case tells them apart better.
   for (const CaseSpec& spec : {found, smallest}) {
@@ -132,7 +186,10 @@ Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first
     }
   }
   failure.found = to_line(found);
-  failure.shrunk = to_line(smallest);
+  failure.shrunk = (culprit != nullptr ? to_line(*culprit) + kThen : "") + to_line(smallest);
+  if (options.fail_in_new_process && !earlier.empty()) {
+    failure.shrunk = torchlap::detail::join(lines_that_fail(failure, earlier, options), kThen);
+  }
   std::ranges::move(claims_of(smallest), std::back_inserter(failure.claims));
   return failure;
 }

@@ -1,82 +1,70 @@
+#include "attention/conformance/suite.hpp"
+
+#include <fmt/format.h>
+
 #include <algorithm>
 
-#include "attention/conformance/suite_builder.hpp"
-
 namespace torchlap::attention::detail {
+namespace {
 
-SuiteBuilder::SuiteBuilder(Layout layout, at::ScalarType dtype, const ConformanceOptions& options,
-                           const Features& claimed, std::vector<CaseSpec>& specs)
-    : support(options.support),
-      features(claimed),
-      head_sizes(options.support.head_dims),
-      plain{.layout = layout,
-            .dtype = dtype,
-            .batch = is_dense(layout) ? 2 : 4,
-            .heads = 2,
-            .q = 37,
-            .kv = 37,
-            .page = 16},
-      random_(options.seed * 1024 + static_cast<std::uint64_t>(dtype) * 4 +
-              static_cast<std::uint64_t>(layout)),
-      specs_(&specs) {
-  if (head_sizes.empty()) {
-    head_sizes.assign(kHeadSizes.begin(), kHeadSizes.end());
-  } else if (std::ranges::count(head_sizes, plain.dim) == 0) {
-    plain.dim = head_sizes.front();
+/// These take seconds, and an index does not depend on the dtype, so they run in one. The masks'
+/// last rows lie past 2^24 and 2^31 elements, at odd offsets which a float cannot hold. The far
+/// offset is a token's in one case, and a sequence's or a block's in the other.
+std::vector<std::string> largest_cases(bool large) {
+  std::vector<std::string> lines{"q=4141 kv=4141 mask=random mask_shape=11qk"};
+  if (large) {
+    lines.insert(lines.end(),
+                 {"heads=2 q=300 kv=300 view=far", "batch=16 heads=2 q=20 kv=20 view=far",
+                  "q=46601 kv=46601 mask=random mask_shape=11qk"});
   }
+  return lines;
 }
 
-CaseSpec& SuiteBuilder::add(std::int64_t q, std::int64_t kv) {
-  CaseSpec& spec = specs_->emplace_back(plain);
-  spec.q = q;
-  spec.kv = kv;
-  spec.seed = below(1'000'000);
-  return spec;
-}
+}  // namespace
 
-CaseSpec& SuiteBuilder::add_single(std::int64_t q, std::int64_t kv) {
-  CaseSpec& spec = add(q, kv);
-  spec.batch = spec.heads = 1;
-  return spec;
-}
-
-std::int64_t SuiteBuilder::smallest_head() const { return std::ranges::min(head_sizes); }
-
-std::vector<CaseSpec> suite_of(Layout layout, const ConformanceOptions& options,
-                               const Features& features) {
-  const auto is_claimed = [&](at::ScalarType dtype) {
-    return std::ranges::count(options.support.dtypes, dtype) > 0;
+std::vector<SuiteCase> suite_of(Layout layout, const ConformanceOptions& options,
+                                const Features& features) {
+  const Support& support = options.support;
+  Random random{std::mt19937_64(options.seed * 4 + static_cast<std::uint64_t>(layout))};
+  std::vector<SuiteCase> cases;
+  const auto add = [&](std::optional<CaseSpec> spec, const Row& row = {}) {
+    if (spec) {
+      spec->freed_pages = layout == Layout::paged && spec->window > 0 && support.freed_pages;
+      cases.push_back({std::move(*spec), row});
+    }
   };
-  std::vector<CaseSpec> specs;
-  std::vector<SuiteBuilder> builders;
-  for (const at::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble}) {
-    if (dtype != at::kDouble || is_claimed(dtype)) {
-      builders.emplace_back(layout, dtype, options, features, specs);
+  // Each level alone comes first. Those cases differ in one thing, which also shows a kernel that
+  // keeps a plan for each shape.
+  const Table table = usual_factors(layout, options, features);
+  Meetings meetings(table);
+  for (std::size_t f = 0; f < table.size(); ++f) {
+    for (int level = f == 0 ? 0 : 1; level < std::ssize(table[f].levels); ++level) {
+      const Row row = meetings.row_with(f, level);
+      meetings.add(row);
+      add(case_of(table, row, layout, random), row);
     }
   }
-  for (const auto add_cases : {add_basic_cases, add_value_cases, add_path_cases, add_feature_cases,
-                               add_pair_cases, add_long_cases}) {
-    for (SuiteBuilder& builder : builders) {
-      add_cases(builder);
+  for (const at::ScalarType dtype : support.dtypes) {
+    for (CaseSpec& spec : model_calls(layout, random)) {
+      spec.dtype = dtype;
+      add(spec);
     }
   }
-  // These take seconds, and an index does not depend on the dtype: so they run in one. For the
-  // largest it is the narrowest, which needs the least memory.
-  SuiteBuilder* widest = nullptr;
-  SuiteBuilder* narrowest = nullptr;
-  for (SuiteBuilder& builder : builders) {
-    if (is_claimed(*builder.plain.dtype)) {
-      widest = widest != nullptr ? widest : &builder;
-      narrowest = narrowest != nullptr && builder.plain.dtype == at::kDouble ? narrowest : &builder;
+  for (const Row& row : meetings.complete(random)) {
+    add(case_of(table, row, layout, random), row);
+  }
+  const Table counts = long_factors(layout, support, features);
+  for (const Row& row : Meetings(counts).complete(random)) {
+    add(case_of(counts, row, layout, random));
+  }
+  for (const std::string& line : largest_cases(options.large)) {
+    if (auto spec =
+            case_of(fmt::format("dim={} {}", counts[0].levels[0].text, line), layout, random)) {
+      spec->dtype = std::ranges::min(support.dtypes, {}, c10::elementSize);
+      add(spec);
     }
   }
-  if (widest != nullptr) {
-    add_large_mask_case(*widest);
-  }
-  if (narrowest != nullptr && options.large) {
-    add_large_cases(*narrowest);
-  }
-  return specs;
+  return cases;
 }
 
 }  // namespace torchlap::attention::detail

@@ -39,6 +39,10 @@ void decline_if_refusal(std::string_view line) {
 std::function<Attend(const Problem&)> by_device(Planner cpu, Planner cuda) {
   return [=](const Problem& problem) {
     if (problem.device.is_cuda()) {
+      constexpr std::int64_t kMaxGridSide = 65'535;
+      if (std::max(problem.batch, problem.heads) > kMaxGridSide) {
+        throw Unsupported("the kernel's grid holds at most 65,535 sequences or heads");
+      }
       return declining(cuda(problem));
     }
     if (problem.device.is_cpu() && cpu != nullptr) {

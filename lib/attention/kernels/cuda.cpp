@@ -100,6 +100,9 @@ Attend plan_efficient(const Problem& bshd) {
 Attend plan_cudnn(const Problem& bhsd) {
   // Above 128 it depends on the GPU and on the version of cuDNN, which then declines by itself.
   require_half_heads(bhsd, "cuDNN attention");
+  if (bhsd.mask.defined() && bhsd.mask.requires_grad() && c10::GradMode::is_enabled()) {
+    throw Unsupported("cuDNN attention gives no gradient for a mask");
+  }
   if (bhsd.kv_length == 1) {
     throw Unsupported("cuDNN attention needs more than one key");
   }

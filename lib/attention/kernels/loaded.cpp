@@ -92,7 +92,7 @@ Attend with_log_sum_exp(const c10::OperatorHandle& handle, const torch::jit::Sta
     if (!given.defined() || given.sizes() != sums.sizes()) {
       throw Error(handle.schema().name() + " must give its log-sum-exp as [batch, heads, q]");
     }
-    sums.copy_(given.detach());
+    write_log_sum_exp(sums, given);
     return stack[0].toTensor();
   };
 }

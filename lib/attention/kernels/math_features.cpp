@@ -30,7 +30,7 @@ Attend plan_math_with_features(const Problem& bhsd) {
       scores = at::cat({scores, sinks.expand({bhsd.batch, -1, bhsd.q_length, 1})}, 3);
     }
     if (bhsd.log_sum_exp.defined()) {
-      bhsd.log_sum_exp.copy_(scores.detach().logsumexp(3));
+      write_log_sum_exp(bhsd.log_sum_exp, scores.logsumexp(3));
     }
     const at::Tensor weights = at::_safe_softmax(scores, 3).narrow(3, 0, bhsd.kv_length);
     return grouped_product(weights, v).to(bhsd.dtype);
