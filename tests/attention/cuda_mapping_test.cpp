@@ -86,7 +86,9 @@ TEST_CASE("each CUDA backend gives its operator the right arguments") {
   const Kernel kernel = GENERATE(Kernel{"flash", kernels::plan_cuda_flash},
                                  Kernel{"flash_varlen", kernels::plan_cuda_flash, {Layout::varlen}},
                                  Kernel{"efficient", kernels::plan_efficient, {Layout::bshd}},
-                                 Kernel{"cudnn", kernels::plan_cudnn});
+                                 Kernel{"cudnn", [](const torchlap::attention::Problem& problem) {
+                                          return kernels::declining(kernels::plan_cudnn(problem));
+                                        }});
   const auto result = torchlap::attention::check_conformance(
       kernel, {.support = {.dtypes = {at::kHalf}, .large_masks = false, .long_sequences = false}});
   INFO(kernel.name << ": " << result.to_string());

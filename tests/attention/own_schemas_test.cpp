@@ -25,7 +25,7 @@ Conformance conformance_of(const std::string& name, std::vector<std::string> cas
 std::vector<std::string> quick_suite(Layout layout, const Features& features) {
   const ConformanceOptions options{.support = {.dtypes = {at::kFloat}, .head_dims = {32}}};
   std::vector<std::string> lines;
-  for (const inside::CaseSpec& spec : inside::suite_of(layout, options, features)) {
+  for (const auto& [spec, row] : inside::suite_of(layout, options, features)) {
     if (spec.dtype == at::kFloat && spec.scores() <= 1 << 14 && spec.input_elements() <= 1 << 16 &&
         torchlap::detail::stable_hash(inside::to_line(spec)) % 3 == 0) {
       lines.push_back(inside::to_line(spec));

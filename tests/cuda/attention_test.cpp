@@ -79,11 +79,11 @@ TEST_CASE("every case of the suite passes each CUDA backend's own argument check
 
 TEST_CASE("the reference runs on the device, in every layout") {
   const Layout layout = GENERATE(Layout::bhsd, Layout::bshd, Layout::varlen, Layout::paged);
-  const std::vector<cases::CaseSpec> suite =
+  const std::vector<cases::SuiteCase> suite =
       cases::suite_of(layout, {.device = kStandIn}, attention::find_kernel("math")->features);
   for (std::size_t i = 0; i < suite.size(); i += 7) {
-    INFO(cases::to_line(suite[i]));
-    const cases::CaseTensors tensors(suite[i], kStandIn);
+    INFO(cases::to_line(suite[i].spec));
+    const cases::CaseTensors tensors(suite[i].spec, kStandIn);
     REQUIRE(cases::expect_in_case(tensors.problem, tensors.inputs).exact.is_cuda());
   }
 }

@@ -44,9 +44,12 @@ TEST_CASE("packing, padding and paging work on CUDA", "[gpu]") {
       inner.name,
       [&](const attention::Problem& problem) { return attention::plan(inner, problem); },
       {attention::Layout::bhsd, attention::Layout::varlen, attention::Layout::paged}};
-  CHECK_THAT(adapted,
-             torchlap::Conforms(
-                 {.device = device, .support = {.dtypes = {at::kBFloat16}, .head_dims = {64}}}));
+  CHECK_THAT(adapted, torchlap::Conforms({.device = device,
+                                          .support = {.dtypes = {at::kBFloat16},
+                                                      .head_dims = {64},
+                                                      .strided = false,
+                                                      .long_sequences = false,
+                                                      .large_batches = false}}));
 }
 
 TEST_CASE("the hook takes over attention on CUDA", "[gpu]") {

@@ -21,6 +21,7 @@ struct Options {
   std::int64_t keys_before = -1;
   double softcap = 0;
   MaybeTensor mask{};
+  std::int64_t keys_after = -1;
 };
 
 struct Attended {
@@ -51,6 +52,9 @@ Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options
   Tensor seen = stand_in::lower(q.size(-3), k.size(-3), options.causal ? diagonal : k.size(-3));
   if (options.keys_before >= 0) {
     seen = seen.triu(diagonal - options.keys_before);
+  }
+  if (options.keys_after >= 0) {
+    seen = seen.tril(diagonal + options.keys_after);
   }
   scores = scores.masked_fill(seen.logical_not(), kHidden);
   const Tensor weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, true), 0);
@@ -85,7 +89,7 @@ Tensor flash_attn_func(const Tensor& q, const Tensor& k, const Tensor& v, double
                        bool return_probabilities) {
   TORCH_CHECK(dropout == 0 && !slopes && !return_probabilities, "only inference is written");
   TORCH_CHECK(window.size() == 2, "the window has two sides");
-  return attend(q, k, v, {scale, causal, true, window[0], softcap}).output;
+  return attend(q, k, v, {scale, causal, true, window[0], softcap, {}, window[1]}).output;
 }
 
 std::tuple<Tensor, Tensor> sageattn(const Tensor& q, const Tensor& k, const Tensor& v,
@@ -149,10 +153,14 @@ Tensor cached_at(const stand_in::Arguments& call, const Tensor& cache, std::int6
 
 Attended flash_in_any_form(const stand_in::Arguments& call) {
   const c10::IValue window = any_of(call, {"window_size", "window_size_left"});
-  const Options options{call["softmax_scale"].toOptional<double>(),
-                        any_of(call, {"causal", "is_causal"}).toBool(), true,
-                        window.isInt() ? window.toInt() : window.toIntVector().at(0),
-                        call["softcap"].toDouble()};
+  const Options options{
+      call["softmax_scale"].toOptional<double>(),
+      any_of(call, {"causal", "is_causal"}).toBool(),
+      true,
+      window.isInt() ? window.toInt() : window.toIntVector().at(0),
+      call["softcap"].toDouble(),
+      {},
+      window.isInt() ? call["window_size_right"].toInt() : window.toIntVector().at(1)};
   const Tensor q = call.tensor(0);
   const c10::IValue offsets = call["cu_seqlens_q"];
   const bool packed = !offsets.isNone();
