@@ -58,7 +58,9 @@ Attended attend(const Tensor& q, const Tensor& k, const Tensor& v, const Options
   }
   scores = scores.masked_fill(seen.logical_not(), kHidden);
   const Tensor weights = scores.softmax(-1).masked_fill(scores.isneginf().all(-1, true), 0);
-  return {weights.matmul(wide(v)).transpose(-3, -2).to(q.scalar_type()),
+  // Pages before the window may have been freed.
+  const Tensor values = wide(v).masked_fill(seen.any(0).logical_not().unsqueeze(1), 0);
+  return {weights.matmul(values).transpose(-3, -2).to(q.scalar_type()),
           scores.logsumexp(-1).to(at::kFloat)};
 }
 

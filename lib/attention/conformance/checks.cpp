@@ -188,14 +188,11 @@ class CaseRun {
     if (const auto fault = libtorch_fault(kernel_, problem(), tensors_.inputs, EmptyRows::zero)) {
       return *fault;
     }
-    if (const auto mistake = likely_cause(as_given(), tensors_.inputs, output_)) {
-      return *mistake;
-    }
-    if (std::isfinite(failed_error)) {
-      return nearer_mistake(as_given(), tensors_.inputs, output_, expected_).value_or("");
-    }
     if (!output_.defined() || !output_.isnan().any().item<bool>()) {
-      return "";
+      const auto mistake = likely_cause(as_given(), tensors_.inputs, output_);
+      return mistake || !std::isfinite(failed_error)
+                 ? mistake.value_or("")
+                 : nearer_mistake(as_given(), tensors_.inputs, output_, expected_).value_or("");
     }
     if (!call(false).isnan().any().item<bool>()) {
       return "reads memory that it did not write, or leaves some output unwritten";
