@@ -9,6 +9,7 @@
 #include <set>
 #include <unordered_map>
 
+#include <c10/util/ScopeExit.h>
 #include "calls/layers.hpp"
 #include "calls/observer.hpp"
 #include "timing/marks.hpp"
@@ -78,13 +79,15 @@ struct Spent {
 
 class LayerClock final : public LayerWatcher {
  public:
-  LayerClock(const LapLog& log, const WatchCosts& costs)
+  LayerClock(LapLog& log, const WatchCosts& costs)
       : log_(log), costs_(costs), on_cpu_(log.stream().device().is_cpu()), marks_(log.stream()) {}
 
   void watch(const std::function<void()>& run) {
     const OperatorObserver observer{[this](const OperatorCall& call) { start(call); },
                                     [this](const OperatorCall& call) { end(call); },
                                     /*wants_arguments=*/true};
+    log_.on_stage_change = [this] { move_on(0, /*marks=*/true); };
+    const auto stop = c10::make_scope_exit([&] { log_.on_stage_change = nullptr; });
     watch_layers(*this, [&] {
       observe_operators(observer, [&] {
         marks_.restart();
@@ -267,7 +270,7 @@ class LayerClock final : public LayerWatcher {
   /// Each holds some of the device's memory.
   static constexpr std::size_t kMaxEvents = 400'000;
 
-  const LapLog& log_;
+  LapLog& log_;
   WatchCosts costs_;
   bool on_cpu_;
   Marks marks_;
@@ -346,7 +349,7 @@ WatchCosts measure_watch_costs(c10::Stream stream,
   constexpr std::int64_t kCalls = 128;
   constexpr int kTries = 3;
   DeviceOps& ops = ops_for(stream.device());
-  const LapLog log(stream, 0);
+  LapLog log(stream, 0);
   const auto added_to = [&](const std::function<void(std::int64_t)>& work) {
     const auto least_for = [&](std::int64_t calls) {
       Seconds least = Seconds::max();
@@ -385,7 +388,7 @@ WatchCosts measure_watch_costs(c10::Stream stream,
   return costs;
 }
 
-WatchedRun watch_run(const LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
+WatchedRun watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
                      const std::function<void()>& run) {
   LayerClock clock(log, costs);
   clock.watch(run);

@@ -23,7 +23,7 @@ using LeastTime = std::function<double(at::ScalarType, double, double)>;
 
 /// Calls `run`, and times its layers and operators. `log` has the run's stages. On a GPU, events
 /// mark the layers and the outermost operators, and nothing waits until the run has ended.
-WatchedRun watch_run(const LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
+WatchedRun watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
                      const std::function<void()>& run);
 
 }  // namespace torchlap::detail

@@ -56,11 +56,12 @@ std::optional<std::pair<std::string, double>> main_cause(const Comparison& compa
   const auto one = std::ranges::find_if(inside, points_the_way);
   // A backend that is faster mostly runs another operator, whose own time would mislead.
   if (one == inside.end() || one->first.empty() || !slower ||
-      place->first.starts_with(one->first) || 2 * one->second < place->second ||
-      one->second > 3 * place->second) {
+      place->first.starts_with(one->first) || 2 * one->second < place->second) {
     return *place;
   }
-  return std::pair(fmt::format("{} in {}", layer_text(one->first), place->first), one->second);
+  // Other operators there may win some of it back.
+  return std::pair(fmt::format("{} in {}", layer_text(one->first), place->first),
+                   std::min(one->second, place->second));
 }
 
 std::string reason_sentence(const Results& results, const Comparison& comparison,
@@ -114,11 +115,13 @@ Table differences_table(const Comparison& comparison) {
                                      name_text(comparison.backend), name_text(comparison.baseline)),
               .is_detail = true};
   for (const LayerDifference& one : comparison.differences | std::views::take(kTopRows)) {
-    table.rows.push_back(
-        {layer_text(one.layer), extra_text(one.extra),
-         fmt::format("{} to {}", extra_text(one.interval.low.value_or(one.extra)),
-                     extra_text(one.interval.high.value_or(one.extra))),
-         one.operators.empty() ? "" : operator_text(one.operators.front(), comparison)});
+    const auto cause = std::ranges::find_if(one.operators, [&](const OperatorDifference& inside) {
+      return inside.extra * one.extra > 0;
+    });
+    table.rows.push_back({layer_text(one.layer), extra_text(one.extra),
+                          fmt::format("{} to {}", extra_text(one.interval.low.value_or(one.extra)),
+                                      extra_text(one.interval.high.value_or(one.extra))),
+                          cause == one.operators.end() ? "" : operator_text(*cause, comparison)});
   }
   return table;
 }
@@ -162,6 +165,7 @@ std::string time_sentence(Scope scope) {
   }
   std::vector<std::string> clauses;
   // The two largest, whether kinds or single rows.
+  layers.erase(kSmallerRows);
   kinds.merge(layers);
   const auto sorted = by_size(kinds);
   for (const auto& [name, share] : sorted | std::views::take(2)) {

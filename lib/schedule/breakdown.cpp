@@ -138,7 +138,7 @@ std::vector<BreakdownRow> breakdown_of(std::span<const WatchedRun> runs) {
     }
   }
   if (!rest.empty()) {
-    rows.push_back(row_of("(all smaller rows)", rest, whole, on_gpu));
+    rows.push_back(row_of(kSmallerRows, rest, whole, on_gpu));
   }
   return rows;
 }

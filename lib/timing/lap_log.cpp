@@ -70,6 +70,9 @@ std::size_t LapLog::enter(std::string_view name) {
     stage.start_event = record_event();
   }
   open_.push_back(std::move(stage));
+  if (on_stage_change) {
+    on_stage_change();
+  }
   return open_.size() - 1;
 }
 
@@ -89,6 +92,9 @@ void LapLog::leave(std::size_t depth) noexcept {
     }
     ops_.pop_range();
     open_.pop_back();
+    if (on_stage_change) {
+      on_stage_change();
+    }
   }
 }
 

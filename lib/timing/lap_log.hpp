@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "schedule/runner.hpp"
 #include "timing/device_ops.hpp"
 #include "torchlap/timing/lap.hpp"
@@ -61,6 +62,8 @@ class LapLog {
   void leave(std::size_t depth) noexcept;
   /// The innermost open stage, or 0, and a stage's path.
   std::size_t open_node() const { return open_.empty() ? 0 : open_.back().node; }
+  /// If set, it is called whenever `open_node` has changed.
+  std::function<void()> on_stage_change;
   std::string path_of(std::size_t node) const;
 
  private:

@@ -1,6 +1,7 @@
 """Where the time goes, and why backends differ. Costs are far larger than any noise."""
 
 import json
+import sys
 import time
 from collections import OrderedDict
 
@@ -122,3 +123,40 @@ def test_one_small_product_does_not_name_a_long_wait():
     model = blocks()
     cell = measure(lambda: (time.sleep(0.05), X @ X.T, model(X))[2]).cells[0]
     assert (cell.breakdown[0]["layer"], cell.breakdown[0]["kind"]) == ("(in no layer)", "")
+
+
+def test_a_stage_that_runs_no_operator_has_its_time():
+    model = blocks()
+
+    def run(_, lap):
+        with lap.stage("tokenize"):
+            time.sleep(0.05)
+        return model(X).detach()
+
+    rows = torchlap.Study("why", rounds=2, console=False).pipeline(run).run().cells[0].breakdown
+    assert rows[0]["layer"] == "(in the stage tokenize)"
+
+
+BUILD = """#!{python}
+import time, torch, torchlap
+
+class Waits(torch.nn.Module):
+    def forward(self, x):
+        time.sleep({seconds})
+        return x
+
+def make_study(options):
+    model = torch.nn.Sequential(torch.nn.Tanh(), Waits(), torch.nn.Tanh())
+    return torchlap.Study("gate", options).pipeline(lambda _: model(torch.ones(9)))
+
+torchlap.main(make_study)
+"""
+
+
+def test_a_slower_build_explains_itself(run, tmp_path):
+    for name, seconds in (("old", 0.005), ("new", 0.025)):
+        (tmp_path / name).write_text(BUILD.format(python=sys.executable, seconds=seconds))
+        (tmp_path / name).chmod(0o755)
+    flags = ["--device", "cpu", "--rounds", 12]
+    done = run("torchlap", "compare", "--run", "./old", "./new", "--", *flags, status=1)
+    assert "The new build is slower because of 1: +" in done.stdout

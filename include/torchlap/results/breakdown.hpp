@@ -6,6 +6,9 @@
 
 namespace torchlap {
 
+/// The `layer` of a breakdown's last row, where that sums up many.
+inline constexpr const char* kSmallerRows = "(all smaller rows)";
+
 /// Bounds on an estimate. A missing end is unbounded.
 struct Interval {
   /// The least that the true value is likely to be.
