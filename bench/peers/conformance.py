@@ -1,4 +1,4 @@
-"""How many of the tests' faulty Python kernels conformance catches, and how many twins it passes."""
+"""How many faulty Python kernels conformance catches, and how many right twins it passes."""
 
 import argparse
 import runpy

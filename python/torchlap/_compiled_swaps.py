@@ -26,7 +26,7 @@ _ATTENTION = (
 )
 
 _opaque_calls: dict[str, tuple[Function, list[int]]] = {}
-"""By a call's description: the call, from its tensors and sizes, and its output's order in memory."""
+"""By a call's description: the call, from its tensors and sizes, and its output's memory order."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Shows the library each call of a torch.nn.Module as a layer, in the runs that check or time them."""
+"""Shows the library each call of a torch.nn.Module as a layer, in runs that check or time them."""
 
 import copy
 import dataclasses
