@@ -146,7 +146,13 @@ def cost_of_breakdown(job: Job) -> None:
     """The time from the last sample to the end of the watched run, over that of a run."""
     ends: list[float] = []
     study = torchlap.Study("cost", threads=1, check=False, console=False, rounds=5)
-    study.pipeline(lambda _: (job.generate(), ends.append(time.perf_counter()))[0])
+
+    def generate(_: object) -> object:
+        tokens = job.generate()
+        ends.append(time.perf_counter())
+        return tokens
+
+    study.pipeline(generate)
     run = study.run().cells[0].metrics["median_time"]
     # One run follows it, for memory and operator calls.
     print(f"The default breakdown takes {(ends[-2] - ends[-3]) / run:.2f} runs")

@@ -10,8 +10,8 @@ namespace {
 at::Tensor silu_first_try(const at::Tensor& x) {
   TORCH_CHECK_NOT_IMPLEMENTED(x.is_cpu() && x.scalar_type() == at::kFloat, "only fp32 on the CPU");
   at::Tensor output = at::empty(x.sizes(), x.options());
-  const float* from = x.const_data_ptr<float>();
-  float* to = output.mutable_data_ptr<float>();
+  const auto* from = x.const_data_ptr<float>();
+  auto* to = output.mutable_data_ptr<float>();
   for (std::int64_t i = 0; i < x.numel(); ++i) {
     to[i] = from[i] / (1 + std::exp(-from[i]));
   }

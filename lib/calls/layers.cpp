@@ -25,7 +25,8 @@ bool lets_cudnn_use_tf32(const OperatorCall& call) {
     return false;
   }
   const at::Tensor& input = call.arguments.front().toTensor();
-  return input.is_cuda() && input.scalar_type() == at::kFloat && allows_tf32(/*convolves=*/true);
+  return input.is_cuda() && input.scalar_type() == at::kFloat &&
+         allows_tf32(/*in_convolutions=*/true);
 }
 
 thread_local const LayerTracker* newest_tracker = nullptr;

@@ -38,8 +38,8 @@ Backend swap_backend(Replacement::Kind kind, const std::string& target, std::str
     }
     return decline;
   }};
-  replacement.plan = [kernel](const Stack& /*arguments*/, const Params& /*params*/) {
-    return kernel;
+  replacement.plan = [own = kernel](const Stack& /*arguments*/, const Params& /*params*/) {
+    return own;
   };
   return backend_of(std::move(replacement));
 }

@@ -29,7 +29,7 @@ py::object to_python(const c10::IValue& value) {
                : py::cast(tensor);
   }
   if (value.isList()) {
-    const py::tuple elements(value.toListRef().size());
+    py::tuple elements(value.toListRef().size());
     for (std::size_t i = 0; i < elements.size(); ++i) {
       elements[i] = to_python(value.toListRef()[i]);
     }

@@ -73,7 +73,8 @@ def _function_of(node: Node) -> Function:
     target = node.target
     if isinstance(target, str):
         return lambda owner, *args, **kwargs: getattr(owner, target)(*args, **kwargs)
-    return target
+    function: Function = target
+    return function
 
 
 def _replace_target(node: Node, function: Function) -> None:

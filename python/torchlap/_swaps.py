@@ -70,7 +70,8 @@ def _operator_swap(target: str, function: Function, name: str) -> _native.Backen
     arguments, parameters = _native.operator_arguments(target), _parameters(function)
     kinds = {parameter.kind for parameter in parameters}
     positional = list(filter(_is_positional, parameters))
-    by_position, keywords = 0, []
+    by_position = 0
+    keywords: list[str] = []
     for place, (argument, has_default, is_keyword) in enumerate(arguments):
         slot = positional[place] if place < len(positional) and not keywords else None
         if slot is not None:

@@ -2,6 +2,7 @@
 #include <torch/version.h>
 
 #include "attention/cases/case_tensors.hpp"
+#include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
 #include "attention/conformance/libtorch_faults.hpp"
 #include "attention/conformance/suite.hpp"
@@ -50,9 +51,10 @@ void try_suite(const std::vector<std::string>& names, Layout layout) {
   for (const auto& [spec, row] : suite) {
     const cases::CaseTensors tensors(spec, kStandIn);
     for (const std::string& name : names) {
-      // libtorch's own choice may be a kernel that refuses such an address.
-      if (name != "native" || (!spec.has_view(cases::View::unaligned) &&
-                               spec.mask_view != cases::SideView::unaligned)) {
+      // libtorch's own choice may be a kernel that refuses such an address, stride or grid.
+      if (name != "native" ||
+          !cases::unclaimed_feature(
+              spec, {.strided_heads = false, .unaligned = false, .huge_batches = false})) {
         try_case(*attention::find_kernel(name), tensors, cases::to_line(spec), tallies[name]);
       }
     }

@@ -14,9 +14,9 @@ attention::Support support_of(const std::string& name) {
   attention::Support support =
       slow ? attention::Support{.dtypes = {at::kBFloat16}, .head_dims = {64}}
            : attention::Support{};
-  // libtorch's own choice may be a kernel that faults on such an address, and ends the test
-  // program.
-  support.unaligned = support.huge_batches = name != "native";
+  // libtorch's own choice may be a kernel that faults on such an address, stride or grid, and ends
+  // the test program.
+  support.unaligned = support.strided_heads = support.huge_batches = name != "native";
   // A known fault of libtorch's bool mask for cuDNN.
   support.empty_rows = support.huge_logits = name != "native" || TORCH_VERSION_MINOR >= 12;
   return support;

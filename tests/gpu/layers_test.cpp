@@ -12,7 +12,7 @@ TEST_CASE("cuDNN's TF32 excuses a convolution, and no layer after it", "[gpu]") 
   const at::Tensor filters = at::randn({64, 64, 3, 3}, device);
   Study study("layers", {.device = device, .rounds = 1, .console = false});
   study.pipeline([&](const Workload& workload) {
-    const double factor = workload.params.get<double>("factor", 1);
+    const auto factor = workload.params.get<double>("factor", 1);
     return layer(
         "model",
         [&](const at::Tensor& x) {

@@ -114,7 +114,8 @@ at::Tensor ImageTransformer::forward(const at::Tensor& latents, const Condition&
       blocks_[i].forward(its_text, its_image, modulations.blocks[i][step], condition.joint);
       return std::pair(its_text, its_image);
     };
-    std::tie(text, image) = layer(block_names_[i], block, std::move(text), std::move(image));
+    std::tie(text, image) =
+        layer(block_names_[i], block, std::exchange(text, {}), std::exchange(image, {}));
   }
   return layer("proj_out", image_out_,
                modulate(image, modulations.final_scale[step], modulations.final_shift[step]));
