@@ -12,12 +12,13 @@
 /// | Write a benchmark executable | \ref torchlap::main |
 /// | Give a model state, stages or its own check | \ref torchlap::Pipeline, \ref torchlap::Lap |
 /// | Define a backend | \ref torchlap::Backend, \ref torchlap::attention::Kernel |
-/// | Try a kernel for any operator or layer | \ref torchlap::swap_operator, \ref
-/// torchlap::swap_layer | | Test an attention kernel | \ref torchlap::attention::check_conformance
-/// | | Read or report results | \ref torchlap::Results, \ref torchlap::Reporter | | Guard a build |
-/// \ref torchlap::check_golden, \ref torchlap::compare_stored | | Time a live server | \ref
-/// torchlap::Recorder | | Use the reference models | \ref torchlap::models | | Run under Google
-/// Benchmark or Catch2 | \ref torchlap::gbench, \ref torchlap::Conforms |
+/// | Replace an operator or a layer | \ref torchlap::swap_operator, \ref torchlap::swap_layer |
+/// | Test an attention kernel | \ref torchlap::attention::check_conformance |
+/// | Read or report results | \ref torchlap::Results, \ref torchlap::Reporter |
+/// | Guard a build | \ref torchlap::check_golden, \ref torchlap::compare_stored |
+/// | Time a live server | \ref torchlap::Recorder |
+/// | Use the reference models | \ref torchlap::models |
+/// | Run under Google Benchmark or Catch2 | \ref torchlap::gbench, \ref torchlap::Conforms |
 
 /// \namespace torchlap
 /// Studies, timers, results and reports. Nothing in a `detail` namespace is API.
