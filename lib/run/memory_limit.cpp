@@ -9,6 +9,7 @@
 #include <new>
 #include <string_view>
 
+#include "calls/swap.hpp"
 #include "core/machine.hpp"
 #include "core/out_of_memory.hpp"
 
@@ -31,9 +32,7 @@ bool is_out_of_memory(const std::exception& error) {
   // The CPU's allocator has no exception of its own, and TorchScript keeps only the text.
   constexpr std::array<std::string_view, 4> kMessages{"can't allocate memory", "out of memory",
                                                       "STATUS_ALLOC_FAILED", "std::bad_alloc"};
-  const auto* from_libtorch = dynamic_cast<const c10::Error*>(&error);
-  const std::string_view text =
-      from_libtorch != nullptr ? from_libtorch->what_without_backtrace() : error.what();
+  const std::string text = message_of(error);
   return dynamic_cast<const OutOfMemory*>(&error) != nullptr ||
          dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
          dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||

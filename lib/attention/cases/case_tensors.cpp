@@ -85,6 +85,14 @@ bool is_large(const CaseSpec& spec) {
   return spec.has_view(View::far) || tokens * static_cast<double>(width) > kMaxCaseElements;
 }
 
+bool is_heavy(const CaseSpec& spec) {
+  return spec.scores() > 1 << 21 || spec.input_elements() > 1 << 21;
+}
+
+bool is_small(const CaseSpec& spec) {
+  return spec.scores() <= 1 << 15 && spec.input_elements() <= 1 << 16;
+}
+
 void require_room(const CaseSpec& spec, at::Device device) {
   // Each is also held as a copy, as what the kernel makes of it, and in the reference's dtype.
   const double bytes =

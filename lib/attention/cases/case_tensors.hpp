@@ -13,6 +13,10 @@ namespace torchlap::attention::detail {
 CaseSpec completed(CaseSpec spec, const std::vector<Layout>& layouts, at::ScalarType dtype);
 /// Whether a completed case needs more than 2^28 elements.
 bool is_large(const CaseSpec& spec);
+/// Whether one pass of the reference takes a good part of a second.
+bool is_heavy(const CaseSpec& spec);
+/// Whether it takes a few milliseconds at most.
+bool is_small(const CaseSpec& spec);
 /// Throws Unsupported unless the device has room for a completed case and its reference.
 void require_room(const CaseSpec& spec, at::Device device);
 

@@ -7,8 +7,6 @@
 #include <array>
 #include <cmath>
 
-#include "attention/cases/case_tensors.hpp"
-#include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
 #include "attention/conformance/libtorch_faults.hpp"
@@ -16,17 +14,13 @@
 #include "attention/hidden_values.hpp"
 #include "attention/kernels/builtin.hpp"
 #include "attention/masks.hpp"
+#include "calls/swap.hpp"
 #include "core/strings.hpp"
 
 namespace torchlap::attention::detail {
 namespace {
 
 using Fault = std::optional<std::string>;
-
-/// Checks that look for a kernel's memory of earlier calls gain nothing from size.
-bool is_small(const CaseSpec& spec) {
-  return spec.scores() <= 1 << 15 && spec.input_elements() <= 1 << 16;
-}
 
 /// The checks of one case. Each relies on those before it.
 class CaseRun {
@@ -41,7 +35,7 @@ class CaseRun {
     tensors_.problem.params = options.params;
     tensors_.problem.is_literal = spec.file.empty();
     require_features(kernel, problem());
-    if (has_unclaimed_empty_rows()) {
+    if (!options.support.empty_rows && has_empty_rows(problem())) {
       throw Unsupported("not claimed: empty_rows");
     }
     for (const at::Tensor& tensor : tensors_.memory()) {
@@ -60,20 +54,17 @@ class CaseRun {
   Fault values() {
     kept_ = output_.defined() ? output_.clone() : output_;
     update_expected();
-    if (Fault fault = judge(output_)) {
-      if (meets_scale_fault(problem(), [&] { call(); })) {
-        throw Unsupported(
-            "a known fault of libtorch: wrong when causal with a scale of 0 or below");
-      }
-      return fault;
+    Fault fault = judge(output_);
+    if (fault && meets_scale_fault(problem(), [&] { call(); })) {
+      throw Unsupported("a known fault of libtorch: wrong when causal with a scale of 0 or below");
     }
     // A tolerance is for rounding, and must not cover a mistake that happens to be small.
-    if (accepted_error > 0 && is_small(spec_) && spec_.has_normal_inputs()) {
+    if (!fault && accepted_error > 0 && is_small(spec_) && spec_.has_normal_inputs()) {
       if (const auto mistake = nearer_mistake(as_given(), tensors_.inputs, output_, expected_)) {
         return fmt::format("the error is within the tolerance, but the output {}", *mistake);
       }
     }
-    return std::nullopt;
+    return fault;
   }
 
   /// A lossy kernel's error can hide a few keys that it should not see.
@@ -115,29 +106,18 @@ class CaseRun {
         spec_.values != Values::normal) {
       return std::nullopt;
     }
-    const at::Tensor mask = with_reach(problem(), mask_on_device(problem()));
-    if (!mask.defined()) {
-      return std::nullopt;
-    }
-    const at::Tensor& value = tensors_.writable.value;
-    at::Tensor seen = keys_left_in(mask).any(2, true).any(1, true).mT();
-    seen = value.size(0) == 1 ? seen.any(0, true) : seen;
-    if (seen.all().item<bool>()) {
-      return std::nullopt;
-    }
-    constexpr double kLoud = 16384;  // fp16 holds it
-    value.masked_fill_(
-        (problem().layout == Layout::bshd ? seen.transpose(1, 2) : seen).logical_not(), kLoud);
-    return judge(call());
+    Problem whole = problem();
+    whole.mask = with_reach(whole, mask_on_device(whole));
+    const auto& [query, key, value] = tensors_.inputs;
+    const auto loud = with_huge_hidden_values({kernel_, whole, attend_, query, key, value});
+    return loud ? judge(attend_(loud->query, loud->key, loud->value)) : Fault();
   }
 
   Fault new_values() {
     tensors_.refill();
-    Fault fault = judge_new_call();
-    if (!fault && !identical(output_, kept_)) {
-      return "a later call overwrote the first call's output";
-    }
-    return fault;
+    const Fault fault = judge_new_call();
+    return fault || identical(output_, kept_) ? fault
+                                              : "a later call overwrote the first call's output";
   }
 
   /// As when a cache gains a token. It shows a kernel that knows its inputs by a sample of them.
@@ -190,18 +170,15 @@ class CaseRun {
     }
     if (!output_.defined() || !output_.isnan().any().item<bool>()) {
       const auto mistake = likely_cause(as_given(), tensors_.inputs, output_);
-      return mistake || !std::isfinite(failed_error)
+      return mistake || !failed_error
                  ? mistake.value_or("")
                  : nearer_mistake(as_given(), tensors_.inputs, output_, expected_).value_or("");
     }
     if (!call(false).isnan().any().item<bool>()) {
       return "reads memory that it did not write, or leaves some output unwritten";
     }
-    if (!spec_.file.empty()) {
-      return "";
-    }
     for (const at::Tensor& tensor : tensors_.memory()) {
-      if (tensor.is_floating_point()) {
+      if (tensor.is_floating_point() && spec_.file.empty()) {
         tensor.masked_fill_(tensor.isnan(), 0);
       }
     }
@@ -212,14 +189,10 @@ class CaseRun {
   /// Relative RMS errors: the largest that `tolerance` let pass, and that of the output that
   /// failed.
   double accepted_error = 0;
-  double failed_error = INFINITY;
+  std::optional<double> failed_error;
 
  private:
   const Problem& problem() const { return tensors_.problem; }
-
-  bool has_unclaimed_empty_rows() const {
-    return !options_.support.empty_rows && has_empty_rows(problem());
-  }
 
   /// A saved call is converted to the kernel's layout, as it was in its study.
   Attend planned(const Problem& own) const {
@@ -243,7 +216,7 @@ class CaseRun {
       accepted_error = std::max(accepted_error, error);
       return std::nullopt;
     }
-    failed_error = error;
+    failed_error = std::isfinite(error) ? std::optional(error) : std::nullopt;
     return fault;
   }
 
@@ -268,11 +241,9 @@ class CaseRun {
     if (problem().log_sum_exp.defined()) {
       problem().log_sum_exp.fill_(kPoison);
     }
-    std::optional<PoisonedAllocations> poison;
-    if (poisoned) {
-      poison.emplace();
-    }
-    return attend_(tensors_.inputs.query, tensors_.inputs.key, tensors_.inputs.value);
+    const auto& [q, k, v] = tensors_.inputs;
+    return poisoned ? with_poisoned_allocations([&] { return attend_(q, k, v); })
+                    : attend_(q, k, v);
   }
 
   const Kernel& kernel_;
@@ -289,58 +260,28 @@ class CaseRun {
 
 using NamedCheck = std::pair<const char*, Fault (CaseRun::*)()>;
 
-std::vector<NamedCheck> checks_of(const CaseSpec& spec, const ConformanceOptions& options) {
-  std::vector<NamedCheck> checks{{"unchanged inputs", &CaseRun::unchanged_inputs},
-                                 {"values", &CaseRun::values},
-                                 {"log-sum-exp", &CaseRun::log_sum_exp}};
-  // The suite's heavy cases are there for their size, and its others make the remaining checks.
-  if (spec.file.empty() && (is_large(spec) || (is_heavy(spec) && options.cases.empty()))) {
-    return checks;
-  }
-  checks.insert(checks.end(), {{"hidden keys", &CaseRun::hidden_keys},
-                               {"repeats", &CaseRun::repeats},
-                               {"gradients", &CaseRun::gradients}});
-  if (spec.file.empty()) {
-    checks.insert(checks.end(),
-                  {{"large hidden values", &CaseRun::hidden_values},
-                   {"new values at the same address", &CaseRun::new_values},
-                   {"one new token", &CaseRun::one_new_token},
-                   {"a new mask or block table at the same address", &CaseRun::new_mask_or_table},
-                   {"NaN in an attended value", &CaseRun::attended_nan},
-                   {"the call after NaN", &CaseRun::after_nan}});
-  }
-  return checks;
-}
+constexpr auto kChecks = std::to_array<NamedCheck>(
+    {{"unchanged inputs", &CaseRun::unchanged_inputs},
+     {"values", &CaseRun::values},
+     {"log-sum-exp", &CaseRun::log_sum_exp},
+     {"hidden keys", &CaseRun::hidden_keys},
+     {"repeats", &CaseRun::repeats},
+     {"gradients", &CaseRun::gradients},
+     {"large hidden values", &CaseRun::hidden_values},
+     {"new values at the same address", &CaseRun::new_values},
+     {"one new token", &CaseRun::one_new_token},
+     {"a new mask or block table at the same address", &CaseRun::new_mask_or_table},
+     {"NaN in an attended value", &CaseRun::attended_nan},
+     {"the call after NaN", &CaseRun::after_nan}});
 
-std::string message_of(const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  return std::string(torchlap::detail::first_line(
-      torch_error != nullptr ? torch_error->what_without_backtrace() : error.what()));
-}
-
-CaseOutcome run_checks(CaseRun& run, const std::vector<NamedCheck>& checks, bool explain) {
-  for (const auto& [name, check] : checks) {
-    if (const Fault fault = (run.*check)()) {
-      Failure failure{.check = name,
-                      .detail = *fault,
-                      .cause = explain && check == &CaseRun::values ? run.cause() : ""};
-      if (std::isfinite(run.failed_error)) {
-        failure.error = run.failed_error;
-      }
-      if (check == &CaseRun::hidden_values) {
-        failure.claims.emplace_back("hidden_values");
-      }
-      return {.failure = std::move(failure)};
-    }
-  }
-  return {.error = run.accepted_error};
+/// A saved call's inputs are not drawn again. The suite's heavy cases are there for their size, and
+/// its others make the remaining checks.
+std::span<const NamedCheck> checks_of(const CaseSpec& spec, const ConformanceOptions& options) {
+  const bool is_for_size = is_large(spec) || (is_heavy(spec) && options.cases.empty());
+  return std::span(kChecks).first(!spec.file.empty() ? 6 : (is_for_size ? 3 : kChecks.size()));
 }
 
 }  // namespace
-
-bool is_heavy(const CaseSpec& spec) {
-  return spec.scores() > 1 << 21 || spec.input_elements() > 1 << 21;
-}
 
 CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,
                      bool explain, double slack) {
@@ -356,13 +297,23 @@ CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const Conforman
   const c10::InferenceMode outside_inference(false);
   try {
     CaseRun run(kernel, spec, options, slack);
-    return run_checks(run, checks_of(spec, options), explain);
+    for (const auto& [name, check] : checks_of(spec, options)) {
+      if (const Fault fault = (run.*check)()) {
+        Failure failure{.check = name, .detail = *fault};
+        failure.cause = explain && check == &CaseRun::values ? run.cause() : "";
+        failure.error = run.failed_error;
+        failure.claims.assign(check == &CaseRun::hidden_values ? 1 : 0, "hidden_values");
+        return {.failure = std::move(failure)};
+      }
+    }
+    return {.error = run.accepted_error};
   } catch (const Unsupported&) {
     throw;
   } catch (const InputError&) {
     throw;
   } catch (const std::exception& error) {
-    return {.failure = Failure{.check = "exception", .detail = message_of(error)}};
+    const std::string line(torchlap::detail::first_line(torchlap::detail::message_of(error)));
+    return {.failure = Failure{.check = "exception", .detail = line}};
   }
 }
 

@@ -12,9 +12,6 @@ struct CaseOutcome {
   double error = 0;
 };
 
-/// Whether one pass of the reference takes a good part of a second.
-bool is_heavy(const CaseSpec& spec);
-
 /// Runs the checks of one case. `explain` also looks for a failure's `cause`, which is slow.
 /// `slack` multiplies the tolerance of the values. Throws Unsupported for a case to skip.
 CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const ConformanceOptions& options,

@@ -19,13 +19,9 @@ struct Claim {
   bool needed;
 };
 
-template <class Choice>
-bool is_one_of(Choice choice, std::initializer_list<Choice> choices) {
-  return std::ranges::count(choices, choice) > 0;
-}
-
 /// Every claim. Those that no line shows are left to the checks.
 std::vector<Claim> claims_for(const CaseSpec& spec) {
+  const auto [logits, values] = std::pair(spec.logits, spec.values);
   const bool masked = spec.mask != MaskPattern::none;
   const bool strided_mask = masked && spec.mask_view != SideView::contiguous;
   const bool strided_input = std::ranges::count(spec.views(), View::contiguous) < 3;
@@ -55,27 +51,25 @@ std::vector<Claim> claims_for(const CaseSpec& spec) {
       {"feature_gradients", &Support::feature_gradients, false},
       {"freed_pages", &Support::freed_pages, spec.freed_pages},
       {"deterministic", &Support::deterministic, false},
-      {"large_logits", &Support::large_logits, spec.logits == Logits::large},
+      {"large_logits", &Support::large_logits, logits == Logits::large},
       {"huge_products", &Support::huge_products,
-       is_one_of(spec.logits, {Logits::huge_products, Logits::huge})},
-      {"huge_logits", &Support::huge_logits, spec.logits == Logits::huge},
-      {"logit_ramps", &Support::logit_ramps,
-       is_one_of(spec.logits, {Logits::rising, Logits::falling})},
-      {"diagonal_logits", &Support::diagonal_logits, spec.logits == Logits::diagonal},
+       logits == Logits::huge_products || logits == Logits::huge},
+      {"huge_logits", &Support::huge_logits, logits == Logits::huge},
+      {"logit_ramps", &Support::logit_ramps, logits == Logits::rising || logits == Logits::falling},
+      {"diagonal_logits", &Support::diagonal_logits, logits == Logits::diagonal},
       {"huge_values", &Support::huge_values,
-       is_one_of(spec.values, {Values::huge, Values::huge_queries, Values::huge_keys})},
-      {"tiny_values", &Support::tiny_values, spec.values == Values::tiny},
-      {"offset_values", &Support::offset_values, spec.values == Values::offset},
-      {"growing_values", &Support::growing_values, spec.values == Values::growing},
-      {"outliers", &Support::outliers,
-       spec.values == Values::outliers || spec.logits == Logits::peaked},
+       values == Values::huge || values == Values::huge_queries || values == Values::huge_keys},
+      {"tiny_values", &Support::tiny_values, values == Values::tiny},
+      {"offset_values", &Support::offset_values, values == Values::offset},
+      {"growing_values", &Support::growing_values, values == Values::growing},
+      {"outliers", &Support::outliers, values == Values::outliers || logits == Logits::peaked},
       {"degenerate_values", &Support::degenerate_values,
-       is_one_of(spec.values, {Values::zeros, Values::sparse, Values::constant})},
+       values == Values::zeros || values == Values::sparse || values == Values::constant},
       {"hidden_values", &Support::hidden_values, false},
       {"lowest_masks", &Support::lowest_masks, masked && spec.mask_type == MaskType::lowest},
       {"large_biases", &Support::large_biases, masked && spec.mask_type == MaskType::large_bias},
       {"sparse_masks", &Support::sparse_masks,
-       is_one_of(spec.mask, {MaskPattern::documents, MaskPattern::sparse})},
+       spec.mask == MaskPattern::documents || spec.mask == MaskPattern::sparse},
       {"strided_masks", &Support::strided_masks, strided_mask},
       {"large_masks", &Support::large_masks, spec.mask_elements() > kMaxUsualMask},
       {"expanded", &Support::expanded,
@@ -109,11 +103,10 @@ std::optional<std::string> unclaimed_feature(const CaseSpec& spec, const Support
   if (spec.dtype && std::ranges::count(support.dtypes, *spec.dtype) == 0) {
     return dtype_name(*spec.dtype);
   }
-  const auto other_size = [&](std::int64_t dim) {
-    return dim > 0 && !support.head_dims.empty() && std::ranges::count(support.head_dims, dim) == 0;
-  };
-  if (other_size(spec.dim) || other_size(spec.value_dim)) {
-    return "other head sizes";
+  for (const std::int64_t dim : {spec.dim, spec.value_dim}) {
+    if (dim > 0 && !support.head_dims.empty() && std::ranges::count(support.head_dims, dim) == 0) {
+      return "other head sizes";
+    }
   }
   for (const Claim& claim : claims_for(spec)) {
     if (claim.needed && !(support.*claim.held)) {

@@ -5,11 +5,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
-
 #include <chrono>
+#include <cmath>
 #include <cstring>
-#include "attention/cases/case_tensors.hpp"
+
 #include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
 #include "attention/conformance/expectation.hpp"
@@ -84,9 +83,7 @@ ConformanceOptions options_for(const Kernel& kernel, ConformanceOptions options)
     throw InputError(fmt::format(
         "tolerance is {}, but a relative RMS error must be at least 0 and below 1", tolerance));
   }
-  if (options.tolerance == 0) {
-    options.tolerance.reset();
-  }
+  options.tolerance = options.tolerance == 0 ? std::nullopt : options.tolerance;
   return options;
 }
 
@@ -143,17 +140,17 @@ Conformance check_conformance(const Kernel& kernel, const ConformanceOptions& op
     std::ranges::for_each(given_cases(kernel, own), passes);
     return result;
   }
-  const auto has_time = [&, start = std::chrono::steady_clock::now()] {
-    return std::chrono::steady_clock::now() - start < own.budget && result.passed > 0 &&
-           !has_stopped();
+  ConformanceOptions drawn = own;
+  const auto goes_on = [&, end = std::chrono::steady_clock::now() + own.budget] {
+    return drawn.seed == own.seed ||
+           (std::chrono::steady_clock::now() < end && result.passed > 0 && !has_stopped());
   };
   std::map<Layout, detail::Meetings> met;
-  ConformanceOptions drawn = own;
-  for (; drawn.seed == own.seed || has_time(); ++drawn.seed) {
+  for (; goes_on(); ++drawn.seed) {
     for (const Layout layout : kernel.layouts) {
       met.try_emplace(layout, detail::usual_factors(layout, own, kernel.features));
       for (const auto& [spec, row] : detail::suite_of(layout, drawn, kernel.features)) {
-        if ((drawn.seed == own.seed || has_time()) && passes(spec)) {
+        if (goes_on() && passes(spec)) {
           met.at(layout).add(row);
         }
       }
@@ -201,11 +198,9 @@ std::string Conformance::to_string(
 std::vector<std::string> conformance_cases(Layout layout, const ConformanceOptions& options) {
   std::vector<std::string> lines;
   for (const auto& [spec, row] : detail::suite_of(layout, options, {})) {
-    if (detail::is_large(spec) || detail::unclaimed_feature(spec, options.support)) {
-      continue;
-    }
-    if (options.support.empty_rows ||
-        !detail::has_empty_rows(detail::CaseTensors(spec, at::kCPU).problem)) {
+    if (!detail::is_large(spec) && !detail::unclaimed_feature(spec, options.support) &&
+        (options.support.empty_rows ||
+         !detail::has_empty_rows(detail::CaseTensors(spec, at::kCPU).problem))) {
       lines.push_back(detail::to_line(spec));
     }
   }
@@ -216,14 +211,8 @@ Case make_case(const std::string& line, at::Device device) {
   const detail::CaseTensors tensors(spec_to_test(line, {Layout::bhsd, Layout::paged}, false),
                                     device);
   const detail::Expected expected = detail::expect_in_case(tensors.problem, tensors.inputs);
-  return {line,
-          tensors.problem,
-          tensors.inputs.query,
-          tensors.inputs.key,
-          tensors.inputs.value,
-          expected.exact,
-          expected.tolerance,
-          expected.ignored};
+  const auto& [q, k, v] = tensors.inputs;
+  return {line, tensors.problem, q, k, v, expected.exact, expected.tolerance, expected.ignored};
 }
 
 std::optional<std::string> difference(const at::Tensor& actual, const at::Tensor& expected,

@@ -2,10 +2,10 @@
 
 #include <array>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
-#include <span>
 #include "torchlap/attention/conformance.hpp"
 
 // Draws rows from a table of factors, until the factors' levels have met. It knows no attention.

@@ -40,10 +40,7 @@ double product_slack(at::Device device, at::ScalarType dtype) {
 }
 
 double longest_head(const at::Tensor& heads) {
-  if (heads.numel() == 0) {
-    return 0;
-  }
-  return heads.detach().to(at::kDouble).nan_to_num(0, 0, 0).norm(2, -1).max().item<double>();
+  return largest_finite(heads.detach().to(at::kDouble).nan_to_num(0, 0, 0).norm(2, -1));
 }
 
 double score_rounding(const Problem& problem, const Inputs& inputs) {

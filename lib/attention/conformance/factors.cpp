@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "attention/conformance/claims.hpp"
 #include "core/strings.hpp"
@@ -35,14 +36,12 @@ constexpr const char* kInputViews =
 std::string only_if(bool holds, const std::string& levels) { return holds ? levels : ""; }
 
 Entry dtypes(const Support& support) {
-  std::vector<std::string> names(support.dtypes.size());
-  std::ranges::transform(support.dtypes, names.begin(), dtype_name);
-  return {"dtype", core::join(names, "|"), kSizes, true};
+  const auto names = support.dtypes | std::views::transform(dtype_name);
+  return {"dtype", fmt::format("{}", fmt::join(names, "|")), kSizes, true};
 }
 
 Table table_of(const std::vector<Entry>& entries, Layout layout, const Support& support) {
   Table table;
-  Row row;
   Random random;
   for (const Entry& entry : entries) {
     Factor factor{entry.name, {}, entry.stage, entry.chooses_path};
@@ -54,7 +53,7 @@ Table table_of(const std::vector<Entry>& entries, Layout layout, const Support& 
       factor.needs = needed - table.begin();
     }
     table.push_back(factor);
-    row.assign(table.size(), 0);
+    Row row(table.size());
     row[factor.needs.value_or(0)] = factor.needs ? 1 : 0;
     for (const std::string& kind : core::split(entry.levels, '|')) {
       const int number = factor.levels.empty() ? 0 : factor.levels.back().kind + 1;

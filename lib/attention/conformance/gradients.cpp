@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include <array>
-
 #include <ranges>
+
 #include "attention/conformance/expectation.hpp"
 #include "attention/masks.hpp"
 #include "tensors/compare.hpp"
@@ -102,28 +102,27 @@ std::optional<std::string> gradient_fault(const Plan& plan, CaseTensors& tensors
                                           const ConformanceOptions& options) {
   const Problem& problem = tensors.problem;
   const bool features = options.support.feature_gradients;
-  const auto fault_with = [&](const at::Tensor& mask, bool from_sums) {
-    const auto& [q, k, v] = tensors.inputs;
-    const at::Tensor upstream =
-        tensors.draw_gradient(from_sums, ignored_rows(problem, EmptyRows::zero));
-    return Backward{
-        problem, {q, k, v, mask, features ? problem.sinks : at::Tensor()}, upstream, from_sums}
-        .fault(plan, options.tolerance.value_or(0));
-  };
   const bool has_sums = features && problem.log_sum_exp.defined() && !has_empty_rows(problem);
-  const auto either_fault = [&](const at::Tensor& mask) {
-    const auto fault = fault_with(mask, false);
-    return fault || !has_sums ? fault : fault_with(mask, true);
+  const auto fault_with = [&](const at::Tensor& mask) {
+    const auto& [q, k, v] = tensors.inputs;
+    const Gradients inputs{q, k, v, mask, features ? problem.sinks : at::Tensor()};
+    const auto from = [&](bool sums) {
+      const at::Tensor upstream =
+          tensors.draw_gradient(sums, ignored_rows(problem, EmptyRows::zero));
+      return Backward{problem, inputs, upstream, sums}.fault(plan, options.tolerance.value_or(0));
+    };
+    const auto fault = from(false);
+    return fault || !has_sums ? fault : from(true);
   };
   if (options.support.bias_gradients && problem.mask.defined() &&
       problem.mask.is_floating_point()) {
     try {
-      return either_fault(problem.mask);
+      return fault_with(problem.mask);
     } catch (const Unsupported&) {  // it may decline a learned bias, and take a fixed one
-      return either_fault({});
+      return fault_with({});
     }
   }
-  return either_fault({});
+  return fault_with({});
 }
 
 }  // namespace torchlap::attention::detail

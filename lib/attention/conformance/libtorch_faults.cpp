@@ -19,15 +19,14 @@ std::optional<std::string> libtorch_fault(const Kernel& kernel, const Problem& p
     return std::nullopt;
   }
   torchlap::detail::NativeChoices choices;
-  const std::set<std::string>& chosen = choices.names;
   plan(kernel, problem)(inputs.query, inputs.key, inputs.value);
-  if (TORCH_VERSION_MINOR < 12 && empty_rows == EmptyRows::zero && chosen.contains("cudnn") &&
-      given.mask->scalar_type() == at::kBool) {
+  if (TORCH_VERSION_MINOR < 12 && empty_rows == EmptyRows::zero &&
+      choices.names.contains("cudnn") && given.mask->scalar_type() == at::kBool) {
     return "a known fault of libtorch before 2.12: it gives cuDNN a bool mask as -65504, so a "
            "query that sees no key is not zero, and a hidden key with a huge score is seen";
   }
   const std::int64_t heads = problem.layout == Layout::bhsd ? 1 : 2;
-  if (TORCH_VERSION_MINOR < 14 && chosen.contains("efficient") && problem.q_length > 1 &&
+  if (TORCH_VERSION_MINOR < 14 && choices.names.contains("efficient") && problem.q_length > 1 &&
       problem.q_length % 32 == 1 && given.mask->size(2) > 1 && inputs.key.stride(heads) == 0 &&
       inputs.value.stride(heads) == 0) {
     return "a known fault of libtorch before 2.14: where the heads of keys have a stride of 0, its "

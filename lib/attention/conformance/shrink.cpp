@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "attention/cases/case_tensors.hpp"
-#include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
 #include "core/strings.hpp"
 
@@ -19,40 +17,23 @@ double cost_of(const CaseSpec& spec) {
   return 1 + (spec.scores() + spec.input_elements()) / 0x1p18;
 }
 
-/// Each way of making a case one step simpler: plainer first, then smaller.
+/// Each way of making a case one step simpler: without one field, then smaller.
 std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
   std::vector<CaseSpec> simpler;
-  const auto with = [&]() -> CaseSpec& { return simpler.emplace_back(spec); };
-  CaseSpec& unmasked = with();
-  unmasked.mask = MaskPattern::none;
-  unmasked.padding.clear();
-  unmasked.q_padding.clear();
-  CaseSpec& without_lengths = with();
-  without_lengths.lengths.clear();
-  without_lengths.q_lengths.clear();
-  with().window = 0;
-  with().ahead.reset();
-  with().causal = spec.window > 0 || spec.ahead ? spec.causal : Causal::none;
-  with().value_view.reset();
-  with().key_view.reset();
-  with().view = View::contiguous;
-  for (const auto view : {&CaseSpec::mask_view, &CaseSpec::index_view, &CaseSpec::feature_view,
-                          &CaseSpec::gradient_view}) {
-    with().*view = SideView::contiguous;
+  const std::vector<std::string> fields = torchlap::detail::words(to_line(spec));
+  for (const std::string& field : fields) {
+    constexpr std::array kKept{"layout", "dtype", "batch", "heads", "q",
+                               "kv",     "dim",   "page",  "seed"};
+    const std::string name = field.substr(0, field.find('='));
+    const bool holds_window = name == "causal" && (spec.window > 0 || spec.ahead);
+    if (std::ranges::count(kKept, name) == 0 && !holds_window) {
+      std::vector<std::string> others = fields;
+      std::erase(others, field);
+      simpler.push_back(parse_spec(others, false));
+    }
   }
-  with().freed_pages = false;
-  with().logits = Logits::normal;
-  with().values = Values::normal;
-  with().scale.reset();
-  with().softcap = 0;
-  with().sinks = false;
-  with().log_sum_exp = false;
-  with().value_dim = 0;
-  with().group = 1;
-  with().mask_type = MaskType::boolean;
-  with().mask_shape = "b11k";
+  const auto with = [&]() -> CaseSpec& { return simpler.emplace_back(spec); };
   with().dtype = at::kFloat;
-
   with().dim = std::min(spec.dim, kMinUsualHead);
   with().batch = (spec.batch + 1) / 2;
   with().batch = std::max<std::int64_t>(spec.batch - 1, 1);
@@ -79,15 +60,15 @@ std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
   return simpler;
 }
 
-class Shrinker {
- public:
-  Shrinker(const Kernel& kernel, const Failure& first, const ConformanceOptions& options)
-      : kernel_(kernel), first_(first), options_(options) {}
+struct Shrinker {
+  const Kernel& kernel;
+  const std::string& check;
+  const ConformanceOptions& options;
 
   std::optional<Failure> fails_alike(const CaseSpec& spec, bool explain, double slack = 1) const {
     try {
-      auto failure = run_case(kernel_, spec, options_, explain, slack).failure;
-      return failure && failure->check == first_.check ? failure : std::nullopt;
+      auto failure = run_case(kernel, spec, options, explain, slack).failure;
+      return failure && failure->check == check ? failure : std::nullopt;
     } catch (const Unsupported&) {
       return std::nullopt;
     }
@@ -106,7 +87,7 @@ class Shrinker {
     unmet.kv += 64;
     try {
       return first == earlier.end() || is_heavy(unmet) ||
-                     run_case(kernel_, unmet, options_, false).failure
+                     run_case(kernel, unmet, options, false).failure
                  ? nullptr
                  : &*first;
     } catch (const Unsupported&) {
@@ -118,24 +99,18 @@ class Shrinker {
     // A gross fault must not be shrunk into a case that merely rounds badly.
     const double slack = fails_alike(smallest, false, kGrossFault) ? kGrossFault : 1;
     double budget = kShrinkingBudget;
-    for (bool shrunk = true; shrunk;) {
-      shrunk = false;
-      for (const CaseSpec& spec : simpler_specs(smallest)) {
+    while (true) {
+      const std::vector<CaseSpec> simpler = simpler_specs(smallest);
+      const auto next = std::ranges::find_if(simpler, [&](const CaseSpec& spec) {
         budget -= cost_of(spec);
-        if (budget >= 0 && fails_alike(spec, false, slack)) {
-          smallest = spec;
-          shrunk = true;
-          break;
-        }
+        return budget >= 0 && fails_alike(spec, false, slack);
+      });
+      if (next == simpler.end()) {
+        return smallest;
       }
+      smallest = *next;
     }
-    return smallest;
   }
-
- private:
-  const Kernel& kernel_;
-  const Failure& first_;
-  const ConformanceOptions& options_;
 };
 
 /// The fewest lines, found by halving, with which a new process fails.
@@ -172,7 +147,7 @@ std::vector<std::string> lines_that_fail(const Failure& failure, std::span<const
 
 Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first,
                std::span<const CaseSpec> earlier, const ConformanceOptions& options) {
-  const Shrinker shrinker(kernel, first, options);
+  const Shrinker shrinker{kernel, first.check, options};
   const bool stays =
       !found.file.empty() || is_large(found) || cost_of(found) > kShrinkingBudget / 8;
   const CaseSpec* culprit =

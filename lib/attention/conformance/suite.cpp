@@ -1,26 +1,8 @@
 #include "attention/conformance/suite.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace torchlap::attention::detail {
-namespace {
-
-/// These take seconds, and an index does not depend on the dtype, so they run in one. The masks'
-/// last rows lie past 2^24 and 2^31 elements, at odd offsets which a float cannot hold. The far
-/// offset is a token's in one case, and a sequence's or a block's in the other.
-std::vector<std::string> largest_cases(bool large) {
-  std::vector<std::string> lines{"q=4141 kv=4141 mask=random mask_shape=11qk"};
-  if (large) {
-    lines.insert(lines.end(),
-                 {"heads=2 q=300 kv=300 view=far", "batch=16 heads=2 q=20 kv=20 view=far",
-                  "q=46601 kv=46601 mask=random mask_shape=11qk"});
-  }
-  return lines;
-}
-
-}  // namespace
 
 std::vector<SuiteCase> suite_of(Layout layout, const ConformanceOptions& options,
                                 const Features& features) {
@@ -57,9 +39,14 @@ std::vector<SuiteCase> suite_of(Layout layout, const ConformanceOptions& options
   for (const Row& row : Meetings(counts).complete(random)) {
     add(case_of(counts, row, layout, random));
   }
-  for (const std::string& line : largest_cases(options.large)) {
-    if (auto spec =
-            case_of(fmt::format("dim={} {}", counts[0].levels[0].text, line), layout, random)) {
+  // These take seconds, and an index does not depend on the dtype, so they run in one. The masks'
+  // last rows lie past 2^24 and 2^31 elements, at odd offsets which a float cannot hold. The far
+  // offset is a token's in one case, and a sequence's or a block's in the other.
+  constexpr std::array kLargest{
+      "q=4141 kv=4141 mask=random mask_shape=11qk", "heads=2 q=300 kv=300 view=far",
+      "batch=16 heads=2 q=20 kv=20 view=far", "q=46601 kv=46601 mask=random mask_shape=11qk"};
+  for (const char* line : std::span(kLargest).first(options.large ? kLargest.size() : 1)) {
+    if (auto spec = case_of("dim=" + counts[0].levels[0].text + " " + line, layout, random)) {
       spec->dtype = std::ranges::min(support.dtypes, {}, c10::elementSize);
       add(spec);
     }

@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "calls/swap.hpp"
 #include "core/files.hpp"
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
@@ -97,9 +98,8 @@ const at::Tensor& require_parameter(const NamedTensors& parameters, const std::s
 }
 
 std::string module_error_text(const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  std::string_view text =
-      torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
+  const std::string message = message_of(error);
+  std::string_view text = message;
   if (const auto cause = text.rfind("Error: ");
       cause != std::string_view::npos &&
       text.find("TorchScript interpreter") != std::string_view::npos) {
