@@ -82,6 +82,7 @@ def tiny(kind, dim, group, settings):
     sizes = {"hidden_size": heads * dim, "head_dim": dim, "num_attention_heads": heads}
     sizes |= {"num_key_value_heads": kv_heads, "num_hidden_layers": 1, "vocab_size": 64}
     sizes |= {"intermediate_size": 8, "pad_token_id": 0, "word_embed_proj_dim": heads * dim}
+    sizes["max_position_embeddings"] = 2048
     known = transformers.AutoConfig.for_model(kind)
     sizes = {name: size for name, size in sizes.items() if hasattr(known, name)}
     return transformers.AutoConfig.for_model(kind, **sizes | settings)
@@ -95,7 +96,9 @@ def calls_of(kind):
         model = transformers.AutoModelForCausalLM.from_config(tiny(*DECODERS[kind])).eval()
         two = {"min_new_tokens": 2, "max_new_tokens": 2}
         masks = [torch.ones_like(ids), padded]
-        return forms_in(lambda: [model.generate(ids, attention_mask=m, **two) for m in masks])
+        calls = forms_in(lambda: [model.generate(ids, attention_mask=m, **two) for m in masks])
+        long = torch.randint(3, 60, (2, 1029))
+        return calls + forms_in(lambda: model.generate(long, **two))[1:]
     if kind in ENCODERS:
         sees_images = "vi" in kind
         settings = {"image_size": 64, "patch_size": 16} if sees_images else {"local_attention": 8}

@@ -68,7 +68,8 @@ std::vector<std::string> calls_of(const Decoder& model) {
   if (model.slides) {
     std::ranges::copy(masked("1", "mask=given"), std::back_inserter(calls));
   }
-  for (const char* sizes : {"q=33 kv=33 causal=top_left", "q=1 kv=34"}) {
+  // Kernels split a long cache between blocks, on a path of its own.
+  for (const char* sizes : {"q=33 kv=33 causal=top_left", "q=1 kv=34", "q=1 kv=1030"}) {
     calls.push_back(
         call(heads, model.view, "contiguous", fmt::format("group={} {}", model.group, sizes)));
   }
