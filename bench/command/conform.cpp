@@ -40,7 +40,7 @@ struct ConformFlags {
 Usage conform_usage(ConformFlags& flags) {
   return {
       .subcommand = "conform",
-      .description = "Test attention kernels against an fp64 reference. Exits with 1 if one fails.",
+      .description = "Test attention kernels or swaps against fp64. Exits with 1 if one fails.",
       .example = "torchlap conform --load libmine.so --backends mine::attention --dtype fp16,bf16",
       .flags = {
           {.names = "--backends",

@@ -28,7 +28,7 @@ constexpr std::array kSubcommands{
     Subcommand{"module", "Time AOTInductor packages or TorchScript files", command::modules},
     Subcommand{"suite", "Time a suite of compiled modules and their pipelines", command::suite},
     Subcommand{"backends", "List what runs here, and why the others do not", command::backends},
-    Subcommand{"conform", "Test whether a kernel is attention", command::conform},
+    Subcommand{"conform", "Test an attention kernel or a swap", command::conform},
     Subcommand{"check", "Hold results to golden values", command::check},
     Subcommand{"compare", "Compare two builds, or two stored runs", command::compare},
     Subcommand{"report", "Make every report again from results.json", command::report},

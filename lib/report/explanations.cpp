@@ -158,8 +158,13 @@ std::string time_sentence(Scope scope) {
       continue;
     }
     ++count;
+    // A row that is mostly attention holds other work too, which the calls' own share leaves out.
+    std::optional<double> attention = baseline->metric("attention_share");
+    const bool is_measured = attention.has_value();
     for (const BreakdownRow& row : baseline->breakdown) {
-      (row.kind.empty() ? layers[row.layer] : kinds[row.kind]) += row.share;
+      const bool is_replaced = is_measured && row.kind == "attention";
+      (row.kind.empty() ? layers[row.layer] : kinds[row.kind]) +=
+          is_replaced ? std::exchange(attention, 0).value_or(0) / 100 : row.share;
       idle += row.idle_share.value_or(0);
     }
   }

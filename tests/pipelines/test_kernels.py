@@ -72,6 +72,14 @@ def test_a_wrong_baseline_is_caught_unless_verifying_is_off(sweep):
     assert sweep([FORWARD], wrong, "--no-verify")[FORWARD, wrong]["status"] == "ok"
 
 
+def test_an_attention_kernel_that_writes_to_its_keys_once_is_wrong_alone(sweep, build):
+    case = "attention batch=1 heads=2 q=8 kv=8 dim=16"
+    library = ("--load", build / "lib/libfaulty_kernels.so")
+    cells = list(sweep([case], "native,faulty::clamps_keys,math", *library, status=1).values())
+    assert [cell["status"] for cell in cells] == ["ok", "wrong", "ok"]
+    assert cells[1]["reason"] == "the kernel changed its inputs"
+
+
 def test_a_convolution_that_writes_to_its_weight_is_wrong_alone(sweep):
     backends = "native,convolutions::pruning,convolutions::tiled,math+onednn"
     cells = list(sweep([FORWARD], backends, status=1).values())

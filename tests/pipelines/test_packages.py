@@ -144,6 +144,15 @@ def test_a_kernel_s_fault_or_reason_comes_through_the_package(module, build, ber
 
 
 @pytest.mark.reference
+def test_a_swap_that_a_package_hides_names_the_operators_that_it_calls(module, build):
+    package, swap = Exported(build, "decoder"), "aten::silu=example::silu"
+    library = ("--load", build / "lib/libexample_silu_cpu.so")
+    cells = module(package.file, ["default", swap], *package.call, *library, status=1)
+    assert statuses(cells) == ["ok", "unused"]
+    assert "aten::mm.out" in cells[swap]["reason"]
+
+
+@pytest.mark.reference
 def test_a_package_s_calls_are_paired_and_captured(module, bert, tmp_path):
     flags = ("--pairing", "calls", "--capture-cases", "cases.txt")
     cells = module(bert.file, ["native", "math"], *bert.call, *flags)

@@ -43,6 +43,12 @@ Tensor keeps_scale(const Tensor& q, const Tensor& k, const Tensor& v, const Mask
               grouped);
 }
 
+/// A second call changes nothing more.
+Tensor clamps_keys(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask,
+                   double dropout, bool causal, Scale scale, bool grouped) {
+  return good(q, k.clamp_(-1, 1), v, mask, dropout, causal, scale, grouped);
+}
+
 Tensor segfaults(const Tensor& q, const Tensor&, const Tensor&, const Mask&, double, bool, Scale,
                  bool) {
   std::raise(SIGSEGV);
@@ -99,6 +105,7 @@ TORCH_LIBRARY(faulty, library) {
                                      {"ignores_mask", &ignores_mask},
                                      {"first_keys", &first_keys},
                                      {"keeps_scale", &keeps_scale},
+                                     {"clamps_keys", &clamps_keys},
                                      {"segfaults", &segfaults},
                                      {"hangs", &hangs},
                                      {"throws", &throws},
