@@ -52,6 +52,21 @@ struct Scenario {
 
 }  // namespace
 
+TEST_CASE("with no winner, the answer has the two largest shares, and one figure for attention") {
+  Scenario scenario;
+  scenario.compare("w", "math", 0.9, 0.95);
+  CellResult& baseline = scenario.results.cells.front();
+  baseline.breakdown = {{.layer = "mlp", .share = 0.7, .kind = "linear layers"},
+                        {.layer = "self", .share = 0.15, .kind = "attention"},
+                        {.layer = "cross", .share = 0.1, .kind = "attention"},
+                        {.layer = "norm", .share = 0.05}};
+  const std::string start = "Linear layers take 70% of the time, and attention ";
+  CHECK(scenario.answer().lines == Lines{start + "25%."});
+
+  baseline.metrics["attention_share"] = {20, "%"};
+  CHECK(scenario.answer().lines == Lines{start + "20%."});
+}
+
 TEST_CASE("an unresolved comparison by calls says what is known") {
   Scenario scenario;
   scenario.compare("w", "math", 0.972, 0.995).pairing = Pairing::calls;
