@@ -144,12 +144,13 @@ def test_a_kernel_s_fault_or_reason_comes_through_the_package(module, build, ber
 
 
 @pytest.mark.reference
-def test_a_swap_that_a_package_hides_names_the_operators_that_it_calls(module, build):
+def test_a_swap_that_a_package_hides_names_the_operators_in_reach(module, build):
     package, swap = Exported(build, "decoder"), "aten::silu=example::silu"
     library = ("--load", build / "lib/libexample_silu_cpu.so")
     cells = module(package.file, ["default", swap], *package.call, *library, status=1)
     assert statuses(cells) == ["ok", "unused"]
-    assert "aten::mm.out" in cells[swap]["reason"]
+    assert "that a swap can reach, are aten::" in cells[swap]["reason"]
+    assert "aten::mm.out" not in cells[swap]["reason"]
 
 
 @pytest.mark.reference
