@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/torchlap/version.hpp)
 file(STRINGS include/torchlap/version.hpp version_numbers REGEX "^#define TORCHLAP_VERSION_")
 list(TRANSFORM version_numbers REPLACE ".* " "")
 list(JOIN version_numbers . torchlap_version)
