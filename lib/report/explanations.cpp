@@ -158,14 +158,15 @@ std::string time_sentence(Scope scope) {
       continue;
     }
     ++count;
-    // A row that is mostly attention holds other work too, which the calls' own share leaves out.
-    std::optional<double> attention = baseline->metric("attention_share");
-    const bool is_measured = attention.has_value();
+    std::map<std::string, double> own_kinds;
     for (const BreakdownRow& row : baseline->breakdown) {
-      const bool is_replaced = is_measured && row.kind == "attention";
-      (row.kind.empty() ? layers[row.layer] : kinds[row.kind]) +=
-          is_replaced ? std::exchange(attention, 0).value_or(0) / 100 : row.share;
+      (row.kind.empty() ? layers[row.layer] : own_kinds[row.kind]) += row.share;
       idle += row.idle_share.value_or(0);
+    }
+    // A row that is mostly attention holds other work too, which the calls' own share leaves out.
+    const auto attention = baseline->metric("attention_share");
+    for (const auto& [kind, share] : own_kinds) {
+      kinds[kind] += kind == "attention" && attention ? *attention / 100 : share;
     }
   }
   std::vector<std::string> clauses;
