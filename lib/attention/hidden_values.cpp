@@ -9,10 +9,11 @@
 #include "tensors/compare.hpp"
 
 namespace torchlap::attention::detail {
-namespace {
 
-/// Bool, broadcast to the values: the keys that `mask` hides from every query and head.
 std::optional<at::Tensor> hidden_by(const at::Tensor& mask, const Problem& problem) {
+  if (!mask.defined()) {
+    return std::nullopt;
+  }
   const at::Tensor hidden =
       keys_left_in(mask).any(1, true).any(2, true).logical_not().transpose(2, 3).to(problem.device);
   if (!hidden.any().item<bool>()) {
@@ -20,6 +21,8 @@ std::optional<at::Tensor> hidden_by(const at::Tensor& mask, const Problem& probl
   }
   return problem.layout == Layout::bshd ? hidden.transpose(1, 2) : hidden;
 }
+
+namespace {
 
 bool is_pulled(const Call& call, std::int64_t row) {
   const at::Tensor rows = at::tensor({row}, at::kLong);
@@ -53,13 +56,11 @@ bool is_pulled(const Call& call, std::int64_t row) {
 }  // namespace
 
 std::optional<Inputs> with_huge_hidden_values(const Call& call) {
-  constexpr double kHuge = 16384;  // fp16 holds it
-  const auto hidden =
-      call.problem.mask.defined() ? hidden_by(call.problem.mask, call.problem) : std::nullopt;
+  const auto hidden = hidden_by(call.problem.mask, call.problem);
   if (!hidden) {
     return std::nullopt;
   }
-  return Inputs{call.query, call.key, call.value.clone().masked_fill_(*hidden, kHuge)};
+  return Inputs{call.query, call.key, call.value.clone().masked_fill_(*hidden, kHugeValue)};
 }
 
 std::optional<std::string> hidden_values_pull(const Call& call) {

@@ -7,6 +7,13 @@
 // that a query cannot see are changed, which must change nothing.
 namespace torchlap::attention::detail {
 
+/// fp16 holds it.
+inline constexpr double kHugeValue = 16384;
+
+/// Bool, broadcast to the values: the keys that `mask` hides from every query and head. Nothing if
+/// there are none, or `mask` is undefined.
+std::optional<at::Tensor> hidden_by(const at::Tensor& mask, const Problem& problem);
+
 /// The call's inputs, with huge values for the keys that its mask hides from every query. Nothing
 /// if there are none.
 std::optional<Inputs> with_huge_hidden_values(const Call& call);

@@ -106,11 +106,13 @@ class CaseRun {
         spec_.values != Values::normal) {
       return std::nullopt;
     }
-    Problem whole = problem();
-    whole.mask = with_reach(whole, mask_on_device(whole));
-    const auto& [query, key, value] = tensors_.inputs;
-    const auto loud = with_huge_hidden_values({kernel_, whole, attend_, query, key, value});
-    return loud ? judge(attend_(loud->query, loud->key, loud->value)) : Fault();
+    const auto hidden = hidden_by(with_reach(problem(), mask_on_device(problem())), problem());
+    if (!hidden) {
+      return std::nullopt;
+    }
+    const at::Tensor& value = tensors_.writable.value;
+    value.masked_fill_(value.size(0) == 1 ? hidden->all(0, true) : *hidden, kHugeValue);
+    return judge(call());
   }
 
   Fault new_values() {
@@ -177,8 +179,11 @@ class CaseRun {
     if (!call(false).isnan().any().item<bool>()) {
       return "reads memory that it did not write, or leaves some output unwritten";
     }
+    if (!spec_.file.empty()) {
+      return "";
+    }
     for (const at::Tensor& tensor : tensors_.memory()) {
-      if (tensor.is_floating_point() && spec_.file.empty()) {
+      if (tensor.is_floating_point()) {
         tensor.masked_fill_(tensor.isnan(), 0);
       }
     }
@@ -299,10 +304,11 @@ CaseOutcome run_case(const Kernel& kernel, const CaseSpec& spec, const Conforman
     CaseRun run(kernel, spec, options, slack);
     for (const auto& [name, check] : checks_of(spec, options)) {
       if (const Fault fault = (run.*check)()) {
-        Failure failure{.check = name, .detail = *fault};
+        Failure failure{.check = name, .detail = *fault, .error = run.failed_error};
         failure.cause = explain && check == &CaseRun::values ? run.cause() : "";
-        failure.error = run.failed_error;
-        failure.claims.assign(check == &CaseRun::hidden_values ? 1 : 0, "hidden_values");
+        if (check == &CaseRun::hidden_values) {
+          failure.claims.emplace_back("hidden_values");
+        }
         return {.failure = std::move(failure)};
       }
     }
