@@ -19,17 +19,23 @@ constexpr int kQuickRepeats = 32;
 /// elsewhere. The last try changes every element.
 constexpr int kTriesToShow = 8;
 
+struct Change {
+  at::Tensor part;
+  /// What every element of `part` is set to. With none, each is multiplied by `factor`.
+  std::optional<double> value{};
+  int factor = -1;
+};
+
 /// Changes a tensor's values while it lives. The address and the version stay, so only code that
 /// reads those values can tell.
 class SilentChange {
  public:
-  /// Sets every element to `value`, or with none negates it.
-  SilentChange(const at::Tensor& tensor, std::optional<double> value)
-      : changed_(unversioned(tensor)), original_(changed_.clone()) {
-    if (value) {
-      changed_.fill_(*value);
+  explicit SilentChange(const Change& change)
+      : changed_(unversioned(change.part)), original_(changed_.clone()) {
+    if (change.value) {
+      changed_.fill_(*change.value);
     } else {
-      changed_.neg_();
+      changed_.mul_(change.factor);
     }
   }
   SilentChange(const SilentChange&) = delete;
@@ -93,12 +99,17 @@ class RecallTest {
     return {output.clone(), time};
   }
 
+  TimedOutput timed_call(const Change& change) const {
+    const SilentChange changed(change);
+    return timed_call();
+  }
+
   /// One huge element shows through a sum of any length. But it would spoil a lossy kernel's
   /// scales, and a sparse one may pass over it, so their inputs stay within the range.
-  SilentChange change(std::size_t input, bool whole) {
+  Change draw_change(std::size_t input, bool whole) {
     at::Tensor element = tensors_[input];
     if (whole || (options_.lossy && input > 0)) {
-      return {element, std::nullopt};
+      return {element};
     }
     constexpr double kHuge = 16384;  // fp16 holds it
     const double size = options_.lossy ? largest_finite(element) : kHuge;
@@ -123,22 +134,26 @@ class RecallTest {
     int slow_repeats = 0;
     bool shown = false;
     for (int step = 0; step < kQuickRepeats; ++step) {
+      const bool whole = !shown && step + 1 == kTriesToShow;
+      const Change fresh = draw_change(input, whole);
+      const Change other =
+          fresh.value ? draw_change(input, whole) : Change{.part = fresh.part, .factor = 1};
+      // A call's place among the others can change its time by a third, through the processor's
+      // caches or the allocator. So chance decides which of the last two calls is the repeat.
+      const bool repeats_other = random_() % 2 == 0;
+      timed_call();
+      const TimedOutput before = timed_call(other);
+      const TimedOutput middle = timed_call(repeats_other ? other : fresh);
+      const TimedOutput last = timed_call(fresh);
+      const TimedOutput& first = repeats_other ? last : middle;
+      const TimedOutput& repeat = repeats_other ? middle : last;
+      found_.noisy =
+          found_.noisy || !identical(middle.output, (repeats_other ? before : last).output);
+      slow_repeats += repeat.time < kQuickRepeat * first.time ? 0 : 1;
       at::Tensor exact_if_ignored;
-      {
-        // Making a change cools the processor's caches, which can slow a call of 10 us by a third.
-        // So both timed calls follow a call and a change, though the repeat's change is undone.
-        timed_call();
-        const bool whole = !shown && step + 1 == kTriesToShow;
-        const SilentChange changed = change(input, whole);
-        const TimedOutput first = timed_call();
-        timed_call();
-        change(input, whole);
-        const TimedOutput repeat = timed_call();
-        found_.noisy = found_.noisy || !identical(first.output, repeat.output);
-        slow_repeats += repeat.time < kQuickRepeat * first.time ? 0 : 1;
-        if (identical(first.output, unchanged_)) {
-          exact_if_ignored = call_.expect(tensors_, {}).exact;
-        }
+      if (identical(first.output, unchanged_)) {
+        const SilentChange changed(fresh);
+        exact_if_ignored = call_.expect(tensors_, {}).exact;
       }
       shown = shown || !exact_if_ignored.defined();
       if (exact_if_ignored.defined() && is_far_from_first(exact_if_ignored)) {
