@@ -109,6 +109,8 @@ class LayerClock final : public LayerWatcher {
     }
   }
 
+  void resume() override { move_on(0, /*marks=*/true); }
+
   void enter(std::string_view name, bool is_whole_path, LayerValues& /*inputs*/) override {
     const std::string& outer = names_[place_.layer];
     open_layers_.push_back(place_.layer);

@@ -47,7 +47,6 @@ class PythonTrial : public ForeignTrial {
   PythonTrial(const py::object& adapter, ContextEffect effect)
       : effect_(std::move(effect)),
         work_(hold(adapter.attr("work"))),
-        watched_work_(hold(adapter.attr("watched_work"))),
         adapter_(hold(adapter)),
         to_outputs_(hold(adapter.attr("outputs"))),
         uses_lap_(adapter.attr("uses_lap").cast<bool>()),
@@ -65,11 +64,17 @@ class PythonTrial : public ForeignTrial {
     lap_ = &lap;
     with_gil([&] {
       const LapHandle::Loan loan(*handle_, lap);
-      if (detail::layer_watcher() != nullptr) {
-        *result_ = (*watched_work_)(uses_lap_ ? *python_lap_ : py::int_(calls));
-      } else {
-        *result_ = uses_lap_ ? (*work_)(*python_lap_) : (*work_)(calls);
+      const auto run = [&] { *result_ = uses_lap_ ? (*work_)(*python_lap_) : (*work_)(calls); };
+      detail::LayerWatcher* const watcher = detail::layer_watcher();
+      if (watcher == nullptr) {
+        run();
+        return;
       }
+      watcher->skip();
+      const std::shared_ptr<void> watching = enter(adapter_->attr("modules_as_layers")());
+      watcher->resume();
+      run();
+      watcher->skip();
     });
   }
 
@@ -124,7 +129,6 @@ class PythonTrial : public ForeignTrial {
  private:
   ContextEffect effect_;
   Held work_;
-  Held watched_work_;
   Held adapter_;
   Held to_outputs_;
   Held reset_;

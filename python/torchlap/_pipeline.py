@@ -159,12 +159,9 @@ class TrialAdapter:
     weight_bytes = staticmethod(variant_weight_bytes)
     compilations = staticmethod(compilations)
     without_compiling = staticmethod(without_compiling)
+    modules_as_layers = staticmethod(modules_as_layers)
     call_empty_layers = staticmethod(call_empty_layers)
     packages = staticmethod(imported_packages)
-
-    def watched_work(self, argument: Any) -> object:
-        with modules_as_layers():
-            return self.work(argument)
 
     def outputs(self, result: object) -> Outputs:
         outputs = named_tensors(result)

@@ -49,6 +49,13 @@ def test_like_layers_share_a_row_unless_one_stands_out():
     assert "4.waits takes" in repr(results)
 
 
+def test_the_time_to_begin_watching_is_in_no_row(monkeypatch):
+    begin = torchlap._layers._timing_call
+    monkeypatch.setattr(torchlap._layers, "_timing_call", lambda *a: time.sleep(0.05) or begin(*a))
+    model = nn.Sequential(nn.Identity(), Waits(0.02))
+    assert measure(lambda: model(X)).cells[0].breakdown[0]["layer"] == "1"
+
+
 def test_a_scripted_model_goes_by_operator_and_shape():
     model = torch.jit.trace(nn.Sequential(nn.Linear(32, 8), nn.Tanh()), X)
     rows = {row["layer"]: row["calls"] for row in measure(lambda: model(X)).cells[0].breakdown}

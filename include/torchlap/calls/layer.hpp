@@ -36,8 +36,10 @@ class LayerWatcher {
   virtual void leave(LayerValues& outputs) = 0;
   /// Whether it only times the layers, and so need not be given their tensors.
   virtual bool only_times() const { return false; }
-  /// Says that the time until the next layer is spent on watching, and not on the model.
+  /// Says that the time until the next layer, or `resume`, is spent on watching and not on the
+  /// model.
   virtual void skip() {}
+  virtual void resume() {}
 };
 
 /// Null unless a check or a breakdown wants the layer that this thread is about to call.
