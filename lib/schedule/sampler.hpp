@@ -59,6 +59,10 @@ class Sampler {
   std::int64_t rounds() const { return rounds_; }
 
  private:
+  /// The whole rounds that give the time of a cell that is paired by calls, where the budget has
+  /// room.
+  static constexpr std::int64_t kMinWholeRounds = 3;
+
   Seconds spent() const { return context_.now() - start_; }
   Seconds round_duration() const;
   std::int64_t rounds_needed() const;
