@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <random>
 
 #include "timing/device_ops.hpp"
@@ -73,7 +74,6 @@ class RecallTest {
       const bool copied = !options_.in_place && input.varies && input.can_be_copied;
       tensors_.push_back(copied ? input.tensor.clone() : input.tensor);
     }
-    unchanged_ = timed_call().output;
     for (std::size_t i = 0; i < inputs.size() && !found_.fault; ++i) {
       if (inputs[i].varies && (options_.in_place || inputs[i].can_be_copied)) {
         test_input(inputs[i].name, i);
@@ -99,11 +99,6 @@ class RecallTest {
     return {output.clone(), time};
   }
 
-  TimedOutput timed_call(const Change& change) const {
-    const SilentChange changed(change);
-    return timed_call();
-  }
-
   /// One huge element shows through a sum of any length. But it would spoil a lossy kernel's
   /// scales, and a sparse one may pass over it, so their inputs stay within the range.
   Change draw_change(std::size_t input, bool whole) {
@@ -121,13 +116,43 @@ class RecallTest {
     return {element, sign * size * std::uniform_real_distribution(0.5, 1.0)(random_)};
   }
 
-  /// Whether the right output after a change is further from the first than rounding could hide.
-  bool is_far_from_first(const at::Tensor& exact) {
-    if (!first_) {
-      first_ = call_.expect(tensors_, {});
-      first_->tolerance = largest_finite(first_->exact, first_->ignored) / 20;
+  /// Whether the change moves the right output further than rounding could hide.
+  bool must_show(const Change& change) {
+    if (!unchanged_) {
+      unchanged_ = call_.expect(tensors_, {});
+      unchanged_->tolerance = largest_finite(unchanged_->exact, unchanged_->ignored) / 20;
     }
-    return mismatch(exact, *first_).has_value();
+    const SilentChange changed(change);
+    return mismatch(call_.expect(tensors_, {}).exact, *unchanged_).has_value();
+  }
+
+  struct Step {
+    bool repeat_is_quick = false;
+    /// Whether each change made no difference to the output.
+    bool ignores_fresh = false;
+    bool ignores_other = false;
+  };
+
+  /// Times a call on `fresh` after one on the unchanged input, and the third of three like calls.
+  /// A call's place among the others can change its time by a third, through the processor's caches
+  /// or the allocator. So chance decides which of the two comes earlier.
+  Step take_step(const Change& fresh, const Change& other) {
+    const Change none{.part = fresh.part, .factor = 1};
+    const Change& seen = other.value ? other : none;
+    const bool repeats_early = random_() % 2 == 0;
+    std::vector<TimedOutput> calls;
+    for (const Change& change : repeats_early ? std::array{seen, seen, seen, none, fresh}
+                                              : std::array{seen, none, fresh, fresh, fresh}) {
+      const SilentChange changed(change);
+      calls.push_back(timed_call());
+    }
+    const std::size_t repeat = repeats_early ? 2 : 4;
+    const std::size_t first = repeats_early ? 4 : 2;
+    found_.noisy = found_.noisy || !identical(calls[repeat - 1].output, calls[repeat].output);
+    const at::Tensor& unchanged = calls[first - 1].output;
+    return {.repeat_is_quick = calls[repeat].time < kQuickRepeat * calls[first].time,
+            .ignores_fresh = identical(calls[first].output, unchanged),
+            .ignores_other = other.value && identical(calls[first - 2].output, unchanged)};
   }
 
   void test_input(const char* name, std::size_t input) {
@@ -136,27 +161,11 @@ class RecallTest {
     for (int step = 0; step < kQuickRepeats; ++step) {
       const bool whole = !shown && step + 1 == kTriesToShow;
       const Change fresh = draw_change(input, whole);
-      const Change other =
-          fresh.value ? draw_change(input, whole) : Change{.part = fresh.part, .factor = 1};
-      // A call's place among the others can change its time by a third, through the processor's
-      // caches or the allocator. So chance decides which of the last two calls is the repeat.
-      const bool repeats_other = random_() % 2 == 0;
-      timed_call();
-      const TimedOutput before = timed_call(other);
-      const TimedOutput middle = timed_call(repeats_other ? other : fresh);
-      const TimedOutput last = timed_call(fresh);
-      const TimedOutput& first = repeats_other ? last : middle;
-      const TimedOutput& repeat = repeats_other ? middle : last;
-      found_.noisy =
-          found_.noisy || !identical(middle.output, (repeats_other ? before : last).output);
-      slow_repeats += repeat.time < kQuickRepeat * first.time ? 0 : 1;
-      at::Tensor exact_if_ignored;
-      if (identical(first.output, unchanged_)) {
-        const SilentChange changed(fresh);
-        exact_if_ignored = call_.expect(tensors_, {}).exact;
-      }
-      shown = shown || !exact_if_ignored.defined();
-      if (exact_if_ignored.defined() && is_far_from_first(exact_if_ignored)) {
+      const Change other = draw_change(input, whole);
+      const auto [repeat_is_quick, ignores_fresh, ignores_other] = take_step(fresh, other);
+      slow_repeats += repeat_is_quick ? 0 : 1;
+      shown = shown || !ignores_fresh;
+      if ((ignores_fresh && must_show(fresh)) || (ignores_other && must_show(other))) {
         found_.fault = fmt::format(
             "it returns a remembered result: the output stays the same when the {} changes", name);
         return;
@@ -174,9 +183,8 @@ class RecallTest {
   const RecallOptions& options_;
   std::mt19937_64 random_;
   Tensors tensors_;
-  /// The kernel's output before any change, and the right one.
-  at::Tensor unchanged_;
-  std::optional<Expected> first_;
+  /// The right output before any change.
+  std::optional<Expected> unchanged_;
   Recall found_;
 };
 

@@ -16,7 +16,9 @@ using Cost = std::function<double(const at::Tensor&)>;
 
 class Doubling final : public detail::Call {
  public:
-  explicit Doubling(Cost cost) : cost_(std::move(cost)) {}
+  /// It computes on one call in `period`, and gives that output again on the others.
+  Doubling(Cost cost, int period, int earlier_calls)
+      : cost_(std::move(cost)), period_(period), calls_(earlier_calls) {}
 
   const char* kind() const override { return "doubling"; }
   std::string describe() const override { return ""; }
@@ -27,7 +29,8 @@ class Doubling final : public detail::Call {
   std::vector<detail::CallInput> inputs() const override { return {{"input", input_}}; }
   at::Tensor run_on(const detail::Tensors& tensors) const override {
     detail::ops_for(at::kCPU).spin_host(Seconds(1e-6 * cost_(tensors[0])));
-    return 2 * tensors[0];
+    output_ = calls_++ % period_ == 0 ? 2 * tensors[0] : output_;
+    return output_;
   }
   detail::Expected expect(const detail::Tensors& tensors,
                           const at::Tensor& /*rows*/) const override {
@@ -36,14 +39,19 @@ class Doubling final : public detail::Call {
 
  private:
   Cost cost_;
+  int period_;
+  mutable int calls_;
   at::Tensor input_ = at::arange(64.0);
+  mutable at::Tensor output_ = 2 * input_;
 };
 
-bool is_taken_to_remember(Cost cost, std::uint64_t seed) {
+bool is_taken_to_remember(Cost cost, int seed, int period = 1) {
   detail::DeviceOps& real = detail::ops_for(at::kCPU);
   const auto restore = c10::make_scope_exit([&] { detail::set_device_ops(at::kCPU, real); });
   detail::set_device_ops(at::kCPU, SimulatedDevice::fresh());
-  return detail::test_recall(Doubling(std::move(cost)), {.seed = seed}).fault.has_value();
+  return detail::test_recall(Doubling(std::move(cost), period, seed),
+                             {.seed = static_cast<std::uint64_t>(seed)})
+      .fault.has_value();
 }
 
 TEST_CASE("a kernel whose time depends on its call's place is not taken to remember") {
@@ -63,11 +71,20 @@ TEST_CASE("a kernel that is slow on huge values is not taken to remember") {
   CHECK_FALSE(is_taken_to_remember(cost, GENERATE(range(0, 10))));
 }
 
-TEST_CASE("a kernel that is quick on its last input remembers") {
-  const Cost cost = [last = at::zeros(1)](const at::Tensor& x) mutable {
-    return at::equal(std::exchange(last, x.clone()), x) ? 10 : 15;
+TEST_CASE("a kernel that is quick on an input that it has had once, or twice, remembers") {
+  const int needed = GENERATE(1, 2);
+  const Cost cost = [needed, last = at::zeros(1), seen = 0](const at::Tensor& x) mutable {
+    seen = at::equal(std::exchange(last, x.clone()), x) ? seen + 1 : 0;
+    return seen >= needed ? 10 : 15;
   };
   CHECK(is_taken_to_remember(cost, GENERATE(range(0, 10))));
+}
+
+TEST_CASE("a kernel that computes on one call in a few remembers") {
+  const int period = GENERATE(range(2, 9));
+  const int seed = GENERATE(range(0, 10));
+  CAPTURE(period, seed);
+  CHECK(is_taken_to_remember([](const at::Tensor&) { return 10; }, seed, period));
 }
 
 }  // namespace
