@@ -42,7 +42,9 @@ def test_like_layers_share_a_row_unless_one_stands_out():
     results = measure(lambda: model(X))
     rows = {row["layer"]: row for row in results.cells[0].breakdown}
     assert next(iter(rows)) == "4.waits"
-    assert (rows["*.linear"]["calls"], rows["*.linear"]["kind"]) == (6, "linear layers")
+    # The linear layer that runs cold after the wait may stand out too.
+    assert sum(row["calls"] for name, row in rows.items() if name.endswith(".linear")) == 6
+    assert rows["*.linear"]["kind"] == "linear layers"
     assert "aten::addmm" in [one["name"] for one in rows["*.linear"]["operators"]]
     assert "(in no layer)" in rows
     assert sum(row["share"] for row in rows.values()) == pytest.approx(1)

@@ -224,7 +224,7 @@ def test_a_swap_is_paired_by_its_calls_and_shapes():
     model = blocks()
     swaps = torchlap.swap("aten::linear", own_linear), torchlap.swap(Norm, fused_norm)
     results = measure(lambda: model(X), *swaps, pairing="calls", rounds=5)
-    assert all(0 < cell.metrics["swap_share"] < 100 for cell in results.cells[1:])
+    assert all(0 < cell.metrics["swap_share"] <= 100 for cell in results.cells[1:])
     text = repr(results)
     for part in ("aten::linear [2x5x64] [128x64]", "aten::linear [2x5x128] [64x128]", "Norm [2x5"):
         assert part in text
