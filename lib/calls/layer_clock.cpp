@@ -1,15 +1,18 @@
 #include "calls/layer_clock.hpp"
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/hash.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <set>
+#include <thread>
 #include <unordered_map>
 
-#include <c10/util/ScopeExit.h>
 #include "calls/layers.hpp"
 #include "calls/observer.hpp"
 #include "timing/marks.hpp"
@@ -88,15 +91,21 @@ class LayerClock final : public LayerWatcher {
                                     /*wants_arguments=*/true};
     log_.on_stage_change = [this] { move_on(0, /*marks=*/true); };
     const auto stop = c10::make_scope_exit([&] { log_.on_stage_change = nullptr; });
-    watch_layers(*this, [&] {
-      observe_operators(observer, [&] {
-        marks_.restart();
-        began_ = read_at_ = marks_.host_clock();
-        move_on(0, /*marks=*/true);
-        run();
-        move_on(0, /*marks=*/true);
-      });
-    });
+    // What an operator's own workers call is part of that operator.
+    const auto note_thread = [this, own = std::this_thread::get_id()](const OperatorCall&) {
+      if (std::this_thread::get_id() != own && !at::in_parallel_region()) {
+        left_the_thread_ = true;
+      }
+    };
+    const auto timed_run = [&] {
+      marks_.restart();
+      began_ = read_at_ = marks_.host_clock();
+      move_on(0, /*marks=*/true);
+      run();
+      move_on(0, /*marks=*/true);
+    };
+    observe_every_thread(
+        note_thread, [&] { watch_layers(*this, [&] { observe_operators(observer, timed_run); }); });
   }
 
   bool only_times() const override { return true; }
@@ -294,6 +303,7 @@ class LayerClock final : public LayerWatcher {
   std::vector<Stretch> stretches_;
   bool ran_out_of_events_ = false;
   bool left_the_stream_ = false;
+  std::atomic<bool> left_the_thread_ = false;
 };
 
 WatchedRun LayerClock::finish(const LeastTime& least_time) {
@@ -330,6 +340,9 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
     if (!by_layers && place.outer_operator != 0 && place.inner_operator == place.outer_operator) {
       entry(layer, "", "").calls += spent.calls;
     }
+  }
+  if (left_the_thread_) {
+    throw Unsupported("other threads call operators during the run");
   }
   if (left_the_stream_) {
     throw Unsupported("the pipeline works on other streams");

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -56,6 +57,19 @@ def test_the_time_to_begin_watching_is_in_no_row(monkeypatch):
     monkeypatch.setattr(torchlap._layers, "_timing_call", lambda *a: time.sleep(0.05) or begin(*a))
     model = nn.Sequential(nn.Identity(), Waits(0.02))
     assert measure(lambda: model(X)).cells[0].breakdown[0]["layer"] == "1"
+
+
+def test_work_on_another_thread_is_not_shown_as_time_between_operators():
+    with ThreadPoolExecutor(1) as pool:
+        results = measure(lambda: (X[:1].sin(), pool.submit(lambda: X @ X.T).result()))
+    assert not results.cells[0].breakdown
+    assert "no breakdown: other threads call operators" in repr(results)
+
+
+def test_operators_that_an_operators_workers_call_leave_the_breakdown():
+    images, weight = torch.randn(8, 3, 16, 16).double(), torch.randn(4, 3, 3, 3).double()
+    cell = measure(lambda: torch.conv2d(images, weight), threads=2).cells[0]
+    assert "convolutions" in [row.get("kind") for row in cell.breakdown]
 
 
 def test_a_scripted_model_goes_by_operator_and_shape():
