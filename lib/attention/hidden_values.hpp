@@ -2,13 +2,13 @@
 
 #include "attention/call.hpp"
 #include "attention/reference.hpp"
+#include "checks/shortcuts.hpp"
 
 // A few keys of padding among a thousand can move the output less than rounding does. So the values
 // that a query cannot see are changed, which must change nothing.
 namespace torchlap::attention::detail {
 
-/// fp16 holds it.
-inline constexpr double kHugeValue = 16384;
+using torchlap::detail::kHugeValue;
 
 /// Bool, broadcast to the values: the keys that `mask` hides from every query and head. Nothing if
 /// there are none, or `mask` is undefined.

@@ -85,10 +85,11 @@ class RecallTest {
  private:
   struct TimedOutput {
     at::Tensor output;
-    Seconds time;
+    Seconds time{};
   };
 
-  TimedOutput timed_call() const {
+  TimedOutput timed_call(const Change& change) const {
+    const SilentChange changed(change);
     const at::Device device = tensors_.front().device();
     DeviceOps& ops = ops_for(device);
     synchronize(device);
@@ -99,15 +100,14 @@ class RecallTest {
     return {output.clone(), time};
   }
 
-  /// One huge element shows through a sum of any length. But it would spoil a lossy kernel's
-  /// scales, and a sparse one may pass over it, so their inputs stay within the range.
+  /// A huge element would spoil a lossy kernel's scales, and a sparse one may pass over it, so
+  /// their inputs stay within the range.
   Change draw_change(std::size_t input, bool whole) {
     at::Tensor element = tensors_[input];
     if (whole || (options_.lossy && input > 0)) {
       return {element};
     }
-    constexpr double kHuge = 16384;  // fp16 holds it
-    const double size = options_.lossy ? largest_finite(element) : kHuge;
+    const double size = options_.lossy ? largest_finite(element) : kHugeValue;
     while (element.dim() > 0) {
       element =
           element[std::uniform_int_distribution<std::int64_t>(0, element.size(0) - 1)(random_)];
@@ -140,19 +140,24 @@ class RecallTest {
     const Change none{.part = fresh.part, .factor = 1};
     const Change& seen = other.value ? other : none;
     const bool repeats_early = random_() % 2 == 0;
-    std::vector<TimedOutput> calls;
-    for (const Change& change : repeats_early ? std::array{seen, seen, seen, none, fresh}
-                                              : std::array{seen, none, fresh, fresh, fresh}) {
-      const SilentChange changed(change);
-      calls.push_back(timed_call());
+    const auto call_twice = [&](const Change& change) {
+      return std::array{timed_call(change), timed_call(change)};
+    };
+    std::array<TimedOutput, 2> repeats;
+    const TimedOutput on_seen = timed_call(seen);
+    if (repeats_early) {
+      repeats = call_twice(seen);
     }
-    const std::size_t repeat = repeats_early ? 2 : 4;
-    const std::size_t first = repeats_early ? 4 : 2;
-    found_.noisy = found_.noisy || !identical(calls[repeat - 1].output, calls[repeat].output);
-    const at::Tensor& unchanged = calls[first - 1].output;
-    return {.repeat_is_quick = calls[repeat].time < kQuickRepeat * calls[first].time,
-            .ignores_fresh = identical(calls[first].output, unchanged),
-            .ignores_other = other.value && identical(calls[first - 2].output, unchanged)};
+    const TimedOutput unchanged = timed_call(none);
+    const TimedOutput on_fresh = timed_call(fresh);
+    if (!repeats_early) {
+      repeats = call_twice(fresh);
+    }
+    found_.noisy = found_.noisy || !identical(repeats.front().output, repeats.back().output);
+    const TimedOutput& on_other = repeats_early ? repeats.back() : on_seen;
+    return {.repeat_is_quick = repeats.back().time < kQuickRepeat * on_fresh.time,
+            .ignores_fresh = identical(on_fresh.output, unchanged.output),
+            .ignores_other = other.value && identical(on_other.output, unchanged.output)};
   }
 
   void test_input(const char* name, std::size_t input) {

@@ -5,6 +5,9 @@
 // Ways for a kernel to look fast and still give the right output when it is checked.
 namespace torchlap::detail {
 
+/// One such element shows through a sum of any length, and fp16 holds it.
+inline constexpr double kHugeValue = 16384;
+
 /// Finds work that goes on after a call has returned. It makes one call, on an input that the
 /// kernel has not seen, and copies the output at once.
 class EarlyCopy {
