@@ -1,26 +1,23 @@
 #include "calls/layer_clock.hpp"
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/hash.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <atomic>
 #include <set>
-#include <thread>
 #include <unordered_map>
 
 #include "calls/layers.hpp"
 #include "calls/observer.hpp"
+#include "calls/other_threads.hpp"
+#include "results/breakdown_names.hpp"
 #include "timing/marks.hpp"
 
 namespace torchlap::detail {
 namespace {
-
-constexpr const char* kLinearKind = "linear layers";
 
 std::string kind_of_operator(std::string_view name) {
   if (name == "aten::linear" || name == "aten::addmm" || name == "aten::mm" ||
@@ -28,9 +25,9 @@ std::string kind_of_operator(std::string_view name) {
     return kLinearKind;
   }
   if (name.find("attention") != std::string_view::npos) {
-    return "attention";
+    return kAttentionKind;
   }
-  return name.starts_with("aten::conv") ? "convolutions" : "";
+  return name.starts_with("aten::conv") ? kConvolutionKind : "";
 }
 
 /// Gives each name a number, from 1. The empty name is 0.
@@ -91,12 +88,6 @@ class LayerClock final : public LayerWatcher {
                                     /*wants_arguments=*/true};
     log_.on_stage_change = [this] { move_on(0, /*marks=*/true); };
     const auto stop = c10::make_scope_exit([&] { log_.on_stage_change = nullptr; });
-    // What an operator's own workers call is part of that operator.
-    const auto note_thread = [this, own = std::this_thread::get_id()](const OperatorCall&) {
-      if (std::this_thread::get_id() != own && !at::in_parallel_region()) {
-        left_the_thread_ = true;
-      }
-    };
     const auto timed_run = [&] {
       marks_.restart();
       began_ = read_at_ = marks_.host_clock();
@@ -104,8 +95,8 @@ class LayerClock final : public LayerWatcher {
       run();
       move_on(0, /*marks=*/true);
     };
-    observe_every_thread(
-        note_thread, [&] { watch_layers(*this, [&] { observe_operators(observer, timed_run); }); });
+    other_threads_.watch(
+        [&] { watch_layers(*this, [&] { observe_operators(observer, timed_run); }); });
   }
 
   bool only_times() const override { return true; }
@@ -147,7 +138,7 @@ class LayerClock final : public LayerWatcher {
     double queued = 0;
     double watching = 0;
     /// It launches many kernels, so the device need not wait for its last.
-    bool is_compiled = false;
+    bool launches_many = false;
   };
 
   void start(const OperatorCall& call) {
@@ -230,9 +221,14 @@ class LayerClock final : public LayerWatcher {
   /// Ends the time of the current place, and begins that of `place_`. They share the `cost`.
   void move_on(double cost, bool marks) {
     const Seconds now = marks_.host_clock();
-    current_->host += (now - std::exchange(read_at_, now)).count();
+    const double host = (now - std::exchange(read_at_, now)).count();
+    if (2 * other_threads_.take_span() > host) {
+      note_other_threads();
+    }
+    current_->host += host;
     current_->watching += cost / 2;
     place_.stage = static_cast<int>(log_.open_node());
+    current_place_ = place_;
     current_ = &spent_[place_];
     current_->watching += cost / 2;
     if (on_cpu_) {
@@ -250,13 +246,26 @@ class LayerClock final : public LayerWatcher {
     }
   }
 
+  /// Other threads ran operators for most of the current place's time, as autograd's does on a GPU.
+  void note_other_threads() {
+    if (current_ == &skipped_ || current_place_.outer_operator != 0) {
+      return;
+    }
+    current_place_.outer_operator = current_place_.inner_operator = names_.number_of(kOtherThreads);
+    current_ = &spent_[current_place_];
+    if (!stretches_.empty()) {
+      stretches_.back().spent = current_;
+      stretches_.back().launches_many = true;
+    }
+  }
+
   /// The device can start a stretch's work only once the host has queued it.
   void add_device_times() {
     marks_.wait();
     double reached = 0;
     for (std::size_t i = 0; i + 1 < stretches_.size(); ++i) {
       const double seconds = marks_.seconds_after(i);
-      const double waited = stretches_[i].is_compiled
+      const double waited = stretches_[i].launches_many
                                 ? 0
                                 : std::clamp(stretches_[i + 1].queued - reached, 0.0, seconds);
       const double for_watching = std::min(stretches_[i].watching, waited);
@@ -297,13 +306,15 @@ class LayerClock final : public LayerWatcher {
   bool ran_compiled_code_ = false;
   std::unordered_map<Place, Spent, Place::Hash> spent_;
   Spent skipped_;
+  /// Where the time since `read_at_` goes.
   Spent* current_ = &skipped_;
+  Place current_place_;
   Seconds began_{};
   Seconds read_at_{};
   std::vector<Stretch> stretches_;
   bool ran_out_of_events_ = false;
   bool left_the_stream_ = false;
-  std::atomic<bool> left_the_thread_ = false;
+  OtherThreads other_threads_;
 };
 
 WatchedRun LayerClock::finish(const LeastTime& least_time) {
@@ -340,9 +351,6 @@ WatchedRun LayerClock::finish(const LeastTime& least_time) {
     if (!by_layers && place.outer_operator != 0 && place.inner_operator == place.outer_operator) {
       entry(layer, "", "").calls += spent.calls;
     }
-  }
-  if (left_the_thread_) {
-    throw Unsupported("other threads call operators during the run");
   }
   if (left_the_stream_) {
     throw Unsupported("the pipeline works on other streams");

@@ -24,8 +24,24 @@ thread_local std::vector<ActiveObserver> active_observers;
 thread_local at::CallbackHandle shared_callback = 0;
 
 // No mutex, which a process that forks during the run could inherit locked.
-std::atomic<const OnOperator*> every_thread_start = nullptr;
+std::atomic<const OperatorObserver*> every_thread_observer = nullptr;
 std::atomic<int> threads_being_told = 0;
+/// Counts those observers, since another thread's operator may outlast the one that saw it start.
+std::atomic<std::uint64_t> every_thread_turn = 0;
+
+struct Started : at::ObserverContext {
+  std::uint64_t turn = every_thread_turn;
+};
+
+void tell_every_thread_observer(OnOperator OperatorObserver::* event,
+                                const at::RecordFunction& call, const Started& started) {
+  ++threads_being_told;
+  const auto done = c10::make_scope_exit([] { --threads_being_told; });
+  const OperatorObserver* observer = every_thread_observer;
+  if (observer != nullptr && observer->*event && started.turn == every_thread_turn) {
+    (observer->*event)({call.name()});
+  }
+}
 
 std::unique_ptr<at::ObserverContext> tell_of_start(const at::RecordFunction& call) {
   for (ActiveObserver& active : active_observers) {
@@ -84,21 +100,24 @@ void observe_operators(const OperatorObserver& observer, const std::function<voi
   run();
 }
 
-void observe_every_thread(const OnOperator& start, const std::function<void()>& run) {
-  const auto tell = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
-    ++threads_being_told;
-    const auto done = c10::make_scope_exit([] { --threads_being_told; });
-    if (const OnOperator* served = every_thread_start) {
-      (*served)({call.name()});
-    }
-    return nullptr;
+void observe_every_thread(const OperatorObserver& observer, const std::function<void()>& run) {
+  const auto start = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
+    auto started = std::make_unique<Started>();
+    tell_every_thread_observer(&OperatorObserver::start, call, *started);
+    return started;
   };
-  every_thread_start = &start;
-  const at::CallbackHandle handle =
-      at::addGlobalCallback(at::RecordFunctionCallback(tell).scopes({at::RecordScope::FUNCTION}));
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext* context) {
+    if (const auto* started = dynamic_cast<const Started*>(context)) {
+      tell_every_thread_observer(&OperatorObserver::end, call, *started);
+    }
+  };
+  ++every_thread_turn;
+  every_thread_observer = &observer;
+  const at::CallbackHandle handle = at::addGlobalCallback(
+      at::RecordFunctionCallback(start, end).scopes({at::RecordScope::FUNCTION}));
   const auto stop = c10::make_scope_exit([&] {
     at::removeCallback(handle);
-    every_thread_start = nullptr;
+    every_thread_observer = nullptr;
     while (threads_being_told > 0) {
       std::this_thread::yield();
     }

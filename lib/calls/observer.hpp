@@ -48,9 +48,9 @@ struct OperatorObserver {
 /// calls may nest.
 void observe_operators(const OperatorObserver& observer, const std::function<void()>& run);
 
-/// The same for the start of every thread's operators, with no depth. Threads may call `start` at
-/// once. Such calls do not nest.
-void observe_every_thread(const OnOperator& start, const std::function<void()>& run);
+/// The same for every thread's operators, of which it tells only the names. Threads may call the
+/// observer at once. It hears of no end without its start. Such calls do not nest.
+void observe_every_thread(const OperatorObserver& observer, const std::function<void()>& run);
 
 /// Has `action` called once, when this thread next starts an ATen operator other than in the
 /// unwinding of an exception. It replaces any earlier one, so an empty action cancels.

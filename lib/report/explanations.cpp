@@ -10,6 +10,7 @@
 #include "core/strings.hpp"
 #include "core/unicode.hpp"
 #include "report/wording.hpp"
+#include "results/breakdown_names.hpp"
 
 namespace torchlap::detail {
 namespace {
@@ -40,7 +41,7 @@ std::optional<std::pair<std::string, double>> main_cause(const Comparison& compa
     const std::string place =
         difference.kind.empty() || comparison.differences.size() == 1
             ? layer_text(difference.layer)
-            : (difference.kind == "attention" ? "" : "the ") + difference.kind;
+            : (difference.kind == kAttentionKind ? "" : "the ") + difference.kind;
     places[place] += difference.extra;
     for (const OperatorDifference& one : difference.operators) {
       operators[place][one.name] += one.extra;
@@ -151,6 +152,7 @@ std::string time_sentence(Scope scope) {
   std::map<std::string, double> kinds;
   std::map<std::string, double> layers;
   double idle = 0;
+  double unseen = 0;
   double count = 0;
   for (const WorkloadView* workload : scope) {
     const CellResult* baseline = baseline_of(*workload);
@@ -162,12 +164,22 @@ std::string time_sentence(Scope scope) {
     for (const BreakdownRow& row : baseline->breakdown) {
       (row.kind.empty() ? layers[row.layer] : own_kinds[row.kind]) += row.share;
       idle += row.idle_share.value_or(0);
+      for (const OperatorShare& one : row.operators) {
+        unseen += one.name == kOtherThreads ? one.share : 0;
+      }
     }
     // A row that is mostly attention holds other work too, which the calls' own share leaves out.
     const auto attention = baseline->metric("attention_share");
     for (const auto& [kind, share] : own_kinds) {
-      kinds[kind] += kind == "attention" && attention ? *attention / 100 : share;
+      kinds[kind] +=
+          kind == kAttentionKind && attention ? std::min(*attention / 100, share) : share;
     }
+  }
+  // Work of every kind may be on those threads, so no other share would be known.
+  if (unseen > 0.05 * count) {
+    return fmt::format(
+        "For {} of the time, the work is on other threads, which are not broken down.",
+        share_text(unseen / count));
   }
   std::vector<std::string> clauses;
   // The two largest, whether kinds or single rows.
@@ -175,13 +187,13 @@ std::string time_sentence(Scope scope) {
   kinds.merge(layers);
   const auto sorted = by_size(kinds);
   for (const auto& [name, share] : sorted | std::views::take(2)) {
-    const bool is_plural = name == "linear layers" || name == "convolutions";
-    clauses.push_back(
-        clauses.empty()
-            ? fmt::format("{} take{} {} of the time",
-                          is_plural || name == "attention" ? capitalised(name) : layer_text(name),
-                          is_plural ? "" : "s", share_text(share / count))
-            : fmt::format("{} {}", layer_text(name), share_text(share / count)));
+    const bool is_plural = name == kLinearKind || name == kConvolutionKind;
+    clauses.push_back(clauses.empty()
+                          ? fmt::format("{} take{} {} of the time",
+                                        is_plural || name == kAttentionKind ? capitalised(name)
+                                                                            : layer_text(name),
+                                        is_plural ? "" : "s", share_text(share / count))
+                          : fmt::format("{} {}", layer_text(name), share_text(share / count)));
   }
   if (clauses.size() < 2) {
     return "";

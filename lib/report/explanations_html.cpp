@@ -11,6 +11,7 @@
 #include "core/strings.hpp"
 #include "report/explanations.hpp"
 #include "report/xml.hpp"
+#include "results/breakdown_names.hpp"
 
 namespace torchlap::detail {
 
@@ -73,7 +74,7 @@ std::string flame_html(const Flame& node, double of_parent) {
     inside += one.share >= kLeastShown ? flame_html(one, one.share / node.share) : "";
   }
   const std::map<std::string, std::string> classes{
-      {"linear layers", "linear"}, {"attention", "attention"}, {"convolutions", "convolutions"}};
+      {kLinearKind, "linear"}, {kAttentionKind, "attention"}, {kConvolutionKind, "convolutions"}};
   const std::string label = fmt::format("{} {}", node.name, share_text(node.share));
   return fmt::format(
       R"(<div style="width:{:.2f}%"><span class="{}" title="{}">{}</span><div class="inside">{}</div></div>)",

@@ -93,7 +93,8 @@ EscapedAttention find_escaped_attention(const BoundCell& cell, const std::functi
   EscapedAttention escaped;
   written_out = WrittenOut::nothing;
   const std::int64_t package_calls = attention::detail::package_calls_without_scope();
-  observe_every_thread([&](const OperatorCall& call) { watch_for_attention(escaped, call); }, run);
+  observe_every_thread({[&](const OperatorCall& call) { watch_for_attention(escaped, call); }},
+                       run);
   if (attention::detail::package_calls_without_scope() > package_calls) {
     note_escape(escaped, "on other threads", true);
   }

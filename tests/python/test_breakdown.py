@@ -59,17 +59,36 @@ def test_the_time_to_begin_watching_is_in_no_row(monkeypatch):
     assert measure(lambda: model(X)).cells[0].breakdown[0]["layer"] == "1"
 
 
-def test_work_on_another_thread_is_not_shown_as_time_between_operators():
+def other_threads_share(results):
+    operators = (one for row in results.cells[0].breakdown for one in row.get("operators", []))
+    return sum(one["share"] for one in operators if one["name"] == "(while other threads work)")
+
+
+@pytest.mark.parametrize(("size", "products"), [(128, 2000), (1536, 1)])
+def test_work_on_another_thread_is_shown_as_such(size, products):
+    matrix = torch.randn(size, size)
+
+    def run():
+        work = pool.submit(lambda: [matrix @ matrix for _ in range(products)][-1])
+        return X[:1].sin(), work.result()
+
     with ThreadPoolExecutor(1) as pool:
-        results = measure(lambda: (X[:1].sin(), pool.submit(lambda: X @ X.T).result()))
-    assert not results.cells[0].breakdown
-    assert "no breakdown: other threads call operators" in repr(results)
+        results = measure(run)
+    assert other_threads_share(results) > 0.5
+    assert "the work is on other threads" in repr(results)
 
 
-def test_operators_that_an_operators_workers_call_leave_the_breakdown():
-    images, weight = torch.randn(8, 3, 16, 16).double(), torch.randn(4, 3, 3, 3).double()
-    cell = measure(lambda: torch.conv2d(images, weight), threads=2).cells[0]
-    assert "convolutions" in [row.get("kind") for row in cell.breakdown]
+def test_a_little_work_on_another_thread_takes_nothing_from_a_layer():
+    model = nn.Sequential(nn.Identity(), Waits(0.2))
+
+    def run():
+        work = pool.submit(lambda: (time.sleep(0.01), X.sin())[1])
+        return model(X), work.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        results = measure(run)
+    assert other_threads_share(results) < 0.05
+    assert "1 takes" in repr(results)
 
 
 def test_a_scripted_model_goes_by_operator_and_shape():

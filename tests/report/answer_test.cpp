@@ -65,6 +65,9 @@ TEST_CASE("with no winner, the answer has the two largest shares, and one figure
 
   baseline.metrics["attention_share"] = {20, "%"};
   CHECK(scenario.answer().lines == Lines{start + "20%."});
+
+  baseline.metrics["attention_share"] = {40, "%"};  // with the 70%, more than the run
+  CHECK(scenario.answer().lines == Lines{start + "25%."});
 }
 
 TEST_CASE("an unresolved comparison by calls says what is known") {

@@ -1,4 +1,5 @@
 #include <catch2/matchers/catch_matchers_vector.hpp>
+#include <thread>
 
 #include "support/catch.hpp"
 #include "support/simulated_device.hpp"
@@ -34,6 +35,28 @@ TEST_CASE("a breakdown tells the device's time from the host's, and where the de
   CHECK_THAT(shares("slow_host"), Approx(std::vector{0.2, 0.2, 0.2}).margin(0.005));
   CHECK_THAT(shares("long_kernel"), Approx(std::vector{0.6, 0.0, 0.0}).margin(0.005));
   CHECK_THAT(shares("hidden_host"), Approx(std::vector{0.2, 0.0, 0.3}).margin(0.005));
+}
+
+TEST_CASE("the device is not called idle while another thread launches its work") {
+  SimulatedDevice& device = SimulatedDevice::fresh();
+  Study study("backward", {.device = SimulatedDevice::device(), .rounds = 2, .console = false});
+  study.pipeline([&](const Workload&) {
+    layer("forward", [&] { device.launch(0.001); });
+    layer("backward", [&] {
+      std::thread([&] {
+        at::ones({1});
+        device.launch(0.003);
+        device.spin_host(Seconds(0.003));
+        std::this_thread::sleep_for(Seconds(0.003));  // other threads are timed on the real clock
+        at::ones({1});
+      }).join();
+    });
+  });
+  const BreakdownRow row = study.run().cells.at(0).breakdown.at(0);
+  CHECK(row.layer == "backward");
+  CHECK(row.operators.at(0).name == "(while other threads work)");
+  CHECK(row.operators.at(0).share > 0.7);
+  CHECK(row.idle_share.value() < 0.005);
 }
 
 }  // namespace
