@@ -272,12 +272,19 @@ at::Tensor CaseTensors::draw_gradient(bool of_sums, const at::Tensor& ignored) {
       of_sums ? log_sum_exp_sizes(problem) : query_sizes(problem, value_dim_of(problem));
   const at::ScalarType dtype = of_sums ? at::kFloat : problem.dtype;
   const SideView view = spec_.gradient_view;
-  if (view == SideView::expanded && !ignored.defined()) {  // as `sum().backward()` gives
-    return noise({1}).to(dtype).expand(sizes);
+  const bool spares_rows = ignored.defined() && ignored.any().item<bool>();
+  at::DimVector drawn_sizes = sizes;
+  if (view == SideView::expanded && !spares_rows) {  // as `sum().backward()` gives
+    drawn_sizes = {1};
+  } else if (view == SideView::expanded && !of_sums) {
+    drawn_sizes.back() = 1;
   }
-  at::Tensor drawn = noise(sizes).to(dtype);
-  if (ignored.defined()) {
+  at::Tensor drawn = noise(drawn_sizes).to(dtype);
+  if (spares_rows) {
     drawn.masked_fill_(of_sums ? ignored.squeeze(-1) : ignored, 0);
+  }
+  if (view == SideView::expanded) {
+    return drawn.expand(sizes);
   }
   // Models swap the output's heads and tokens.
   return view == SideView::transposed && drawn.dim() > 2
