@@ -144,11 +144,33 @@ Arguments rerun_arguments(const ConformFlags& flags, const std::string& backend,
   return words;
 }
 
-std::string rerun_command(const ConformFlags& flags, const std::string& backend,
-                          const std::string& line) {
-  Arguments words = rerun_arguments(flags, backend, {line});
+std::string command_text(Arguments words) {
   std::ranges::transform(words, words.begin(), shell_word);
   return fmt::format("{}", fmt::join(words, " "));
+}
+
+bool fail_in_new_process(const ConformFlags& flags, const std::string& backend,
+                         const std::vector<std::string>& lines, const BeginStep& begin_step) {
+  Arguments arguments = rerun_arguments(flags, backend, lines);
+  arguments.insert(arguments.end(), {"--max-failures", "1"});
+  return run_in_worker(arguments, Seconds(flags.timeout), {}, begin_step).exit_status == 1;
+}
+
+/// Of the line. Where the fault needs more of the suite than a line holds, of the whole suite.
+std::string rerun_command(const ConformFlags& flags, const std::string& backend,
+                          const std::string& line, const BeginStep& begin_step) {
+  if (!flags.cases.empty() || fail_in_new_process(flags, backend, {line}, begin_step)) {
+    return command_text(rerun_arguments(flags, backend, {line}));
+  }
+  Arguments words = rerun_arguments(flags, backend, {});
+  words.insert(words.end(), {"--seed", std::to_string(flags.seed)});
+  if (!flags.head_dims.empty()) {
+    words.insert(words.end(), {"--head-dims", fmt::format("{}", fmt::join(flags.head_dims, ","))});
+  }
+  if (flags.budget > 0) {
+    words.insert(words.end(), {"--budget", fmt::format("{}", flags.budget)});
+  }
+  return command_text(words);
 }
 
 attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
@@ -156,13 +178,11 @@ attention::Conformance test_backend(const Backend& backend, const ConformFlags& 
                                     const BeginStep& begin_step) {
   options.before_case = [&](const std::string& line) {
     begin_step(fmt::format("{}\n    rerun:        {}", backend.name,
-                           rerun_command(flags, backend.name, line)));
+                           command_text(rerun_arguments(flags, backend.name, {line}))));
   };
   if (flags.cases.empty() && !options.fail_in_new_process) {
     options.fail_in_new_process = [&](const std::vector<std::string>& lines) {
-      Arguments arguments = rerun_arguments(flags, backend.name, lines);
-      arguments.insert(arguments.end(), {"--max-failures", "1"});
-      return run_in_worker(arguments, Seconds(flags.timeout), {}, begin_step).exit_status == 1;
+      return fail_in_new_process(flags, backend.name, lines, begin_step);
     };
   }
   return conform(backend, options);
@@ -237,7 +257,7 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
     }
     print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
                               result.to_string([&](const std::string& line) {
-                                return rerun_command(flags, backend.name, line);
+                                return rerun_command(flags, backend.name, line, begin_step);
                               })));
     suggest_tolerance(backend, result, flags, options, begin_step);
     passed = passed || result.ok();

@@ -54,6 +54,14 @@ def test_a_fault_that_needs_an_earlier_call_is_rerun_after_it(conform, run):
     run(*rerun[:-1], last)
 
 
+def test_a_fault_that_needs_many_earlier_calls_is_rerun_with_its_suite(conform, run):
+    out = conform("faulty::wears_out", *SMALL, "--seed", "3", status=1).stdout
+    rerun = shlex.split(re.search(r"rerun: +(.*)", out)[1])
+    assert "--case" not in rerun
+    again = run(*rerun, "--max-failures", "1", status=1).stdout
+    assert re.search(r"found in:.*", out)[0] in again
+
+
 def test_flags_narrow_what_an_operator_claims(conform):
     out = conform("faulty::ignores_mask", *SMALL, "--without", "masks", status=0).stdout
     assert "not claimed: masks" in out

@@ -43,6 +43,12 @@ Tensor keeps_scale(const Tensor& q, const Tensor& k, const Tensor& v, const Mask
               grouped);
 }
 
+Tensor wears_out(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask,
+                 double dropout, bool causal, Scale scale, bool grouped) {
+  static int calls = 0;
+  return good(q, k, ++calls > 1500 ? v + 1 : v, mask, dropout, causal, scale, grouped);
+}
+
 /// A second call changes nothing more.
 Tensor clamps_keys(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask,
                    double dropout, bool causal, Scale scale, bool grouped) {
@@ -105,6 +111,7 @@ TORCH_LIBRARY(faulty, library) {
                                      {"ignores_mask", &ignores_mask},
                                      {"first_keys", &first_keys},
                                      {"keeps_scale", &keeps_scale},
+                                     {"wears_out", &wears_out},
                                      {"clamps_keys", &clamps_keys},
                                      {"segfaults", &segfaults},
                                      {"hangs", &hangs},
