@@ -222,10 +222,7 @@ class LayerClock final : public LayerWatcher {
   void move_on(double cost, bool marks) {
     const Seconds now = marks_.host_clock();
     const double host = (now - std::exchange(read_at_, now)).count();
-    if (2 * other_threads_.take_span() > host) {
-      note_other_threads();
-    }
-    current_->host += host;
+    current_->host += host - give_to_other_threads(host);
     current_->watching += cost / 2;
     place_.stage = static_cast<int>(log_.open_node());
     current_place_ = place_;
@@ -246,17 +243,22 @@ class LayerClock final : public LayerWatcher {
     }
   }
 
-  /// Other threads ran operators for most of the current place's time, as autograd's does on a GPU.
-  void note_other_threads() {
-    if (current_ == &skipped_ || current_place_.outer_operator != 0) {
-      return;
+  /// Takes from the current place's `host` seconds those in which only other threads ran operators.
+  double give_to_other_threads(double host) {
+    const double busy = std::min(other_threads_.take_busy_seconds(), host);
+    if (busy <= 0 || current_ == &skipped_ || current_place_.outer_operator != 0) {
+      return 0;
     }
-    current_place_.outer_operator = current_place_.inner_operator = names_.number_of(kOtherThreads);
-    current_ = &spent_[current_place_];
-    if (!stretches_.empty()) {
-      stretches_.back().spent = current_;
+    Place theirs = current_place_;
+    theirs.outer_operator = theirs.inner_operator = names_.number_of(kOtherThreads);
+    spent_[theirs].host += busy;
+    // No event parts the device's work. A thread that launches all of it, as autograd's does, is
+    // outside operators for some of the time.
+    if (!stretches_.empty() && busy > host / 4) {
+      stretches_.back().spent = &spent_[theirs];
       stretches_.back().launches_many = true;
     }
+    return busy;
   }
 
   /// The device can start a stretch's work only once the host has queued it.

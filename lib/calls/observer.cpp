@@ -33,14 +33,17 @@ struct Started : at::ObserverContext {
   std::uint64_t turn = every_thread_turn;
 };
 
-void tell_every_thread_observer(OnOperator OperatorObserver::* event,
+/// Gives whether the observer of that turn is still there.
+bool tell_every_thread_observer(OnOperator OperatorObserver::* event,
                                 const at::RecordFunction& call, const Started& started) {
   ++threads_being_told;
   const auto done = c10::make_scope_exit([] { --threads_being_told; });
   const OperatorObserver* observer = every_thread_observer;
-  if (observer != nullptr && observer->*event && started.turn == every_thread_turn) {
+  const bool is_there = observer != nullptr && started.turn == every_thread_turn;
+  if (is_there && observer->*event) {
     (observer->*event)({call.name()});
   }
+  return is_there;
 }
 
 std::unique_ptr<at::ObserverContext> tell_of_start(const at::RecordFunction& call) {
@@ -103,7 +106,9 @@ void observe_operators(const OperatorObserver& observer, const std::function<voi
 void observe_every_thread(const OperatorObserver& observer, const std::function<void()>& run) {
   const auto start = [](const at::RecordFunction& call) -> std::unique_ptr<at::ObserverContext> {
     auto started = std::make_unique<Started>();
-    tell_every_thread_observer(&OperatorObserver::start, call, *started);
+    if (!tell_every_thread_observer(&OperatorObserver::start, call, *started)) {
+      return nullptr;
+    }
     return started;
   };
   const auto end = [](const at::RecordFunction& call, at::ObserverContext* context) {

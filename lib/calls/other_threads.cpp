@@ -1,6 +1,5 @@
 #include "calls/other_threads.hpp"
 
-#include <algorithm>
 #include <thread>
 
 #include "calls/observer.hpp"
@@ -19,28 +18,29 @@ void OtherThreads::watch(const std::function<void()>& run) {
 }
 
 void OtherThreads::start() {
-  ++running_;
-  Clock::time_point never = kNever;
-  first_start_.compare_exchange_strong(never, Clock::now());
+  if (running_++ == 0) {
+    busy_since_ = Clock::now();
+  }
 }
 
 void OtherThreads::end() {
-  last_end_ = Clock::now();
-  --running_;
+  if (--running_ == 0) {
+    add_busy(busy_since_.exchange(kNever), Clock::now());
+  }
 }
 
-double OtherThreads::take_span() {
-  if (first_start_.load() == kNever) {
-    return 0;
+void OtherThreads::add_busy(Clock::time_point from, Clock::time_point to) {
+  busy_ticks_ += from < to ? (to - from).count() : 0;
+}
+
+double OtherThreads::take_busy_seconds() {
+  if (Clock::time_point since = busy_since_; since != kNever) {
+    if (const Clock::time_point now = Clock::now();
+        busy_since_.compare_exchange_strong(since, now)) {
+      add_busy(since, now);
+    }
   }
-  const Clock::time_point now = Clock::now();
-  const Clock::time_point first = first_start_.exchange(kNever);
-  const bool goes_on = running_ > 0;
-  if (goes_on) {
-    first_start_ = now;
-  }
-  return std::max(std::chrono::duration<double>((goes_on ? now : last_end_.load()) - first).count(),
-                  0.0);
+  return std::chrono::duration<double>(Clock::duration(busy_ticks_.exchange(0))).count();
 }
 
 }  // namespace torchlap::detail

@@ -11,9 +11,9 @@ class OtherThreads {
  public:
   void watch(const std::function<void()>& run);
 
-  /// The seconds from the start of their first operator to the end of their last, within the time
-  /// since this was last asked. It reads no clock while they do nothing.
-  double take_span();
+  /// The seconds in which any of them was in an operator, since this was last asked. It reads no
+  /// clock while they do nothing.
+  double take_busy_seconds();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -21,11 +21,12 @@ class OtherThreads {
 
   void start();
   void end();
+  void add_busy(Clock::time_point from, Clock::time_point to);
 
   // No mutex, which a process that forks during the run could inherit locked.
   std::atomic<int> running_ = 0;
-  std::atomic<Clock::time_point> first_start_ = kNever;
-  std::atomic<Clock::time_point> last_end_{};
+  std::atomic<Clock::time_point> busy_since_ = kNever;
+  std::atomic<Clock::rep> busy_ticks_ = 0;
 };
 
 }  // namespace torchlap::detail

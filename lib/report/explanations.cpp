@@ -56,7 +56,7 @@ std::optional<std::pair<std::string, double>> main_cause(const Comparison& compa
   const auto inside = by_size(operators[place->first]);
   const auto one = std::ranges::find_if(inside, points_the_way);
   // A backend that is faster mostly runs another operator, whose own time would mislead.
-  if (one == inside.end() || one->first.empty() || !slower ||
+  if (one == inside.end() || one->first.empty() || one->first == kOtherThreads || !slower ||
       place->first.starts_with(one->first) || 2 * one->second < place->second) {
     return *place;
   }
@@ -175,11 +175,12 @@ std::string time_sentence(Scope scope) {
           kind == kAttentionKind && attention ? std::min(*attention / 100, share) : share;
     }
   }
+  const char* on_average = count > 1 ? ", on average" : "";
   // Work of every kind may be on those threads, so no other share would be known.
   if (unseen > 0.05 * count) {
     return fmt::format(
-        "For {} of the time, the work is on other threads, which are not broken down.",
-        share_text(unseen / count));
+        "Other threads, which are not broken down, run operators for {} of the time{}.",
+        share_text(unseen / count), on_average);
   }
   std::vector<std::string> clauses;
   // The two largest, whether kinds or single rows.
@@ -198,7 +199,7 @@ std::string time_sentence(Scope scope) {
   if (clauses.size() < 2) {
     return "";
   }
-  return fmt::format("{}{}.{}", join(clauses, ", and "), count > 1 ? ", on average" : "",
+  return fmt::format("{}{}.{}", join(clauses, ", and "), on_average,
                      idle > 0.05 * count
                          ? fmt::format(" The device waits for launches up to {} of the time.",
                                        share_text(idle / count))

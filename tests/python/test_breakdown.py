@@ -75,20 +75,27 @@ def test_work_on_another_thread_is_shown_as_such(size, products):
     with ThreadPoolExecutor(1) as pool:
         results = measure(run)
     assert other_threads_share(results) > 0.5
-    assert "the work is on other threads" in repr(results)
+    assert "Other threads, which are not broken down" in repr(results)
 
 
 def test_a_little_work_on_another_thread_takes_nothing_from_a_layer():
     model = nn.Sequential(nn.Identity(), Waits(0.2))
 
     def run():
-        work = pool.submit(lambda: (time.sleep(0.01), X.sin())[1])
+        work = pool.submit(lambda: [(time.sleep(0.03), X[:1].sin())[1] for _ in range(6)])
         return model(X), work.result()
 
     with ThreadPoolExecutor(1) as pool:
         results = measure(run)
     assert other_threads_share(results) < 0.05
     assert "1 takes" in repr(results)
+
+
+def test_what_an_operators_own_workers_do_is_part_of_it():
+    images, weight = torch.randn(8, 3, 64, 64).double(), torch.randn(4, 3, 3, 3).double()
+    results = measure(lambda: torch.conv2d(images, weight), threads=2)
+    assert results.cells[0].breakdown[0]["kind"] == "convolutions"
+    assert other_threads_share(results) == 0
 
 
 def test_a_scripted_model_goes_by_operator_and_shape():

@@ -52,7 +52,7 @@ struct Scenario {
 
 }  // namespace
 
-TEST_CASE("with no winner, the answer has the two largest shares, and one figure for attention") {
+TEST_CASE("with no winner, the answer has the two largest shares, which fit in the run") {
   Scenario scenario;
   scenario.compare("w", "math", 0.9, 0.95);
   CellResult& baseline = scenario.results.cells.front();

@@ -1,3 +1,5 @@
+#include <ATen/record_function.h>
+
 #include <catch2/matchers/catch_matchers_vector.hpp>
 #include <thread>
 
@@ -44,11 +46,10 @@ TEST_CASE("the device is not called idle while another thread launches its work"
     layer("forward", [&] { device.launch(0.001); });
     layer("backward", [&] {
       std::thread([&] {
-        at::ones({1});
+        RECORD_FUNCTION("test::backward", std::vector<c10::IValue>());
         device.launch(0.003);
         device.spin_host(Seconds(0.003));
         std::this_thread::sleep_for(Seconds(0.003));  // other threads are timed on the real clock
-        at::ones({1});
       }).join();
     });
   });
