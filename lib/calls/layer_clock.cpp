@@ -12,7 +12,6 @@
 
 #include "calls/layers.hpp"
 #include "calls/observer.hpp"
-#include "calls/other_threads.hpp"
 #include "results/breakdown_names.hpp"
 #include "timing/marks.hpp"
 
@@ -79,8 +78,12 @@ struct Spent {
 
 class LayerClock final : public LayerWatcher {
  public:
-  LayerClock(LapLog& log, const WatchCosts& costs)
-      : log_(log), costs_(costs), on_cpu_(log.stream().device().is_cpu()), marks_(log.stream()) {}
+  LayerClock(LapLog& log, const WatchCosts& costs, OtherThreads& other_threads)
+      : log_(log),
+        costs_(costs),
+        other_threads_(other_threads),
+        on_cpu_(log.stream().device().is_cpu()),
+        marks_(log.stream()) {}
 
   void watch(const std::function<void()>& run) {
     const OperatorObserver observer{[this](const OperatorCall& call) { start(call); },
@@ -95,8 +98,7 @@ class LayerClock final : public LayerWatcher {
       run();
       move_on(0, /*marks=*/true);
     };
-    other_threads_.watch(
-        [&] { watch_layers(*this, [&] { observe_operators(observer, timed_run); }); });
+    watch_layers(*this, [&] { observe_operators(observer, timed_run); });
   }
 
   bool only_times() const override { return true; }
@@ -294,6 +296,7 @@ class LayerClock final : public LayerWatcher {
 
   LapLog& log_;
   WatchCosts costs_;
+  OtherThreads& other_threads_;
   bool on_cpu_;
   Marks marks_;
   Names names_;
@@ -316,7 +319,6 @@ class LayerClock final : public LayerWatcher {
   std::vector<Stretch> stretches_;
   bool ran_out_of_events_ = false;
   bool left_the_stream_ = false;
-  OtherThreads other_threads_;
 };
 
 WatchedRun LayerClock::finish(const LeastTime& least_time) {
@@ -388,13 +390,15 @@ WatchCosts measure_watch_costs(c10::Stream stream,
     // The difference leaves out what is done once for any number of calls.
     const auto fastest = [&] { return (least_for(1 + kCalls) - least_for(1)) / kCalls; };
     double watched = 0;
-    LayerClock clock(log, {});
-    clock.watch([&] {
+    OtherThreads other_threads;
+    LayerClock clock(log, {}, other_threads);
+    const auto run = [&] {
       LayerValues none;
       clock.enter("outer", true, none);  // most calls lie inside layers
       clock.enter("inner", true, none);
       watched = fastest();
-    });
+    };
+    other_threads.watch([&] { clock.watch(run); });
     return std::max(watched - fastest(), 0.0);
   };
   const at::Tensor matrix = at::empty({1, 1});
@@ -414,8 +418,8 @@ WatchCosts measure_watch_costs(c10::Stream stream,
 }
 
 WatchedRun watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
-                     const std::function<void()>& run) {
-  LayerClock clock(log, costs);
+                     OtherThreads& other_threads, const std::function<void()>& run) {
+  LayerClock clock(log, costs, other_threads);
   clock.watch(run);
   return clock.finish(least_time);
 }

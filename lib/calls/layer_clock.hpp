@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "calls/other_threads.hpp"
 #include "schedule/watched_run.hpp"
 #include "timing/lap_log.hpp"
 
@@ -21,9 +22,10 @@ WatchCosts measure_watch_costs(c10::Stream stream,
 /// The seconds that matrix products of this dtype take at best, from their operations and bytes.
 using LeastTime = std::function<double(at::ScalarType, double, double)>;
 
-/// Calls `run`, and times its layers and operators. `log` has the run's stages. On a GPU, events
-/// mark the layers and the outermost operators, and nothing waits until the run has ended.
+/// Calls `run`, and times its layers and operators. `log` has the run's stages, and `other_threads`
+/// must be watching. On a GPU, events mark the layers and the outermost operators, and nothing
+/// waits until the run has ended.
 WatchedRun watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
-                     const std::function<void()>& run);
+                     OtherThreads& other_threads, const std::function<void()>& run);
 
 }  // namespace torchlap::detail

@@ -1,46 +1,44 @@
 #include "calls/other_threads.hpp"
 
+#include <algorithm>
 #include <thread>
 
 #include "calls/observer.hpp"
 
 namespace torchlap::detail {
+namespace {
+
+/// It leaves room for 78 hours.
+constexpr std::uint64_t kMaxRunning = 1 << 16;
+
+}  // namespace
 
 void OtherThreads::watch(const std::function<void()>& run) {
-  const auto elsewhere = [this, own = std::this_thread::get_id()](void (OtherThreads::*note)()) {
-    return [this, own, note](const OperatorCall&) {
+  const auto elsewhere = [this, own = std::this_thread::get_id()](int change) {
+    return [this, own, change](const OperatorCall&) {
       if (std::this_thread::get_id() != own) {
-        (this->*note)();
+        advance(change);
       }
     };
   };
-  observe_every_thread({elsewhere(&OtherThreads::start), elsewhere(&OtherThreads::end)}, run);
+  observe_every_thread({elsewhere(1), elsewhere(-1)}, run);
 }
 
-void OtherThreads::start() {
-  if (running_++ == 0) {
-    busy_since_ = Clock::now();
+void OtherThreads::advance(int change) {
+  const std::uint64_t now =
+      (std::chrono::steady_clock::now() - began_) / std::chrono::nanoseconds(1);
+  std::uint64_t old = state_;
+  const auto uncounted = [&] { return now - std::min(now, old / kMaxRunning); };
+  while (!state_.compare_exchange_weak(old, old + uncounted() * kMaxRunning + change)) {
   }
-}
-
-void OtherThreads::end() {
-  if (--running_ == 0) {
-    add_busy(busy_since_.exchange(kNever), Clock::now());
-  }
-}
-
-void OtherThreads::add_busy(Clock::time_point from, Clock::time_point to) {
-  busy_ticks_ += from < to ? (to - from).count() : 0;
+  busy_nanoseconds_ += old % kMaxRunning > 0 ? uncounted() : 0;
 }
 
 double OtherThreads::take_busy_seconds() {
-  if (Clock::time_point since = busy_since_; since != kNever) {
-    if (const Clock::time_point now = Clock::now();
-        busy_since_.compare_exchange_strong(since, now)) {
-      add_busy(since, now);
-    }
+  if (state_ % kMaxRunning > 0) {
+    advance(0);
   }
-  return std::chrono::duration<double>(Clock::duration(busy_ticks_.exchange(0))).count();
+  return 1e-9 * static_cast<double>(busy_nanoseconds_.exchange(0));
 }
 
 }  // namespace torchlap::detail

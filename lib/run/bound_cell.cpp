@@ -305,25 +305,40 @@ WatchedRun BoundCell::run_watched(const LeastTime& least_time) {
     }
   };
   watch_costs_ = watch_costs_ ? watch_costs_ : measure_watch_costs(timing_.stream, call_layers);
-  timing_.heartbeat();
-  trial_->reset();
-  if (timing_.flush) {
-    timing_.flush();
-  }
-  replaying_ = false;
-  log_.clear();
-  log_.begin_run();
-  WatchedRun run = watch_run(log_, *watch_costs_, least_time, [&] {
-    const OperatorsSwapped swapped;
-    if (foreign != nullptr) {  // without the conversion of its result, as in a sample
-      foreign->work(lap_, 1);
-    } else {
-      outputs_ = run_trial();
+  const auto run_inside = [&](const Around& around) {
+    timing_.heartbeat();
+    trial_->reset();
+    if (timing_.flush) {
+      timing_.flush();
     }
+    replaying_ = false;
+    log_.clear();
+    log_.begin_run();
+    around([&] {
+      const OperatorsSwapped swapped;
+      if (foreign != nullptr) {  // without the conversion of its result, as in a sample
+        foreign->work(lap_, 1);
+      } else {
+        outputs_ = run_trial();
+      }
+    });
+    synchronize(cell_.device);
+    outputs_ = foreign != nullptr ? foreign->take_outputs() : Outputs();
+    outputs_.clear();
+  };
+  WatchedRun watched;
+  OtherThreads other_threads;
+  other_threads.watch([&] {
+    // A run may wait for an operator that the one before set going, as where inputs are prefetched.
+    if (may_use_other_threads_) {
+      run_inside([](const auto& run) { run(); });
+    }
+    run_inside([&](const auto& run) {
+      watched = watch_run(log_, *watch_costs_, least_time, other_threads, run);
+    });
   });
-  outputs_ = foreign != nullptr ? foreign->take_outputs() : Outputs();
-  outputs_.clear();
-  return run;
+  may_use_other_threads_ = other_threads.ran_any();
+  return watched;
 }
 
 Timing BoundCell::time_batch(std::int64_t calls) {

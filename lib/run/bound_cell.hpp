@@ -175,6 +175,8 @@ class BoundCell {
   /// The least time of a call so far with its launch gaps, until one without has been held to it.
   std::optional<double> unheld_seconds_;
   std::optional<WatchCosts> watch_costs_;
+  /// Until a watched run has shown that it does not.
+  bool may_use_other_threads_ = true;
   SlowPaths slow_paths_;
   /// Until the end of the cold run.
   std::list<ObservedSwap> first_calls_;

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,26 @@ def test_work_on_another_thread_is_shown_as_such(size, products):
         results = measure(run)
     assert other_threads_share(results) > 0.5
     assert "Other threads, which are not broken down" in repr(results)
+
+
+def test_waiting_for_work_that_the_run_before_set_going_is_shown_as_such():
+    matrix, began = torch.randn(1536, 1536), threading.Event()
+
+    def prefetch():
+        began.set()
+        return torch.mm(matrix, matrix)
+
+    def run():
+        batch = ahead.pop().result()
+        began.clear()
+        ahead.append(pool.submit(prefetch))
+        began.wait()
+        time.sleep(0.001)
+        return batch[:1].sin()
+
+    with ThreadPoolExecutor(1) as pool:
+        ahead = [pool.submit(prefetch)]
+        assert other_threads_share(measure(run)) > 0.5
 
 
 def test_a_little_work_on_another_thread_takes_nothing_from_a_layer():
