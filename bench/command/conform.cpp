@@ -1,13 +1,14 @@
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
+#include <cstdio>
 
 #include "cli/task.hpp"
+#include "conform_flags.hpp"
 #include "printable_lines.hpp"
+#include "reruns.hpp"
 #include "subcommands.hpp"
 #include "torchlap/attention/conformance.hpp"
 #include "torchlap/cli/command.hpp"
@@ -19,23 +20,6 @@ namespace torchlap::command {
 namespace {
 
 using attention::Support;
-
-struct ConformFlags {
-  std::vector<std::string> backends;
-  std::vector<std::string> libraries;
-  std::string device = "auto";
-  std::vector<std::string> dtypes;
-  std::vector<std::string> head_dims;
-  std::vector<std::string> without;
-  std::vector<std::string> cases;
-  bool gradients = false;
-  bool large = false;
-  std::int64_t seed = 0;
-  std::int64_t max_failures = attention::ConformanceOptions{}.max_failures;
-  std::optional<std::int64_t> threads;
-  double timeout = 600;
-  double budget = 0;
-};
 
 Usage conform_usage(ConformFlags& flags) {
   return {
@@ -102,96 +86,9 @@ Support claimed_support(const ConformFlags& flags) {
 /// Names, paths and a kernel's own messages may hold characters that a terminal would obey.
 void print_escaped(const std::string& text) { fmt::print("{}", printable_lines(text)); }
 
-std::string shell_word(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-+=:./,").find(c) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(word, is_plain)) {
-    return word;
-  }
-  std::string quoted = "'";
-  for (const char c : word) {
-    quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  }
-  return quoted + "'";
-}
-
-Arguments rerun_arguments(const ConformFlags& flags, const std::string& backend,
-                          const std::vector<std::string>& lines) {
-  Arguments words{"torchlap", "conform"};
-  for (const std::string& library : flags.libraries) {
-    words.insert(words.end(), {"--load", library});
-  }
-  words.insert(words.end(), {"--backends", backend, "--device", flags.device});
-  for (const auto& [flag, list] :
-       {std::pair{"--dtype", flags.dtypes}, {"--without", flags.without}}) {
-    if (!list.empty()) {
-      words.insert(words.end(), {flag, fmt::format("{}", fmt::join(list, ","))});
-    }
-  }
-  for (const auto& [flag, is_on] :
-       {std::pair{"--gradients", flags.gradients}, {"--large", flags.large}}) {
-    if (is_on) {
-      words.emplace_back(flag);
-    }
-  }
-  if (flags.threads) {
-    words.insert(words.end(), {"--threads", std::to_string(*flags.threads)});
-  }
-  for (const std::string& line : lines) {
-    words.insert(words.end(), {"--case", line});
-  }
-  return words;
-}
-
-std::string command_text(Arguments words) {
-  std::ranges::transform(words, words.begin(), shell_word);
-  return fmt::format("{}", fmt::join(words, " "));
-}
-
-bool fail_in_new_process(const ConformFlags& flags, const std::string& backend,
-                         const std::vector<std::string>& lines, const BeginStep& begin_step) {
-  Arguments arguments = rerun_arguments(flags, backend, lines);
-  arguments.insert(arguments.end(), {"--max-failures", "1"});
-  return run_in_worker(arguments, Seconds(flags.timeout), {}, begin_step).exit_status == 1;
-}
-
-/// Of the line. Where the fault needs more of the suite than a line holds, of the whole suite.
-std::string rerun_command(const ConformFlags& flags, const std::string& backend,
-                          const std::string& line, const BeginStep& begin_step) {
-  if (!flags.cases.empty() || fail_in_new_process(flags, backend, {line}, begin_step)) {
-    return command_text(rerun_arguments(flags, backend, {line}));
-  }
-  Arguments words = rerun_arguments(flags, backend, {});
-  words.insert(words.end(), {"--seed", std::to_string(flags.seed)});
-  if (!flags.head_dims.empty()) {
-    words.insert(words.end(), {"--head-dims", fmt::format("{}", fmt::join(flags.head_dims, ","))});
-  }
-  if (flags.budget > 0) {
-    words.insert(words.end(), {"--budget", fmt::format("{}", flags.budget)});
-  }
-  return command_text(words);
-}
-
-attention::Conformance test_backend(const Backend& backend, const ConformFlags& flags,
-                                    attention::ConformanceOptions options,
-                                    const BeginStep& begin_step) {
-  options.before_case = [&](const std::string& line) {
-    begin_step(fmt::format("{}\n    rerun:        {}", backend.name,
-                           command_text(rerun_arguments(flags, backend.name, {line}))));
-  };
-  if (flags.cases.empty() && !options.fail_in_new_process) {
-    options.fail_in_new_process = [&](const std::vector<std::string>& lines) {
-      return fail_in_new_process(flags, backend.name, lines, begin_step);
-    };
-  }
-  return conform(backend, options);
-}
-
 /// Where each failure could be a loss of precision, runs all cases again to see if that is all.
 void suggest_tolerance(Backend backend, const attention::Conformance& strict,
-                       const ConformFlags& flags, attention::ConformanceOptions options,
-                       const BeginStep& begin_step) {
+                       attention::ConformanceOptions options) {
   constexpr double kTrialTolerance = 0.25;
   const auto is_small_loss = [](const attention::Failure& failure) {
     return failure.may_be_loss() && attention::tolerance_for(*failure.error);
@@ -203,7 +100,7 @@ void suggest_tolerance(Backend backend, const attention::Conformance& strict,
   options.max_failures = 1;
   options.budget = {};
   options.fail_in_new_process = [](const auto& /*lines*/) { return true; };  // no line is shown
-  const attention::Conformance lossy = test_backend(backend, flags, options, begin_step);
+  const attention::Conformance lossy = conform(backend, options);
   const auto tolerance = attention::tolerance_for(lossy.error);
   if (!tolerance || !lossy.ok()) {
     return;
@@ -211,7 +108,7 @@ void suggest_tolerance(Backend backend, const attention::Conformance& strict,
   // That error is the output's alone.
   backend.params.set("tolerance", *tolerance);
   const bool has_more = options.gradients || backend.attention->features.log_sum_exp;
-  if (!has_more || test_backend(backend, flags, options, begin_step).ok()) {
+  if (!has_more || conform(backend, options).ok()) {
     fmt::print(
         "  if it is meant to be lossy: its largest error is {:.2g}, and with the part "
         "tolerance={} every case passes\n",
@@ -250,16 +147,25 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
   bool passed = false;
   bool failed = false;
   for (const Backend& backend : backends_to_test(flags)) {
-    const attention::Conformance result = test_backend(backend, flags, options, begin_step);
+    Reruns reruns(flags, backend.name, begin_step);
+    // A new process is given cases, so it starts no further one.
+    const bool is_suite = flags.cases.empty();
+    attention::ConformanceOptions own = options;
+    own.before_case = [&](const std::string& line) { begin_step(backend.name + '\n' + line); };
+    if (is_suite) {
+      own.fail_in_new_process = [&](const auto& lines) { return reruns.fail(lines); };
+    }
+    const attention::Conformance result = conform(backend, own);
     if (flags.backends.empty() && result.passed == 0 && result.failures.empty()) {
       fmt::print("{}: does not run here; `torchlap backends` says why\n", backend.name);
       continue;
     }
     print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
                               result.to_string([&](const std::string& line) {
-                                return rerun_command(flags, backend.name, line, begin_step);
+                                return is_suite ? reruns.checked_command(line)
+                                                : reruns.command(line);
                               })));
-    suggest_tolerance(backend, result, flags, options, begin_step);
+    suggest_tolerance(backend, result, own);
     passed = passed || result.ok();
     failed = failed || !result.ok();
   }
@@ -274,9 +180,14 @@ int run_conform(const Arguments& arguments, const ConformFlags& flags) {
     throw Error("before the first case, " + end.reason);
   }
   if (end.status != Status::ok) {
+    const std::string backend = end.step.substr(0, end.step.find('\n'));
     print_escaped(fmt::format("FAILED: a case {} in {}\n",
                               end.status == Status::timeout ? "ran past --timeout" : "crashed",
-                              end.step));
+                              backend));
+    std::fflush(stdout);  // the rerun may take as long again
+    Reruns reruns(flags, backend, [](const std::string& /*step*/) {});
+    print_escaped(fmt::format("    rerun:        {}\n",
+                              reruns.checked_command(end.step.substr(backend.size() + 1))));
   }
   return end.exit_status;
 }

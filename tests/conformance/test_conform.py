@@ -62,6 +62,19 @@ def test_a_fault_that_needs_many_earlier_calls_is_rerun_with_its_suite(conform, 
     assert re.search(r"found in:.*", out)[0] in again
 
 
+@pytest.mark.parametrize(("kernel", "is_one_case"), [("segfaults", True), ("crashes_later", False)])
+def test_the_rerun_of_a_crash_crashes(conform, run, kernel, is_one_case):
+    out = conform(f"faulty::{kernel}", *SMALL, status=1).stdout
+    rerun = shlex.split(re.search(r"rerun: +(.*)", out)[1])
+    assert ("--case" in rerun) == is_one_case
+    assert "crashed" in run(*rerun, status=1).stdout
+
+
+def test_the_rerun_of_a_hang_keeps_its_timeout(conform):
+    out = conform("faulty::hangs", *SMALL, "--timeout", 1, status=1).stdout
+    assert re.search(r"rerun: .* --timeout 1 ", out)
+
+
 def test_flags_narrow_what_an_operator_claims(conform):
     out = conform("faulty::ignores_mask", *SMALL, "--without", "masks", status=0).stdout
     assert "not claimed: masks" in out

@@ -61,6 +61,12 @@ Tensor segfaults(const Tensor& q, const Tensor&, const Tensor&, const Mask&, dou
   return q;
 }
 
+Tensor crashes_later(const Tensor& q, const Tensor& k, const Tensor& v, const Mask& mask,
+                     double dropout, bool causal, Scale scale, bool grouped) {
+  static int calls = 0;
+  return (++calls > 100 ? segfaults : good)(q, k, v, mask, dropout, causal, scale, grouped);
+}
+
 Tensor hangs(const Tensor& q, const Tensor&, const Tensor&, const Mask&, double, bool, Scale,
              bool) {
   std::this_thread::sleep_for(std::chrono::hours(1));
@@ -114,6 +120,7 @@ TORCH_LIBRARY(faulty, library) {
                                      {"wears_out", &wears_out},
                                      {"clamps_keys", &clamps_keys},
                                      {"segfaults", &segfaults},
+                                     {"crashes_later", &crashes_later},
                                      {"hangs", &hangs},
                                      {"throws", &throws},
                                      {"floods_stdout", &floods_stdout}}) {
