@@ -81,6 +81,36 @@ TEST_CASE("coverage counts only the cases that passed, and a budget draws more")
   CHECK_THROWS_AS(check_conformance(declines, options), Enough);
 }
 
+TEST_CASE("coverage leaves out the pairs in which a value has no effect") {
+  const auto pairs_of = [](const std::string& first, const std::string& second) {
+    inside::Table table = inside::usual_factors(Layout::bhsd, {.gradients = true}, {});
+    std::erase_if(table, [&](const auto& one) { return one.name != first && one.name != second; });
+    Coverage counts;
+    inside::Meetings(table).count_into(counts);
+    return counts.pairs;
+  };
+  // Of the 18 kinds of input, two are scales, and four get a gradient check.
+  CHECK(pairs_of("dtype", "inputs") == 3L * 18);
+  CHECK(pairs_of("scale", "inputs") == 4L * 16);
+  CHECK(pairs_of("gradient_view", "inputs") == 5L * 4);
+}
+
+TEST_CASE("an expanded gradient reaches the kernel as one, also beside a float mask") {
+  const std::string mask =
+      GENERATE("", " mask=left mask_type=additive", " mask=rows mask_type=lowest mask_shape=11qk");
+  std::set<std::int64_t> strides;
+  const Kernel kernel = misbehaving([&](const Call& c) {
+    const Tensor output = output_of(c, scores_of(c));
+    if (output.requires_grad()) {
+      output.register_hook([&](const Tensor& gradient) { strides.insert(gradient.stride(-1)); });
+    }
+    return output;
+  });
+  check_conformance(kernel,
+                    {.gradients = true, .cases = {"q=9 kv=9 gradient_view=expanded" + mask}});
+  CHECK(strides == std::set<std::int64_t>{0});
+}
+
 TEST_CASE("a fault that needs an earlier call of its sizes is rerun after one") {
   const auto keeps_scales = [] {
     using Sizes = std::array<std::int64_t, 4>;

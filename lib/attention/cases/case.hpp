@@ -170,6 +170,10 @@ struct CaseSpec {
   /// Whether it gives sizes, causality and a dtype, and nothing else. Any layout can hold that.
   bool is_plain() const;
   bool has_normal_inputs() const { return logits == Logits::normal && values == Values::normal; }
+  /// The others have gradients that cancel to nothing, or pass the dtype's range.
+  bool has_mild_inputs() const {
+    return values == Values::normal && (logits == Logits::normal || logits == Logits::large);
+  }
 
   // Counts, in a type that cannot overflow.
   double scores() const;

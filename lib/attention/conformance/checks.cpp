@@ -91,10 +91,7 @@ class CaseRun {
   }
 
   Fault gradients() {
-    // The other inputs have gradients that cancel to nothing, or pass the dtype's range.
-    const bool is_mild = spec_.values == Values::normal &&
-                         (spec_.logits == Logits::normal || spec_.logits == Logits::large);
-    if (!options_.gradients || !is_mild) {
+    if (!options_.gradients || !spec_.has_mild_inputs()) {
       return std::nullopt;
     }
     return gradient_fault([&](const Problem& own) { return planned(own); }, tensors_, options_);

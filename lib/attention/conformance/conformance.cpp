@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstring>
 
 #include "attention/conformance/checks.hpp"
 #include "attention/conformance/claims.hpp"
@@ -57,7 +56,7 @@ std::vector<CaseSpec> given_cases(const Kernel& kernel, const ConformanceOptions
     for (std::size_t first = 0; first <= lines.size();) {
       const std::size_t next = lines.substr(0, end).find(detail::kThen, first);
       const std::string line = lines.substr(first, next - first);
-      first = std::min(next, lines.size()) + std::strlen(detail::kThen);
+      first = std::min(next, lines.size()) + std::string_view(detail::kThen).size();
       const CaseSpec spec = spec_to_test(line, kernel.layouts, options.large);
       if (spec.file.empty() && std::ranges::count(kernel.layouts, *spec.layout) == 0) {
         throw InputError(fmt::format("the case '{}' is {}, and {} takes {}", detail::to_line(spec),

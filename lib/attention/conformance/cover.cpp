@@ -170,9 +170,12 @@ std::vector<Row> Meetings::complete(Random& random) {
 
 void Meetings::count_into(Coverage& counts) const {
   for (const Meeting& meeting : all_) {
-    ++(meeting.size() == 2 ? counts.pairs : counts.triples);
-    (meeting.size() == 2 ? counts.pairs_met : counts.triples_met) +=
-        has_met_[index_of(meeting)] ? 1 : 0;
+    const auto [factor, level] = meeting[1];
+    const bool is_pair = meeting.size() == 2;
+    if (!is_pair || table_[factor].levels[level].voids != table_[meeting[0].first].name) {
+      ++(is_pair ? counts.pairs : counts.triples);
+      (is_pair ? counts.pairs_met : counts.triples_met) += has_met_[index_of(meeting)] ? 1 : 0;
+    }
   }
 }
 

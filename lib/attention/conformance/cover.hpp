@@ -17,6 +17,8 @@ struct Level {
   int kind = 0;
   /// By what it multiplies the time of a case.
   double cost = 1;
+  /// An earlier factor that has no effect beside it. Their pairs are not counted.
+  std::string voids{};
 };
 
 /// One independent choice. Its first level is the plain one.

@@ -64,7 +64,9 @@ Table table_of(const std::vector<Entry>& entries, Layout layout, const Support& 
         if (spec && !unclaimed_feature(*spec, support)) {
           const double size = core::parse_real(text).value_or(
               text == "-" || entry.cheap == 1e9 ? 0 : 3 * entry.cheap);
-          factor.levels.push_back({text, number, std::max(size / entry.cheap, 1.0)});
+          const bool is_scale = text.starts_with("scale=");
+          const char* voids = is_scale ? "scale" : (spec->has_mild_inputs() ? "" : "gradient_view");
+          factor.levels.push_back({text, number, std::max(size / entry.cheap, 1.0), voids});
         }
       }
     }

@@ -55,7 +55,7 @@ std::vector<std::string> calls_of(const Decoder& model) {
   const std::int64_t heads = model.kv_heads * model.group;
   const char* repeated = model.kv_heads == 1 ? "expanded_heads" : "contiguous";
   const auto masked = [&](const char* batch, const char* padding) {
-    return std::array{
+    return std::vector{
         call(heads, model.view, repeated,
              fmt::format("q=33 kv=33 causal=top_left window={} {} mask_shape={}1qk",
                          model.slides ? 16 : 0, padding, batch)),
@@ -63,8 +63,7 @@ std::vector<std::string> calls_of(const Decoder& model) {
              fmt::format("q={} kv={} mask_shape={}11k padding=0-2:{}", model.group,
                          model.slides ? 16 : 34, batch, *batch == 'b' ? "none" : "0-2"))};
   };
-  const auto [prefill, step] = masked("b", "padding=0-2:none");
-  std::vector<std::string> calls{prefill, step};
+  std::vector<std::string> calls = masked("b", "padding=0-2:none");
   if (model.slides) {
     std::ranges::copy(masked("1", "mask=given"), std::back_inserter(calls));
   }

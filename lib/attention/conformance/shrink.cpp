@@ -43,9 +43,8 @@ std::vector<CaseSpec> simpler_specs(const CaseSpec& spec) {
     const auto shorter = [&](std::int64_t length) {
       return std::max<std::int64_t>(length - cut, 1);
     };
-    CaseSpec& both = with();
-    both.q = shorter(spec.q);
-    both.kv = shorter(spec.kv);
+    with().q = shorter(spec.q);
+    simpler.back().kv = shorter(spec.kv);  // both at once, then each alone
     with().q = shorter(spec.q);
     with().kv = shorter(spec.kv);
   }
@@ -115,14 +114,13 @@ struct Shrinker {
 
 /// The fewest lines, found by halving, with which a new process fails.
 std::vector<std::string> lines_that_fail(const Failure& failure, std::span<const CaseSpec> earlier,
-                                         const ConformanceOptions& options) {
+                                         const auto& fails) {
   const auto after = [&](std::span<const CaseSpec> some) {
     std::vector<std::string> lines(some.size());
     std::ranges::transform(some, lines.begin(), to_line);
     lines.push_back(failure.found);
     return lines;
   };
-  const auto& fails = options.fail_in_new_process;
   if (fails({failure.shrunk})) {
     return {failure.shrunk};
   }
@@ -162,8 +160,8 @@ Failure shrink(const Kernel& kernel, const CaseSpec& found, const Failure& first
   }
   failure.found = to_line(found);
   failure.shrunk = (culprit != nullptr ? to_line(*culprit) + kThen : "") + to_line(smallest);
-  if (options.fail_in_new_process && !earlier.empty()) {
-    failure.shrunk = torchlap::detail::join(lines_that_fail(failure, earlier, options), kThen);
+  if (const auto& fails = options.fail_in_new_process; fails && !earlier.empty()) {
+    failure.shrunk = torchlap::detail::join(lines_that_fail(failure, earlier, fails), kThen);
   }
   std::ranges::move(claims_of(smallest), std::back_inserter(failure.claims));
   return failure;
