@@ -224,12 +224,10 @@ class LayerClock final : public LayerWatcher {
   void move_on(double cost, bool marks) {
     const Seconds now = marks_.host_clock();
     const double host = (now - std::exchange(read_at_, now)).count();
-    current_->host += host - give_to_other_threads(host);
-    current_->watching += cost / 2;
+    spend(host, (std::exchange(last_cost_, cost) + cost) / 2);
     place_.stage = static_cast<int>(log_.open_node());
     current_place_ = place_;
     current_ = &spent_[place_];
-    current_->watching += cost / 2;
     if (on_cpu_) {
       return;
     }
@@ -245,22 +243,26 @@ class LayerClock final : public LayerWatcher {
     }
   }
 
-  /// Takes from the current place's `host` seconds those in which only other threads ran operators.
-  double give_to_other_threads(double host) {
+  /// Adds to the current place's time, but for the part in which only other threads ran operators.
+  void spend(double host, double watching) {
     const double busy = std::min(other_threads_.take_busy_seconds(), host);
-    if (busy <= 0 || current_ == &skipped_ || current_place_.outer_operator != 0) {
-      return 0;
+    const bool is_shared = busy > 0 && current_ != &skipped_ && current_place_.outer_operator == 0;
+    const double share = is_shared ? busy / host : 0;
+    current_->host += (1 - share) * host;
+    current_->watching += (1 - share) * watching;
+    if (!is_shared) {
+      return;
     }
     Place theirs = current_place_;
     theirs.outer_operator = theirs.inner_operator = names_.number_of(kOtherThreads);
     spent_[theirs].host += busy;
+    spent_[theirs].watching += share * watching;
     // No event parts the device's work. A thread that launches all of it, as autograd's does, is
     // outside operators for some of the time.
     if (!stretches_.empty() && busy > host / 4) {
       stretches_.back().spent = &spent_[theirs];
       stretches_.back().launches_many = true;
     }
-    return busy;
   }
 
   /// The device can start a stretch's work only once the host has queued it.
@@ -314,6 +316,7 @@ class LayerClock final : public LayerWatcher {
   /// Where the time since `read_at_` goes.
   Spent* current_ = &skipped_;
   Place current_place_;
+  double last_cost_ = 0;
   Seconds began_{};
   Seconds read_at_{};
   std::vector<Stretch> stretches_;

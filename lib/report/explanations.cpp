@@ -179,7 +179,7 @@ std::string time_sentence(Scope scope) {
   // Work of every kind may be on those threads, so no other share would be known.
   if (unseen > 0.05 * count) {
     return fmt::format(
-        "Other threads, which are not broken down, run operators for {} of the time{}.",
+        "For {} of the time{}, only other threads run operators. They are not broken down.",
         share_text(unseen / count), on_average);
   }
   std::vector<std::string> clauses;

@@ -76,7 +76,7 @@ def test_work_on_another_thread_is_shown_as_such(size, products):
     with ThreadPoolExecutor(1) as pool:
         results = measure(run)
     assert other_threads_share(results) > 0.5
-    assert "Other threads, which are not broken down" in repr(results)
+    assert "only other threads run operators" in repr(results)
 
 
 def test_waiting_for_work_that_the_run_before_set_going_is_shown_as_such():
