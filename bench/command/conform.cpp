@@ -129,7 +129,8 @@ std::vector<Backend> backends_to_test(const ConformFlags& flags) {
   return backends;
 }
 
-int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
+int test_backends(const Arguments& arguments, const ConformFlags& flags,
+                  const BeginStep& begin_step, bool is_shown) {
   if (flags.threads) {
     at::set_num_threads(static_cast<int>(*flags.threads));
   }
@@ -147,12 +148,10 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
   bool passed = false;
   bool failed = false;
   for (const Backend& backend : backends_to_test(flags)) {
-    Reruns reruns(flags, backend.name, begin_step);
-    // A new process is given cases, so it starts no further one.
-    const bool is_suite = flags.cases.empty();
+    Reruns reruns(arguments, flags, backend.name, begin_step);
     attention::ConformanceOptions own = options;
     own.before_case = [&](const std::string& line) { begin_step(backend.name + '\n' + line); };
-    if (is_suite) {
+    if (flags.cases.empty()) {
       own.fail_in_new_process = [&](const auto& lines) { return reruns.fail(lines); };
     }
     const attention::Conformance result = conform(backend, own);
@@ -160,12 +159,12 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
       fmt::print("{}: does not run here; `torchlap backends` says why\n", backend.name);
       continue;
     }
-    print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
-                              result.to_string([&](const std::string& line) {
-                                return is_suite ? reruns.checked_command(line)
-                                                : reruns.command(line);
-                              })));
-    suggest_tolerance(backend, result, own);
+    if (is_shown) {  // so a rerun starts no further one
+      const auto rerun = [&](const std::string& line) { return reruns.command(line); };
+      print_escaped(fmt::format("{}: {}: {}", backend.name, result.ok() ? "ok" : "FAILED",
+                                result.to_string(rerun)));
+      suggest_tolerance(backend, result, own);
+    }
     passed = passed || result.ok();
     failed = failed || !result.ok();
   }
@@ -173,9 +172,10 @@ int test_backends(const ConformFlags& flags, const BeginStep& begin_step) {
 }
 
 int run_conform(const Arguments& arguments, const ConformFlags& flags) {
-  const TaskEnd end =
-      run_in_worker(arguments, Seconds(flags.timeout),
-                    [&](const BeginStep& begin_step) { return test_backends(flags, begin_step); });
+  const TaskEnd end = run_in_worker(arguments, Seconds(flags.timeout),
+                                    [&](const BeginStep& begin_step, bool is_shown) {
+                                      return test_backends(arguments, flags, begin_step, is_shown);
+                                    });
   if (end.status != Status::ok && end.step.empty()) {
     throw Error("before the first case, " + end.reason);
   }
@@ -185,9 +185,9 @@ int run_conform(const Arguments& arguments, const ConformFlags& flags) {
                               end.status == Status::timeout ? "ran past --timeout" : "crashed",
                               backend));
     std::fflush(stdout);  // the rerun may take as long again
-    Reruns reruns(flags, backend, [](const std::string& /*step*/) {});
-    print_escaped(fmt::format("    rerun:        {}\n",
-                              reruns.checked_command(end.step.substr(backend.size() + 1))));
+    Reruns reruns(arguments, flags, backend, [](const std::string& /*step*/) {});
+    print_escaped(
+        fmt::format("    rerun:        {}\n", reruns.command(end.step.substr(backend.size() + 1))));
   }
   return end.exit_status;
 }

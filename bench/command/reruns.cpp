@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "subcommands.hpp"
-
 namespace torchlap::command {
 namespace {
 
@@ -56,44 +54,31 @@ Arguments rerun_arguments(const ConformFlags& flags, const std::string& backend,
   return words;
 }
 
-std::string command_text(Arguments words) {
-  std::ranges::transform(words, words.begin(), shell_word);
-  return fmt::format("{}", fmt::join(words, " "));
-}
-
 }  // namespace
 
-Reruns::Reruns(ConformFlags flags, std::string backend, BeginStep begin_step)
-    : flags_(std::move(flags)), backend_(std::move(backend)), begin_step_(std::move(begin_step)) {}
+Reruns::Reruns(Arguments arguments, ConformFlags flags, std::string backend, BeginStep begin_step)
+    : arguments_(std::move(arguments)),
+      flags_(std::move(flags)),
+      backend_(std::move(backend)),
+      begin_step_(std::move(begin_step)) {}
 
 bool Reruns::fail(const std::vector<std::string>& lines) {
   const auto [known, is_new] = failed_.try_emplace(fmt::format("{}", fmt::join(lines, " then ")));
   if (is_new) {
     Arguments arguments = rerun_arguments(flags_, backend_, lines);
     arguments.insert(arguments.end(), {"--max-failures", "1"});
+    begin_step_("");
     known->second =
         run_in_worker(arguments, Seconds(flags_.timeout), {}, begin_step_).exit_status == 1;
   }
   return known->second;
 }
 
-std::string Reruns::command(const std::string& line) const {
-  return command_text(rerun_arguments(flags_, backend_, {line}));
-}
-
-std::string Reruns::checked_command(const std::string& line) {
-  if (fail({line})) {
-    return command(line);
-  }
-  Arguments words = rerun_arguments(flags_, backend_, flags_.cases);
-  words.insert(words.end(), {"--seed", std::to_string(flags_.seed)});
-  if (!flags_.head_dims.empty()) {
-    words.insert(words.end(), {"--head-dims", fmt::format("{}", fmt::join(flags_.head_dims, ","))});
-  }
-  if (flags_.budget > 0) {
-    words.insert(words.end(), {"--budget", fmt::format("{}", flags_.budget)});
-  }
-  return command_text(words);
+std::string Reruns::command(const std::string& line) {
+  Arguments words = fail({line}) ? rerun_arguments(flags_, backend_, {line}) : arguments_;
+  words.front() = "torchlap";
+  std::ranges::transform(words, words.begin(), shell_word);
+  return fmt::format("{}", fmt::join(words, " "));
 }
 
 }  // namespace torchlap::command

@@ -6,21 +6,23 @@
 
 #include "cli/task.hpp"
 #include "conform_flags.hpp"
+#include "subcommands.hpp"
 
 namespace torchlap::command {
 
 /// The commands that repeat a backend's failures in conformance.
 class Reruns {
  public:
-  Reruns(ConformFlags flags, std::string backend, BeginStep begin_step);
+  /// `arguments` are those that gave the flags.
+  Reruns(Arguments arguments, ConformFlags flags, std::string backend, BeginStep begin_step);
 
   /// Whether a new process fails on these lines. It runs each list once.
   bool fail(const std::vector<std::string>& lines);
-  std::string command(const std::string& line) const;
   /// The line's command if that fails, and else that of the whole run.
-  std::string checked_command(const std::string& line);
+  std::string command(const std::string& line);
 
  private:
+  Arguments arguments_;
   ConformFlags flags_;
   std::string backend_;
   BeginStep begin_step_;

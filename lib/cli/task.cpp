@@ -7,14 +7,14 @@
 namespace torchlap {
 
 TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_timeout,
-                      const std::function<int(const BeginStep&)>& task, const BeginStep& on_step) {
+                      const Task& task, const BeginStep& on_step) {
   using detail::Json;
   if (detail::is_worker()) {
     detail::WorkerSide worker;
-    worker.serve([&](const Json& /*request*/) {
+    worker.serve([&](const Json& request) {
       return detail::reply_or_error([&] {
-        return Json{
-            {"exit_status", task([&](const std::string& step) { worker.send({{"step", step}}); })}};
+        const auto begin_step = [&](const std::string& step) { worker.send({{"step", step}}); };
+        return Json{{"exit_status", task(begin_step, request.at("is_shown"))}};
       });
     });
     return {};
@@ -26,13 +26,15 @@ TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_ti
   detail::WorkerProcess worker(options);
   TaskEnd end;
   try {
-    const Json reply = worker.exchange({{"op", "task"}}, [&](const std::string& step) {
-      end.step = step;
-      if (on_step) {
-        on_step(step);
-      }
-      options.timeout = step_timeout;
-    });
+    const Json request{{"op", "task"}, {"is_shown", !on_step}};
+    const Json reply =
+        worker.exchange(request, [&, usual = options.timeout](const std::string& step) {
+          end.step = step.empty() ? end.step : step;
+          if (on_step) {
+            on_step(step);
+          }
+          options.timeout = step.empty() ? usual : step_timeout;
+        });
     detail::throw_if_error(reply);
     end.exit_status = reply.at("exit_status");
   } catch (const detail::ProcessLost& lost) {

@@ -11,8 +11,11 @@
 
 namespace torchlap {
 
-/// Names the step that is about to start, and gives it the whole timeout.
+/// Names the step that is about to start, and gives it the whole timeout. "" is for a wait that is
+/// no step, and has the time that a worker has to start.
 using BeginStep = std::function<void(const std::string& step)>;
+/// Gives an exit status. `is_shown` is whether anyone sees what it prints.
+using Task = std::function<int(const BeginStep&, bool is_shown)>;
 
 /// How the task of `run_in_worker` ended.
 struct TaskEnd {
@@ -31,7 +34,6 @@ struct TaskEnd {
 /// an empty TaskEnd. What the task prints passes through, unless `on_step` is given its steps
 /// instead. Throws InputError or Error as it does.
 TORCHLAP_API TaskEnd run_in_worker(const std::vector<std::string>& arguments, Seconds step_timeout,
-                                   const std::function<int(const BeginStep&)>& task,
-                                   const BeginStep& on_step = {});
+                                   const Task& task, const BeginStep& on_step = {});
 
 }  // namespace torchlap

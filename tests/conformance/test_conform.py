@@ -58,8 +58,20 @@ def test_a_fault_that_needs_many_earlier_calls_is_rerun_with_its_suite(conform, 
     out = conform("faulty::wears_out", *SMALL, "--seed", "3", status=1).stdout
     rerun = shlex.split(re.search(r"rerun: +(.*)", out)[1])
     assert "--case" not in rerun
-    again = run(*rerun, "--max-failures", "1", status=1).stdout
+    again = run(*rerun, status=1).stdout
     assert re.search(r"found in:.*", out)[0] in again
+
+
+def test_a_fault_that_needs_many_given_cases_is_rerun_with_them(conform, run):
+    cases = " then ".join(f"q=3 kv=3 dim=32 seed={seed}" for seed in range(400))
+    out = conform("faulty::wears_out", *SMALL, "--case", cases, status=1).stdout
+    run(*shlex.split(re.search(r"rerun: +(.*)", out)[1]), status=1)
+
+
+def test_the_start_of_a_rerun_is_not_held_to_the_timeout(conform, monkeypatch):
+    monkeypatch.setenv("FAULTY_LOAD_SECONDS", "3")
+    flags = ["--case", "q=9 kv=9 mask=left", "--timeout", 2]
+    assert "failed (values)" in conform("faulty::ignores_mask", *flags, status=1).stdout
 
 
 @pytest.mark.parametrize(("kernel", "is_one_case"), [("segfaults", True), ("crashes_later", False)])

@@ -113,6 +113,9 @@ std::string schema(const std::string& name, const std::string& extra = "") {
 }  // namespace
 
 TORCH_LIBRARY(faulty, library) {
+  if (const char* seconds = std::getenv("FAULTY_LOAD_SECONDS")) {
+    std::this_thread::sleep_for(std::chrono::seconds(std::stoi(seconds)));
+  }
   for (const auto& [name, kernel] : {std::pair{"good", &good},
                                      {"ignores_mask", &ignores_mask},
                                      {"first_keys", &first_keys},
