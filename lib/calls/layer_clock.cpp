@@ -132,6 +132,8 @@ class LayerClock final : public LayerWatcher {
 
   WatchedRun finish(const LeastTime& least_time);
 
+  double longest_pause() const { return longest_pause_ / std::max(run_seconds_, 1e-9); }
+
  private:
   /// On a GPU, the work from one event to the next.
   struct Stretch {
@@ -246,7 +248,10 @@ class LayerClock final : public LayerWatcher {
   /// Adds to the current place's time, but for the part in which only other threads ran operators.
   void spend(double host, double watching) {
     const double busy = std::min(other_threads_.take_busy_seconds(), host);
-    const bool is_shared = busy > 0 && current_ != &skipped_ && current_place_.outer_operator == 0;
+    const bool is_pause = current_ != &skipped_ && current_place_.outer_operator == 0;
+    run_seconds_ += current_ != &skipped_ ? host : 0;
+    longest_pause_ = std::max(longest_pause_, is_pause ? host : 0);
+    const bool is_shared = is_pause && busy > 0;
     const double share = is_shared ? busy / host : 0;
     current_->host += (1 - share) * host;
     current_->watching += (1 - share) * watching;
@@ -317,6 +322,8 @@ class LayerClock final : public LayerWatcher {
   Spent* current_ = &skipped_;
   Place current_place_;
   double last_cost_ = 0;
+  double run_seconds_ = 0;
+  double longest_pause_ = 0;
   Seconds began_{};
   Seconds read_at_{};
   std::vector<Stretch> stretches_;
@@ -420,11 +427,11 @@ WatchCosts measure_watch_costs(c10::Stream stream,
   return costs;
 }
 
-WatchedRun watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
-                     OtherThreads& other_threads, const std::function<void()>& run) {
+Watched watch_run(LapLog& log, const WatchCosts& costs, const LeastTime& least_time,
+                  OtherThreads& other_threads, const std::function<void()>& run) {
   LayerClock clock(log, costs, other_threads);
   clock.watch(run);
-  return clock.finish(least_time);
+  return {clock.finish(least_time), clock.longest_pause()};
 }
 
 }  // namespace torchlap::detail

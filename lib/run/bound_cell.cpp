@@ -305,7 +305,8 @@ WatchedRun BoundCell::run_watched(const LeastTime& least_time) {
     }
   };
   watch_costs_ = watch_costs_ ? watch_costs_ : measure_watch_costs(timing_.stream, call_layers);
-  const auto run_inside = [&](const Around& around) {
+  OtherThreads other_threads;
+  const auto run_once = [&] {
     timing_.heartbeat();
     trial_->reset();
     if (timing_.flush) {
@@ -314,7 +315,7 @@ WatchedRun BoundCell::run_watched(const LeastTime& least_time) {
     replaying_ = false;
     log_.clear();
     log_.begin_run();
-    around([&] {
+    Watched one = watch_run(log_, *watch_costs_, least_time, other_threads, [&] {
       const OperatorsSwapped swapped;
       if (foreign != nullptr) {  // without the conversion of its result, as in a sample
         foreign->work(lap_, 1);
@@ -322,23 +323,22 @@ WatchedRun BoundCell::run_watched(const LeastTime& least_time) {
         outputs_ = run_trial();
       }
     });
-    synchronize(cell_.device);
     outputs_ = foreign != nullptr ? foreign->take_outputs() : Outputs();
     outputs_.clear();
+    return one;
   };
-  WatchedRun watched;
-  OtherThreads other_threads;
+  Watched watched;
   other_threads.watch([&] {
-    // A run may wait for an operator that the one before set going, as where inputs are prefetched.
-    if (may_use_other_threads_) {
-      run_inside([](const auto& run) { run(); });
+    watched = run_once();
+    // It may have waited for an operator that began before the watch, as where inputs are
+    // prefetched. What a second run waits for begins during the first.
+    constexpr double kLongPause = 0.05;
+    if (may_use_other_threads_ && watched.longest_pause > kLongPause) {
+      watched = run_once();
+      may_use_other_threads_ = other_threads.ran_any();
     }
-    run_inside([&](const auto& run) {
-      watched = watch_run(log_, *watch_costs_, least_time, other_threads, run);
-    });
   });
-  may_use_other_threads_ = other_threads.ran_any();
-  return watched;
+  return std::move(watched.run);
 }
 
 Timing BoundCell::time_batch(std::int64_t calls) {

@@ -175,7 +175,7 @@ class BoundCell {
   /// The least time of a call so far with its launch gaps, until one without has been held to it.
   std::optional<double> unheld_seconds_;
   std::optional<WatchCosts> watch_costs_;
-  /// Until a watched run has shown that it does not.
+  /// Until two watched runs in a row have shown that it does not.
   bool may_use_other_threads_ = true;
   SlowPaths slow_paths_;
   /// Until the end of the cold run.
